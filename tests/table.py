@@ -72,6 +72,13 @@ def _add_reference(x):
     return x + ref.scatter(x.shape, sources, x[:, :1, :, None])
 
 
+AROUND = {"padding": "same", "pad_mode": "reflect"}
+
+
+def _windows(x):
+    return js.view(x).unfold(1, 3, **AROUND)
+
+
 OPS = [
     _same("unfold", 1, 4, 2, moves=True),
     _same("unfold", 1, 3, 3, moves=True, label="-blocks"),
@@ -127,6 +134,30 @@ OPS = [
         "view-add",
         lambda x: js.view(x).unfold(1, 3, 2).add(js.narrow(x, 1, 0, 1)[..., None]),
         _add_reference,
+    ),
+    Op(
+        "view-max",
+        lambda x: _windows(x).max((2, 3)),
+        lambda x: ref.unfold(x, 1, 3, **AROUND).max((2, 3)),
+        linear=False,
+    ),
+    Op(
+        "einsum",
+        lambda x: js.einsum("bnct,t->bnc", _windows(x), jnp.array([1, 0, 1], x.dtype)),
+        lambda x: ref.unfold(x, 1, 3, **AROUND) @ [1, 0, 1],
+    ),
+    Op(
+        "einsum-pair",
+        lambda x: js.einsum("bnct,bnc->bnt", js.view(x)[..., :1].unfold(1, 3, **AROUND), x),
+        lambda x: np.einsum("bnct,bnc->bnt", ref.unfold(x[..., :1], 1, 3, **AROUND), x),
+        linear=False,
+    ),
+    Op(
+        "view-add_einsum",
+        lambda x: _windows(x).add_einsum("bnc,t->bnct", x, jnp.array([1, 0, 1], x.dtype)),
+        lambda x: x + ref.scatter(
+            x.shape, ref.unfold(ref.cells(x.shape), 1, 3, **AROUND), x[..., None] * [1, 0, 1]
+        ),
     ),
 ]  # fmt: skip
 

@@ -43,7 +43,7 @@ BAD = [
     ("fold", W, (1, 4), {"weights": np.ones(3)}, ValueError, "one window's shape, (2,)"),
     ("fold", W, (1, 4), {"weights": np.ones(2), "reduce": "max"}, ValueError, "takes no weights"),
     ("fold", W, (1, 4), {"reduce": "prod"}, ValueError, "reduce='prod' is not one of"),
-    ("reduce_windows", X, (1, 2), {"reduce": "median"}, ValueError, "reduce='median'"),
+    ("reduce_windows", X, (1, 2), {"reduce": "mode"}, ValueError, "reduce='mode'"),
     ("map_windows", X, (1, 2), {"batch_size": 0}, ValueError, "batch_size=0 is too small"),
     ("map_tiles", X, (1, 2, 1), {}, ValueError, "fn turned a tile of shape (4, 2) into ()"),
     ("map_tiles", X, (1, 2, 1), {"weights": np.ones(3)}, ValueError, "one window's shape"),

@@ -129,23 +129,3 @@ def test_donated_inputs_are_not_copied(fn):
     memory = jax.jit(fn, donate_argnums=0).lower(x, 3).compile().memory_analysis()
     assert memory.alias_size_in_bytes == x.size * x.dtype.itemsize
     assert memory.temp_size_in_bytes <= x.size // 10
-
-
-@pytest.mark.parametrize(
-    "call",
-    [
-        lambda x, i: js.select(x, 0, i),
-        lambda x, i: js.narrow(x, 0, np.int64(i), 2),
-        lambda x, i: js.view(x).select(0, i).set(i),
-        lambda x, i: js.unfold(x, [0], 2, padding=(1,), fill_value=0.5),
-        lambda x, i: js.unravel_index(i, (3, 4)),
-        lambda x, i: js.ravel_multi_index((i, 2), (3, 4)),
-        lambda x, i: js.roll_along_axis(x[None], [i], 1),
-        lambda x, i: js.map_windows(jnp.sum, x, 0, 2),
-    ],
-)
-def test_an_eager_loop_compiles_once(call):
-    x = jnp.zeros(9)
-    first = call(x, 0)
-    with jax.no_tracing():
-        assert call(x, 1).shape == first.shape

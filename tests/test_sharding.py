@@ -1,6 +1,7 @@
 """Ops on arrays that are split over eight devices."""
 
 import ast
+import contextlib
 import re
 
 import jax
@@ -157,8 +158,11 @@ def test_a_2d_mesh(name, kind):
 def test_random_geometries_on_an_auto_mesh(seed):
     rng = np.random.default_rng(6000 + seed)
     shape, args, geometry = ref.random_windows(rng, longest=60)
+    devices, split = 2 + seed % 3, args[0][0]
+    shape = tuple(n + -n % devices * (a == split) for a, n in enumerate(shape))
     sources = ref.unfold(ref.cells(shape), *args, fill_value=-1, **geometry)
-    x = place(ref.cells(shape).astype(np.float32), mesh("Auto", (2 + seed % 3,)))
+    x = place(ref.cells(shape).astype(np.float32), mesh("Auto", (devices,)), *[None] * split, "a")
+    assert x.addressable_shards[0].data.size * devices == x.size
     out, gradient = with_gradient(lambda x: js.unfold(x, *args, fill_value=-1, **geometry))(x)
     equal(out, sources)
     equal(gradient, ref.scatter(shape, sources, sources))
@@ -169,12 +173,26 @@ def test_random_geometries_on_an_auto_mesh(seed):
 
 
 @pytest.mark.parametrize("name", ["unfold", "mean", "roll"])
-def test_sharding_that_only_jit_is_told_of(name):
+@pytest.mark.parametrize("way", ["set_mesh", "constraint", "bare"])
+def test_ways_to_state_a_mesh(name, way):
+    """With `in_shardings` alone the values are right, but the axis may be gathered."""
     fn, x = EDGES[name][0], np.arange(N, dtype=np.float32)[None]
-    sharding = place(x, mesh("Auto"), None, "a").sharding
-    compiled = jax.jit(with_gradient(fn), in_shardings=sharding).lower(x).compile()
-    assert {name for name, _ in collectives(compiled)} == {"collective-permute"}
-    jax.tree.map(close, compiled(x), with_gradient(fn)(x))
+    sharding = place(x, grid := mesh("Auto"), None, "a").sharding
+
+    def stated(x):
+        return fn(jax.lax.with_sharding_constraint(x, sharding) if way == "constraint" else x)
+
+    with jax.set_mesh(grid) if way == "set_mesh" else contextlib.nullcontext():
+        compiled = jax.jit(with_gradient(stated), in_shardings=sharding).lower(x).compile()
+        results = compiled(x)
+    assert way == "bare" or {name for name, _ in collectives(compiled)} == {"collective-permute"}
+    jax.tree.map(close, results, with_gradient(fn)(x))
+
+
+def test_a_split_batch_leaves_no_scatter_for_an_accelerator():
+    x = place(np.zeros((8, 16000), np.float32), mesh("Auto"), "a")
+    fn = with_gradient(lambda x: js.unfold(x, 1, 400, 160))
+    assert "scatter" not in jax.export.export(fn, platforms=["cuda"])(x).mlir_module()
 
 
 def test_an_uneven_count_of_windows_inside_an_auto_program():

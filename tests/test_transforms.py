@@ -1,6 +1,7 @@
 """Every op under every JAX transform."""
 
 import chex
+import compiles
 import jax
 import jax.numpy as jnp
 import meshes
@@ -13,7 +14,7 @@ from jax.test_util import check_grads
 from table import OPS, close, equal, over
 
 import jaxshape as js
-from jaxshape import _linear
+from jaxshape._jax import linear as _linear
 
 
 class TestVariants(chex.TestCase):
@@ -29,11 +30,28 @@ class TestVariants(chex.TestCase):
 
 
 @over()
-def test_traces_once(op):
-    chex.clear_trace_counter()
-    fn = jax.jit(chex.assert_max_traces(op.fn, n=1))
-    for seed in 0, 1:
-        close(fn(op.sample(seed=seed)), op.reference(op.sample(seed=seed)))
+def test_compiles_once(op):
+    first, second = (jnp.asarray(op.sample(seed=seed)) for seed in (0, 1))
+    op.fn(first)
+    with compiles.counted() as count:
+        out = op.fn(second)
+    assert count() == 0
+    close(out, op.reference(np.asarray(second)))
+
+
+@over()
+def test_a_computed_input(op):
+    """XLA fuses `x * x + b` into each read of it, and may round each differently."""
+    x, b = np.random.default_rng(0).normal(size=(2, *op.shape)).astype(np.float32)
+    y = x * x + b
+
+    def both(fn):
+        out, pull = jax.vjp(fn, jnp.zeros_like(y))
+        return out, pull(jnp.ones_like(out))[0]
+
+    out, gradient = jax.jit(lambda x, b: both(lambda d: op.fn(x * x + b + d)))(x, b)
+    close(out, op.reference(y))
+    close(gradient, jax.jit(jax.grad(lambda y: op.fn(y).sum()))(y), 1e-4)
 
 
 @over()

@@ -1,5 +1,6 @@
 """Chains of views, and `as_strided`, against NumPy's real views."""
 
+import chains
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -9,9 +10,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from jax.test_util import check_grads
 from numpy.lib.stride_tricks import as_strided, sliding_window_view
-from table import equal
+from table import close, equal
 
 import jaxshape as js
+
+REDUCTIONS = ["sum", "mean", "max", "min", "var", "std"]
 
 
 def random_strides(rng, total):
@@ -243,3 +246,89 @@ def test_a_view_is_no_array(use):
 def test_repr():
     view = js.view(jnp.zeros((4, 5))).diagonal(1)
     assert repr(view) == "View(shape=(4,), dtype=float32, strides=(6,), offset=1, of shape (4, 5))"
+
+
+@pytest.mark.parametrize("seed", range(72))
+def test_random_chains_with_padding_and_indexing(seed):
+    rng = np.random.default_rng(12_000 + seed)
+    shape, chain, cells = chains.random_chain(rng, traced=jnp.int32 if seed % 4 == 0 else int)
+    x, values = (rng.integers(0, 4, s).astype(np.float32) for s in (shape, cells.shape))
+    axes, name = tuple(a for a in range(cells.ndim) if rng.random() < 0.5), REDUCTIONS[seed % 6]
+    real = cells[cells >= 0]
+    distinct = len(np.unique(real)) == real.size
+
+    @jax.jit
+    def run(x):
+        reduced, pull = jax.vjp(lambda x: getattr(chain(x), name)(axes), x)
+        written = chain(x).set(values) if distinct and seed % 4 else None
+        return (
+            chain(x).get(),
+            chain(x).add(values),
+            written,
+            reduced,
+            pull(jnp.ones_like(reduced))[0],
+        )
+
+    out, added, written, reduced, gradient = run(x)
+    expected = chains.shown(x, cells)
+    equal(out, expected)
+    equal(added, x + ref.scatter(shape, cells, values))
+    close(reduced, getattr(np, name)(expected, axes))
+    if written is not None:
+        equal(written, ref.assigned(x, real, values[cells >= 0]))
+    elif not distinct:
+        with pytest.raises(ValueError, match=r"use \.add"):
+            chain(x).set(values)
+    if name in ("max", "min"):
+        rows, sources = (
+            np.moveaxis(y, axes, range(-len(axes), 0)).reshape(reduced.size, -1)
+            for y in (expected, cells)
+        )
+        first = np.take_along_axis(sources, getattr(np, "arg" + name)(rows, 1, keepdims=True), 1)
+        equal(gradient, ref.scatter(shape, first, np.array(1)))
+
+
+@pytest.mark.parametrize("seed", range(200))
+def test_reshape_works_where_numpy_needs_no_copy(seed):
+    rng = np.random.default_rng(seed)
+    x = ref.cells((4, 6, 4))
+    index = tuple(slice(None, None, int(rng.choice([1, 1, 1, 2, -1]))) for _ in range(3))
+    order = [(0, 1, 2), (0, 1, 2), (1, 2, 0), (2, 0, 1)][seed % 4]
+    ours, theirs = js.view(x)[index].transpose(order), x[index].transpose(order)
+    shape = [int(rng.choice([n for n in range(1, 49) if theirs.size % n == 0])), -1]
+    if np.shares_memory(reshaped := theirs.reshape(shape), x):
+        view = ours.reshape(shape)
+        equal(ref.as_strided(x, view.shape, view.strides, view.offset), reshaped)
+        assert seed > 20 or (view.get() == reshaped).all()
+    else:
+        with pytest.raises(ValueError, match=r"call \.get\(\) first"):
+            ours.reshape(shape)
+
+
+def test_a_padded_view_has_no_strides():
+    view = js.view(jnp.zeros(4)).unfold(0, 3, padding=1)
+    assert (view.ndim, view.size, hasattr(view, "strides"), hasattr(view, "offset")) == (
+        2,
+        12,
+        False,
+        False,
+    )
+    assert "padded" in repr(view)
+
+
+def test_a_write_to_wrapped_padding_reaches_its_source():
+    windows = js.view(jnp.zeros(5, int)).unfold(0, 3, padding=1, pad_mode="wrap")
+    for index in 0, jnp.int32(0):
+        equal(windows[index].set(jnp.array([1, 2, 3])), [2, 3, 0, 0, 1])
+
+
+def test_reductions_over_nothing_and_with_ddof():
+    view = js.view(jnp.zeros((2, 0)))
+    equal(view.sum(1), [0, 0])
+    equal(view.mean(1, keepdims=True), np.full((2, 1), np.nan))
+    close(
+        js.view(jnp.arange(5.0) ** 2).unfold(0, 4).std(1, ddof=1),
+        np.std([[0, 1, 4, 9], [1, 4, 9, 16]], 1, ddof=1),
+    )
+    with pytest.raises(ValueError, match="empty axis"):
+        view.max(1)

@@ -1,1 +1,1 @@
-"""Formulations in `lax`. They check nothing: `jaxshape.shapes` has done that."""
+"""Formulations in `lax`, for one device. They check nothing: the plan has done that."""

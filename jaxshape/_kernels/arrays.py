@@ -1,17 +1,39 @@
-"""Small steps on one axis that the kernels share."""
+"""Small steps that the kernels share."""
 
-from collections.abc import Callable
-from typing import Any, TypeAlias
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxshape._dims import Dim, replaced, symbolic
-from jaxshape._kernels.dtypes import index_dtype
+from jaxshape._types.dims import Dim, replaced, symbolic
+from jaxshape._types.dtypes import index_dtype
 
-Combine: TypeAlias = Callable[[jax.Array, jax.Array], jax.Array]
+
+class Monoid(NamedTuple):
+    """How to combine two arrays or pytrees, and the value that changes nothing."""
+
+    combine: Callable[[Any, Any], Any]
+    identity: Any
+
+
+def monoid(reduce: str, dtype: Any) -> Monoid:
+    """The monoid of "sum", "max" or "min". For a sum of floats only -0.0 changes nothing."""
+    if dtype == jnp.bool_:
+        return Monoid(lax.bitwise_and, True) if reduce == "min" else Monoid(lax.bitwise_or, False)
+    if reduce == "sum":
+        return Monoid(lax.add, -jnp.dtype(dtype).type(0))
+    low: complex
+    high: complex
+    if jnp.issubdtype(dtype, jnp.integer):
+        low, high = jnp.iinfo(dtype).min, jnp.iinfo(dtype).max
+    else:
+        high = complex(math.inf, math.inf) if jnp.dtype(dtype).kind == "c" else math.inf
+        low = -high
+    return Monoid(jnp.maximum, low) if reduce == "max" else Monoid(jnp.minimum, high)
 
 
 def scalar(x: jax.Array, value: Any) -> jax.Array:
@@ -68,3 +90,9 @@ def where(keep: jax.Array, x: jax.Array, value: Any) -> jax.Array:
     """`x` where `keep`, and the scalar `value` elsewhere."""
     fill = jnp.broadcast_to(scalar(x, value), x.shape)
     return lax.select(jnp.broadcast_to(keep, x.shape), x, fill)
+
+
+def along(values: jax.Array, rank: int, axes: Sequence[int]) -> jax.Array:
+    """`values` with its axes at the positions `axes` among `rank`, to broadcast along the rest."""
+    values = lax.expand_dims(values, range(values.ndim, rank))
+    return jnp.moveaxis(values, range(len(axes)), axes)

@@ -1,51 +1,141 @@
-"""Taking a batch of windows from a padded array, and adding one back. Windows keep its axes."""
+"""Taking a batch of windows from a padded array, and blending one back. Windows keep its axes.
+
+The array is laced first: along a dilated axis, cells that are a dilation apart become neighbours.
+So every window is a plain slice, whatever it spans.
+"""
+
+import functools
+from collections.abc import Sequence
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jaxshape._geometry import Geometry
-from jaxshape._kernels.arrays import cut, pad
-from jaxshape._kernels.windows import starts, unpad_axis
+from jaxshape._jax.stand_in import stand_in
+from jaxshape._kernels import means
+from jaxshape._kernels.arrays import Monoid, along, cut, monoid, split, where
+from jaxshape._kernels.blend import weighted
+from jaxshape._kernels.overlap import overlap
+from jaxshape._kernels.padding import pad_axes, starts, unpad_axis
+from jaxshape._types.dims import Dim, Shape, ceil_div
+from jaxshape._types.dtypes import cast, index_dtype
+from jaxshape._types.geometry import Axis, Geometry
 
 
-def corners(geometry: Geometry, index: jax.Array) -> jax.Array:
-    """Where the windows numbered `index`, in row-major order, start: one column for each axis."""
-    columns = []
-    for axis in reversed(geometry.axes):
-        index, along = jnp.divmod(
-            index, jnp.asarray(1 if axis.count == 0 else axis.count, index.dtype)
-        )
-        columns.append(starts(axis, along))
-    return jnp.stack(columns[::-1], axis=1)
+def _rows(axis: Axis) -> Dim:
+    """How many cells lie a dilation apart. If there is no window, room to trace `fn` on one."""
+    axis = axis.after_padding()
+    return axis.size if axis.count == 0 else ceil_div(axis.length, axis.dilation)
 
 
-def take(x: jax.Array, corners: jax.Array, geometry: Geometry) -> jax.Array:
-    """The windows at `corners`, on a new leading axis."""
-    numbers = lax.GatherDimensionNumbers(tuple(range(1, x.ndim + 1)), (), geometry.positions)
-    extents = geometry.put(x.shape, tuple(axis.extent for axis in geometry.axes))
-    windows = lax.gather(x, corners, numbers, extents, mode="promise_in_bounds")
+def laced_shape(geometry: Geometry, shape: Shape) -> Shape:
+    """The shape of an array once it is padded and laced."""
+    return geometry.put(shape, tuple(_rows(a) * a.after_padding().dilation for a in geometry.axes))
+
+
+def _swapped(x: jax.Array, position: int, outer: Dim, inner: Dim) -> jax.Array:
+    if 1 in (outer, inner):
+        return x
+    x = split(x, position, outer, inner).swapaxes(position, position + 1)
+    return lax.collapse(x, position, position + 2)
+
+
+def laced(geometry: Geometry, x: jax.Array, fill: Any) -> jax.Array:
+    """`x`, padded and laced."""
+    x = pad_axes(x, geometry.axes, fill)
     for axis in geometry.axes:
-        windows = cut(windows, axis.position + 1, 0, axis.size, axis.dilation)
-    return windows
-
-
-def add(x: jax.Array, windows: jax.Array, corners: jax.Array, geometry: Geometry) -> jax.Array:
-    """`x` with `windows` added at `corners`."""
-    for axis in geometry.axes:
-        windows = pad(windows, axis.position + 1, 0, 0, gap=axis.dilation - 1)
-    numbers = lax.ScatterDimensionNumbers(tuple(range(1, x.ndim + 1)), (), geometry.positions)
-    return lax.scatter_add(x, corners, windows, numbers, mode="promise_in_bounds")
-
-
-def aligned(weights: jax.Array, geometry: Geometry, rank: int) -> jax.Array:
-    """`weights`, which have the geometry's axes in its order, on the axes of one window."""
-    weights = lax.expand_dims(weights, range(weights.ndim, rank))
-    return jnp.moveaxis(weights, range(len(geometry.axes)), geometry.positions)
-
-
-def unpadded(x: jax.Array, geometry: Geometry) -> jax.Array:
-    """`x` without the geometry's padding, and with zeros for what it crops."""
-    for axis in geometry.axes:
-        x = unpad_axis(x, axis)
+        rows, gap = _rows(axis), axis.after_padding().dilation
+        x = _swapped(cut(x, axis.position, 0, rows * gap), axis.position, rows, gap)
     return x
+
+
+def _unlaced(geometry: Geometry, x: jax.Array, op: Monoid) -> jax.Array:
+    for axis in sorted(geometry.axes, key=lambda axis: axis.sparse):
+        x = _swapped(x, axis.position, axis.after_padding().dilation, _rows(axis))
+        if axis.sparse:
+            windows = split(x, axis.position, axis.count, axis.size)
+            x = overlap(windows, Geometry((axis,), axis.position + 1), op)
+        else:
+            x = unpad_axis(x, axis)
+    return x
+
+
+def indices(geometry: Geometry, numbers: jax.Array) -> list[jax.Array]:
+    """Along each axis, the index of the windows that have `numbers` in row-major order."""
+    found = []
+    for axis in reversed(geometry.axes):
+        count = jnp.asarray(1 if axis.count == 0 else axis.count, numbers.dtype)
+        numbers, index = jnp.divmod(numbers, count)
+        found.append(index)
+    return found[::-1]
+
+
+def _corners(geometry: Geometry, numbers: jax.Array) -> jax.Array:
+    columns, dtype = [], index_dtype(*geometry.after_padding().lengths)
+    for axis, index in zip(geometry.axes, indices(geometry, numbers), strict=True):
+        start, gap = starts(bare := axis.after_padding(), index.astype(dtype)), bare.dilation
+        columns.append(start if gap == 1 else start % gap * _rows(axis) + start // gap)
+    return jnp.stack(columns, axis=1)
+
+
+def take(geometry: Geometry, x: jax.Array, numbers: jax.Array) -> jax.Array:
+    """The windows of laced `x` that have `numbers`, on a new leading axis."""
+    dims = lax.GatherDimensionNumbers(tuple(range(1, x.ndim + 1)), (), geometry.positions)
+    sizes = geometry.put(x.shape, geometry.sizes)
+    return lax.gather(x, _corners(geometry, numbers), dims, sizes, mode="promise_in_bounds")
+
+
+def add(geometry: Geometry, x: jax.Array, windows: jax.Array, numbers: jax.Array) -> jax.Array:
+    """Laced `x`, with `windows` added where those that have `numbers` lie."""
+    dims = lax.ScatterDimensionNumbers(tuple(range(1, x.ndim + 1)), (), geometry.positions)
+    return lax.scatter_add(x, _corners(geometry, numbers), windows, dims, mode="promise_in_bounds")
+
+
+def add_weighted(
+    geometry: Geometry, x: jax.Array, tiles: jax.Array, weights: jax.Array, numbers: jax.Array
+) -> jax.Array:
+    """As `add`, for `tiles` times `weights`."""
+    return add(geometry, x, weighted(cast(tiles, x.dtype), weights), numbers)
+
+
+def mark(geometry: Geometry, *operands: jax.Array) -> jax.Array:
+    """As `add_weighted`, for the marks that tell where all tiles agree."""
+
+    def real(_: Any, x: jax.Array, tiles: jax.Array, weights: jax.Array, numbers: Any) -> Any:
+        def one(y: jax.Array, tile: Any) -> Any:
+            values, factors, corner = tile
+            at = geometry.put((corner.dtype.type(0),) * y.ndim, tuple(corner))
+            old = lax.dynamic_slice(y, at, values.shape, allow_negative_indices=False)
+            new = means.AGREE.combine(old, means.marks(cast(values, y.dtype), factors != 0))
+            return lax.dynamic_update_slice(y, new, at, allow_negative_indices=False), None
+
+        return lax.scan(one, x, (tiles, weights, _corners(geometry, numbers)))[0]
+
+    return stand_in(None, real, *operands)
+
+
+def cropped(
+    geometry: Geometry, margins: Sequence[int], weights: jax.Array, numbers: jax.Array
+) -> jax.Array:
+    """`weights` for each tile that has one of `numbers`: 0 in a margin that faces another tile."""
+    weights = jnp.broadcast_to(weights, (numbers.size, *weights.shape))
+    for axis, margin, index in zip(geometry.axes, margins, indices(geometry, numbers), strict=True):
+        if margin:
+            cell, index = lax.iota(jnp.int32, axis.size)[None], index[:, None]
+            keep = (cell >= margin) | (index == 0)
+            keep &= (cell < axis.size - margin) | (index == axis.count - 1)
+            weights = where(along(keep, weights.ndim, [0, axis.position + 1]), weights, 0)
+    return weights
+
+
+def mean(geometry: Geometry, dtype: Any, sums: Sequence[jax.Array], fill: Any) -> jax.Array:
+    """The blend, from the laced sum, sum of weights and marks."""
+    ops = monoid("sum", sums[0].dtype), monoid("sum", sums[0].dtype), means.AGREE
+    total, weight, marks = map(functools.partial(_unlaced, geometry), sums, ops)
+    result = stand_in(
+        lambda t, w, _: t / w,
+        lambda _, t, w, m: means.agreed(m, means.divide(t, w)),
+        *(total, where(weight != 0, weight, 1), marks),
+    )
+    return where(weight != 0, cast(result, dtype), 0 if fill is None else fill)

@@ -6,15 +6,18 @@ import math
 import jax
 import jax.numpy as jnp
 
-from jaxshape._dims import ceil_div
-from jaxshape._geometry import Axis, Geometry
 from jaxshape._kernels.arrays import positions
+from jaxshape._kernels.integers import times
+from jaxshape._types.dtypes import index_dtype
+from jaxshape._types.geometry import Axis, Geometry
 
 
 def coverage(axis: Axis, rank: int) -> jax.Array:
     """In how many windows each of the axis's `length` cells lies, shaped to broadcast."""
     axis = axis.simplified()
-    index = positions(rank, axis.position, axis.length)
+    index = positions(rank, axis.position, axis.length).astype(
+        index_dtype(axis.padded, axis.length)
+    )
     kept = (index >= axis.crop[0]) & (index < axis.length - axis.crop[1])
     if axis.count == 0:
         return jnp.zeros_like(index)
@@ -24,9 +27,9 @@ def coverage(axis: Axis, rank: int) -> jax.Array:
     # bounds, and all leave the same remainder by dilation / gcd.
     step, gap = axis.step, math.gcd(axis.step, axis.dilation)
     period = axis.dilation // gap
-    first = jnp.maximum(ceil_div(cell - axis.extent + 1, step), 0)  # type: ignore[arg-type]
+    first = jnp.maximum((cell - axis.extent) // step + 1, 0)
     last = jnp.minimum(cell // step, even - 1)
-    phase = _times(cell // gap % period, pow(step // gap, -1, period), period)
+    phase = times(cell // gap % period, pow(step // gap, -1, period), period)
     windows = jnp.maximum((last - phase) // period - (first - 1 - phase) // period, 0)
     windows = jnp.where(cell % gap == 0, windows, 0)
     if axis.back != 0:
@@ -34,14 +37,6 @@ def coverage(axis: Axis, rank: int) -> jax.Array:
         inside = (tap >= 0) & (tap < axis.extent) & (tap % axis.dilation == 0)
         windows += inside.astype(windows.dtype)
     return jnp.where(kept, windows, 0)
-
-
-def _times(x: jax.Array, factor: int, modulus: int) -> jax.Array:
-    """`x * factor % modulus`, by doubling where the product would overflow."""
-    if factor * modulus < 2**31:
-        return x * factor % modulus
-    half = _times(x, factor // 2, modulus)
-    return (2 * half % modulus + x * (factor % 2)) % modulus
 
 
 def covered(geometry: Geometry, rank: int) -> jax.Array:

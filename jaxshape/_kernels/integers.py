@@ -4,22 +4,12 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import lax
 
-from jaxshape._dims import Dim, symbolic
-from jaxshape._kernels.fence import fence
-
-
-def widest() -> np.dtype[Any]:
-    """The widest signed integer that is enabled."""
-    return np.dtype(jax.dtypes.canonicalize_dtype(np.int64))
-
-
-def on_device(x: Any) -> jax.Array:
-    """An index or a shift as an array; a static one is clipped to what the device can hold."""
-    info = np.iinfo(widest())
-    return jnp.asarray(min(max(x, info.min), info.max) if isinstance(x, int) else x)
+from jaxshape._jax.fence import fence
+from jaxshape._types.dims import Dim, symbolic
+from jaxshape._types.dtypes import unsigned, widest
+from jaxshape._types.span import Mode
 
 
 def widen(x: jax.Array, largest: Dim = 0) -> jax.Array:
@@ -46,6 +36,35 @@ def saturate(x: jax.Array, length: Dim) -> jax.Array:
     if jnp.issubdtype(x.dtype, jnp.unsignedinteger):
         x = jnp.minimum(x, x.dtype.type(jnp.iinfo(x.dtype).max // 2))
     return _signed(x)
+
+
+def settle(number: jax.Array, top: Any, below: Any, above: Any, mode: Mode) -> jax.Array:
+    """What `mode` makes of an array of indices, in the range from 0 to `top`.
+
+    Where an index is `below` that range or `above` it, "wrap" takes `number` to be the remainder
+    of its magnitude, which for a negative `n` is `~n`. "fill" leaves it for the caller to discard.
+    """
+    if mode == "wrap":
+        return jnp.where(below, top - number, number)
+    return jnp.where(below, 0, jnp.where(above, top, number)) if mode == "clip" else number
+
+
+def magnitude(x: jax.Array, dtype: Any = None) -> tuple[jax.Array, jax.Array]:
+    """`x`, or `~x` where it is negative, unsigned; and where it is."""
+    x = widen(x)
+    return jnp.where(x < 0, ~x, x).astype(dtype or unsigned(x.dtype)), x < 0
+
+
+def times(x: jax.Array, factor: int, modulus: int) -> jax.Array:
+    """`x * factor % modulus`, by doubling where the product would overflow."""
+    if factor * modulus <= jnp.iinfo(x.dtype).max:
+        return x * factor % modulus
+
+    def add(a: jax.Array, b: jax.Array) -> jax.Array:
+        return jnp.where(a >= modulus - b, a - (modulus - b), a + b)
+
+    half = times(x, factor // 2, modulus)
+    return add(add(half, half), x) if factor % 2 else add(half, half)
 
 
 def _high_product(a: jax.Array, b: jax.Array) -> jax.Array:

@@ -10,16 +10,18 @@ import functools
 import itertools
 import math
 from dataclasses import replace
-from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jaxshape._dims import Dim, at_least, ceil_div, replaced, symbolic
-from jaxshape._geometry import Axis, Geometry
-from jaxshape._kernels.arrays import Combine, cut, pad, scalar
-from jaxshape._kernels.fence import fence
+from jaxshape._jax.fence import fence
+from jaxshape._kernels.arrays import Monoid, along, cut, pad, scalar, split, where
+from jaxshape._kernels.integers import times
+from jaxshape._kernels.padding import unpad_axis
+from jaxshape._types.dims import Dim, at_least, ceil_div, replaced, symbolic
+from jaxshape._types.dtypes import index_dtype
+from jaxshape._types.geometry import Axis, Geometry
 
 # How many pieces a pass adds. Single cells share cache lines, so they may be twice as many.
 MOST_PIECES = 16
@@ -27,29 +29,6 @@ MOST_PIECES = 16
 LONG_WINDOW, NEIGHBOURS = 256, 8
 # Rows at least this long are transposed faster on their own than while they are added.
 LONG_ROW = 16
-
-
-class Monoid(NamedTuple):
-    """How to combine two arrays, and the value that changes nothing."""
-
-    combine: Combine
-    identity: Any
-
-
-def monoid(reduce: str, dtype: Any) -> Monoid:
-    """The monoid of "sum", "max" or "min". For a sum of floats only -0.0 changes nothing."""
-    if dtype == jnp.bool_:
-        return Monoid(lax.bitwise_and, True) if reduce == "min" else Monoid(lax.bitwise_or, False)
-    if reduce == "sum":
-        return Monoid(lax.add, -jnp.dtype(dtype).type(0))
-    low: complex
-    high: complex
-    if jnp.issubdtype(dtype, jnp.integer):
-        low, high = jnp.iinfo(dtype).min, jnp.iinfo(dtype).max
-    else:
-        high = complex(math.inf, math.inf) if jnp.dtype(dtype).kind == "c" else math.inf
-        low = -high
-    return Monoid(jnp.maximum, low) if reduce == "max" else Monoid(jnp.minimum, high)
 
 
 def _add_pieces(
@@ -81,17 +60,15 @@ def _long(count: Dim, size: int, step: int) -> bool:
 
 
 def _regular(w: jax.Array, axis: Axis, taps: int, op: Monoid) -> jax.Array:
-    """Overlap evenly spaced windows. Cell `j` of window `i` lands at `i * step + j * dilation`."""
+    """Overlap evenly spaced windows. Cell `j` of window `i` lands at `i * step + j * dilation`.
+
+    One of the step and the dilation divides the other.
+    """
     rows = axis.position
     dilation = axis.dilation if axis.size > 1 else 1
     step = axis.step if axis.count != 1 else axis.size * dilation
     gap = math.gcd(step, dilation)
     step, dilation = step // gap, dilation // gap
-    if step > 1 and dilation > 1:
-        if step < dilation and not symbolic(axis.count):
-            w, step = pad(w, rows, 0, 0, op.identity, step - 1), 1
-        else:
-            w, dilation = pad(w, taps, 0, 0, op.identity, dilation - 1), 1
     # Add long windows to their neighbours first: such small shifts leave most of a row edge-free.
     while dilation == 1 and _long(count := w.shape[rows], w.shape[taps], step):
         width = ceil_div(count, NEIGHBOURS)
@@ -116,16 +93,56 @@ def _regular(w: jax.Array, axis: Axis, taps: int, op: Monoid) -> jax.Array:
     return pad(w, axis.position, 0, 0, op.identity, gap - 1)
 
 
+def _interlaced(axis: Axis) -> bool:
+    """Whether the gaps in and between windows are best not made: they are vast, or out of step."""
+    axis = axis.simplified()
+    gap = math.gcd(axis.step, axis.dilation)
+    return axis.sparse or (axis.count != 1 and gap not in (axis.step, axis.dilation))
+
+
+def _by_remainders(w: jax.Array, axis: Axis, taps: int, op: Monoid) -> jax.Array:
+    """Overlap evenly spaced windows at any step and dilation, and give the `kept` cells alone.
+
+    With no common factor in the two, cells meet only where windows are a multiple of the dilation
+    apart, and taps the same multiple of the step. So those multiples overlap as plain windows do.
+    Then each cell of the result looks up the one pair of remainders that can reach it.
+    """
+    axis, rows = axis.simplified(), axis.position
+    gap = math.gcd(axis.step, axis.dilation)
+    step, dilation = axis.step // gap, axis.dilation // gap
+    few_rows = dilation if symbolic(axis.count) else min(dilation, axis.count)
+    few_taps = min(step, axis.size)
+    count, size = ceil_div(axis.count, few_rows), ceil_div(axis.size, few_taps)
+    w = split(cut(w, taps, 0, size * few_taps, value=op.identity), taps, size, few_taps)
+    w = split(cut(w, rows, 0, count * few_rows, value=op.identity), rows, count, few_rows)
+    w = _regular(w, Axis(rows, count + size - 1, count, size), taps + 1, op)
+    w = lax.collapse(jnp.moveaxis(w, taps + 1, rows + 2), rows, rows + 3)
+
+    cell = lax.iota(index_dtype(axis.padded), axis.kept) + axis.pad[0]
+    row = times(cell // gap % dilation, pow(step, -1, dilation), dilation)
+    rest = (cell // gap - jnp.minimum(row, few_rows - 1) * step) // dilation
+    block, tap = rest // step, rest % step
+    hit = (cell % gap == 0) & (row < few_rows) & (tap < few_taps)
+    hit &= (block >= 0) & (block < count + size - 1)
+    index = jnp.where(hit, (block * few_rows + row) * few_taps + tap, 0)
+    return where(along(hit, w.ndim, [rows]), jnp.take(w, index, rows, mode="clip"), op.identity)
+
+
 def _overlap_axis(w: jax.Array, axis: Axis, taps: int, op: Monoid) -> jax.Array:
-    position = axis.position
+    """The `kept` cells of an interlaced axis; of any other, the padded ones up to its reach."""
+    position, interlaced = axis.position, _interlaced(axis)
+    evenly = _by_remainders if interlaced else _regular
     if axis.back == 0:
-        return _regular(w, axis, taps, op)
+        return evenly(w, axis, taps, op)
     even, single = replace(axis, count=axis.count - 1, back=0), replace(axis, count=1, back=0)
-    body = _regular(cut(w, position, 0, even.count), even, taps, op)
-    last = _regular(cut(w, position, even.count, 1), single, taps, op)
-    return op.combine(
+    body = evenly(cut(w, position, 0, even.count), even, taps, op)
+    w = cut(w, position, even.count, 1)
+    if interlaced:
+        moved = replace(single, pad=(axis.pad[0] - axis.last, axis.pad[1] + axis.last))
+        return op.combine(body, evenly(w, moved, taps, op))  # type: ignore[no-any-return]
+    return op.combine(  # type: ignore[no-any-return]
         cut(body, position, 0, axis.reach, value=op.identity),
-        cut(last, position, -axis.last, axis.reach, value=op.identity),
+        cut(evenly(w, single, taps, op), position, -axis.last, axis.reach, value=op.identity),
     )
 
 
@@ -152,10 +169,17 @@ def _abutting(w: jax.Array, geometry: Geometry) -> jax.Array:
     return lax.reshape(fence(lax.transpose(w, list(itertools.chain(*groups)))), shape)
 
 
+def _growth(axis: Axis) -> float:
+    """How many times larger overlapping along `axis` makes the array, if it does."""
+    if symbolic(axis.count, axis.kept):
+        return 1
+    return max((axis.kept if _interlaced(axis) else axis.reach) / (axis.count * axis.size), 1)
+
+
 def overlap(w: jax.Array, geometry: Geometry, op: Monoid) -> jax.Array:
-    """Combine windows. Gaps between them get the identity, and cells past the last one get 0."""
+    """Combine windows, and drop the padding. A cell in no window gets the identity, or 0."""
     axes = geometry.axes
-    patches = len(axes) > 1 and all(axis.back == 0 for axis in axes)
+    patches = len(axes) > 1 and all(axis.back == 0 and not axis.sparse for axis in axes)
     # Rows of 1, 2 or 4 cells are interleaved faster than they are transposed.
     rows = math.prod(w.shape[geometry.at + len(axes) :]) == 1 and axes[-1].size not in (1, 2, 4)
     if patches and all(axis.step == 1 and axis.size <= 2 for axis in axes):
@@ -163,17 +187,22 @@ def overlap(w: jax.Array, geometry: Geometry, op: Monoid) -> jax.Array:
     elif patches and rows and all(a.step == a.size and a.dilation == 1 for a in axes):
         w = _abutting(w, geometry)
     else:
-        for index, axis in reversed(list(enumerate(axes))):
-            w = _overlap_axis(w, axis, geometry.at + index, op)
+        left = list(axes)
+        for axis in sorted(axes[::-1], key=_growth):
+            w = _overlap_axis(w, axis, geometry.at + left.index(axis), op)
+            left.remove(axis)
     for axis in axes:
-        w = _ended(w, axis)
+        if _interlaced(axis):
+            w = cut(w, axis.position, -axis.crop[0], axis.length)
+        else:
+            w = unpad_axis(_ended(w, axis), axis)
     return w
 
 
 def _ended(x: jax.Array, axis: Axis) -> jax.Array:
-    """`x` at the axis's length, with 0 past the last window: written in place if it can be."""
-    position, spare = axis.position, axis.length - axis.reach
-    if symbolic(spare, x.shape[position]) or spare == 0 or x.shape[position] != axis.length:
-        return cut(cut(x, position, 0, axis.reach), position, 0, axis.length)
+    """`x` at its padded length, with 0 past the last window: written in place if it can be."""
+    position, spare = axis.position, axis.padded - axis.reach
+    if symbolic(spare, x.shape[position]) or spare == 0 or x.shape[position] != axis.padded:
+        return cut(cut(x, position, 0, axis.reach), position, 0, axis.padded)
     zeros = jnp.zeros(replaced(x.shape, position, spare), x.dtype)
     return lax.dynamic_update_slice_in_dim(x, zeros, axis.reach, position)

@@ -12,32 +12,8 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jaxshape._dims import symbolic
+from jaxshape._jax.fence import fence
 from jaxshape._kernels import integers
-from jaxshape._kernels.fence import fence
-
-
-def operands(sizes: Sequence[Any]) -> list[Any]:
-    """`sizes` with symbolic dimensions as traced scalars."""
-    return [jnp.asarray(size) if symbolic(size) else size for size in sizes]
-
-
-def bound(size: Any) -> int:
-    """The most that a static or a traced integer can be."""
-    return int(jnp.iinfo(size.dtype).max) if isinstance(size, jax.Array) else int(size)
-
-
-def types(arrays: Sequence[jax.Array], sizes: Sequence[Any], largest: int) -> tuple[Any, Any]:
-    """The unsigned type to work in and the result's type, for results up to `largest`."""
-    wide = largest >= 2**31 or any(array.dtype.itemsize == 8 for array in arrays)
-    dtype = integers.widest() if wide else jnp.dtype(jnp.int32)
-    long = any(isinstance(size, jax.Array) and size.dtype.itemsize == 8 for size in sizes)
-    return jnp.dtype(jnp.uint64 if long or dtype.itemsize == 8 else jnp.uint32), dtype
-
-
-def _magnitude(x: jax.Array, work: Any) -> tuple[jax.Array, jax.Array]:
-    x = integers.widen(x)
-    return jnp.where(x < 0, ~x, x).astype(work), x < 0
 
 
 def _radices(sizes: Sequence[Any], work: Any) -> tuple[list[Any], jax.Array]:
@@ -56,14 +32,6 @@ def _largest_digit(radix: Any, work: Any) -> Any:
         if isinstance(radix, jax.Array)
         else work.type(min(radix - 1, jnp.iinfo(work).max))
     )
-
-
-def _resolve(
-    digit: jax.Array, top: Any, negative: jax.Array, over: jax.Array, mode: Any
-) -> jax.Array:
-    if mode == "wrap":
-        return jnp.where(negative, top - digit, digit)
-    return jnp.where(negative, 0, jnp.where(over, top, digit)) if mode == "clip" else digit
 
 
 def _digits(number: jax.Array, radices: Sequence[Any]) -> tuple[list[jax.Array], jax.Array]:
@@ -113,11 +81,11 @@ def unravel(
     if index.dtype == jnp.bool_:
         (digits, over), negative = _digits_of_bits(index[1:], radices, work), index[0]
     else:
-        number, negative = _magnitude(index, work)
+        number, negative = integers.magnitude(index, work)
         digits, over = _digits(number, radices)
     ok = jnp.broadcast_to(ok, over.shape) if mode in ("clip", "wrap") else ok & ~negative & ~over
     digits = [
-        _resolve(digit, _largest_digit(radix, work), negative, over, mode)
+        integers.settle(digit, _largest_digit(radix, work), negative, over, mode)
         for digit, radix in zip(digits, radices, strict=True)
     ]
     for digit, size in zip(digits, sizes, strict=True):
@@ -138,9 +106,9 @@ def ravel(
         radix = jnp.asarray(
             min(radix, jnp.iinfo(work).max) if isinstance(radix, int) else radix, work
         )
-        digit, negative = _magnitude(coordinate, work)
+        digit, negative = integers.magnitude(coordinate, work)
         over = digit >= radix
-        digit = _resolve(
+        digit = integers.settle(
             digit % radix if mode == "wrap" else digit, radix - 1, negative, over, mode
         )
         if mode not in ("clip", "wrap"):

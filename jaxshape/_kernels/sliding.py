@@ -2,94 +2,118 @@
 
 A pass combines a few shifted copies of the array into runs of a few cells. The next pass combines
 those into longer runs. Nothing is ever subtracted, so a sum is as exact as a pairwise one, and a
-NaN stays in the windows that hold it.
+NaN stays in the windows that hold it. Each run counts the cells that are present in it, which is
+all that any reduction knows of missing ones.
 """
 
 import functools
+import itertools
 import math
+import operator
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 
-from jaxshape._dims import Dim
-from jaxshape._geometry import Axis, Geometry
-from jaxshape._kernels.arrays import Combine, cut, positions, split, where
-from jaxshape._kernels.fence import fence
+from jaxshape._jax.fence import fence
+from jaxshape._kernels.arrays import cut, split
+from jaxshape._types.dims import Dim
+from jaxshape._types.dtypes import index_dtype
+from jaxshape._types.geometry import Axis, Geometry
+from jaxshape._types.statistic import Footprint
 
 # A window of up to this many runs is merged in one pass.
 MOST_TERMS = 8
-# Blocks at least this long, which no window splits, go to XLA's own reduction.
+# Blocks at least this long, which no window splits, are reduced as an axis of their own.
 LONG_BLOCK = 16
 
 
-class Runs(NamedTuple):
-    """The summary, a pytree of arrays, of runs that hold `cells` values each."""
+class Run(NamedTuple):
+    """At each place, the `summary` (a pytree) of a run of `cells`, of which `count` are present.
+
+    `count` is an integer if no cell is missing.
+    """
 
     summary: Any
+    count: Any
     cells: int
+
+    @property
+    def present(self) -> jax.Array | None:
+        """Where it holds any cell, unless that is everywhere."""
+        return self.count > 0 if isinstance(self.count, jax.Array) else None
 
 
 class Reduction(NamedTuple):
-    """How to merge runs in their order, and if XLA has a faster way, how to reduce an axis.
+    """How to `merge` the summaries of runs, in their order.
 
-    `terms` is how many runs to merge in a pass. Four is fastest; more take less memory.
+    `along` reduces a whole axis of a summary, if there is a faster way. `terms` is how many runs to
+    merge in a pass. `store` ends a pass. Unless it `moves`, every cell of a window is its first.
     """
 
-    merge: Callable[[Sequence[Runs]], Any]
-    along: Callable[[jax.Array, int], jax.Array] | None = None
+    merge: Callable[[Sequence[Run]], Any]
+    along: Callable[[Any, int, int], Any] | None = None
     terms: int = 4
+    store: Callable[[Any], Any] = functools.partial(jax.tree.map, fence)
+    moves: bool = True
 
 
-def pairwise(combine: Combine) -> Reduction:
-    """The reduction by a function of two arrays."""
+def pairwise(combine: Callable[[Any, Any], Any]) -> Reduction:
+    """The reduction by a function of two summaries, for which missing cells hold an identity."""
     return Reduction(lambda parts: functools.reduce(combine, (part.summary for part in parts)))
 
 
-SUM = Reduction(pairwise(lax.add).merge, lambda x, axis: lax.reduce_sum(x, (axis,)))
+def _each(fn: Callable[[jax.Array], jax.Array], run: Run) -> Run:
+    summary, count = jax.tree.map(lambda x: fn(x) if isinstance(x, jax.Array) else x, run[:2])
+    return Run(summary, count, run.cells)
 
 
-def _extreme(pick: Combine, pick_along: Callable[[jax.Array, int], jax.Array]) -> Reduction:
-    """A maximum or a minimum whose derivative follows the first cell that attains it."""
+def _take(how: Reduction, run: Run, axis: Axis, start: Dim) -> Run:
+    """The run at `start` in each window."""
 
-    @jax.custom_jvp
-    def merge(*xs: jax.Array) -> jax.Array:
-        return functools.reduce(pick, xs)
-
-    @merge.defjvp
-    def _(xs: Sequence[jax.Array], tangents: Sequence[jax.Array]) -> Any:
-        best, winner = merge(*xs), jnp.full(xs[0].shape, len(xs) - 1, jnp.int32)
-        for index, x in reversed(list(enumerate(xs[:-1]))):
-            winner = jnp.where((x == best) | jnp.isnan(x), index, winner)
-        return best, lax.select_n(fence(winner), *tangents)
-
-    @functools.partial(jax.custom_jvp, nondiff_argnums=(1,))
-    def along(x: jax.Array, axis: int) -> jax.Array:
-        return pick_along(x, axis)
-
-    @along.defjvp
-    def _(axis: int, primals: Sequence[jax.Array], tangents: Sequence[jax.Array]) -> Any:
-        (x,), (dx,) = primals, tangents
-        best, index = along(x, axis), positions(x.ndim, axis, x.shape[axis])
-        attains = (x == jnp.expand_dims(best, axis)) | jnp.isnan(x)
-        winner = jnp.where(attains, index, x.shape[axis]).min(axis, keepdims=True)
-        return best, where(index == winner, dx, 0).sum(axis)
-
-    return Reduction(lambda parts: merge(*(part.summary for part in parts)), along)
-
-
-MAX = _extreme(jnp.maximum, jnp.max)
-MIN = _extreme(jnp.minimum, jnp.min)
-
-
-def _take(runs: Runs, axis: Axis, start: Dim) -> Runs:
     def one(x: jax.Array) -> jax.Array:
-        return cut(x, axis.position, start, axis.count, axis.step)
+        if x.shape[axis.position] == 1 and axis.count != 0:  # it does not vary here
+            return x
+        if axis.back == 0:
+            return cut(x, axis.position, start, axis.count, axis.step)
+        even = cut(x, axis.position, start, axis.count - 1, axis.step)
+        return lax.concatenate([even, cut(x, axis.position, start + axis.last, 1)], axis.position)
 
-    return Runs(jax.tree.map(one, runs.summary), runs.cells)
+    return _each(one, run) if how.moves else run
+
+
+def _at(how: Reduction, run: Run, geometry: Geometry, place: int) -> Run:
+    """The run at the row-major `place` in each window."""
+    for axis in reversed(geometry.axes):
+        place, tap = divmod(place, axis.size)
+        run = _take(how, run, axis, tap * axis.dilation)
+    return run
+
+
+def _merged(how: Reduction, parts: Sequence[Run]) -> Run:
+    if len(parts) == 1:
+        return parts[0]
+    count = functools.reduce(operator.add, (part.count for part in parts))
+    return Run(how.merge(parts), count, sum(part.cells for part in parts))
+
+
+def _stored(how: Reduction, run: Run) -> Run:
+    if not how.moves:
+        return run
+    count = fence(run.count) if isinstance(run.count, jax.Array) else run.count
+    return Run(how.store(run.summary), count, run.cells)
+
+
+def _repeated(how: Reduction, run: Run, times: int) -> Run:
+    """`run`, so many `times` in a row."""
+    if times == 1:
+        return run
+    half = _stored(how, _repeated(how, run, times // 2))
+    return _merged(how, [half, half] + [run] * (times % 2))
 
 
 def _terms(preferred: int, size: int, step: int) -> int:
@@ -102,19 +126,26 @@ def _terms(preferred: int, size: int, step: int) -> int:
     return max(range(MOST_TERMS, 1, -1), key=merit)
 
 
-def _slide(how: Reduction, runs: Runs, axis: Axis) -> Runs:
-    """Reduce evenly spaced windows of runs."""
-    size, dilation, position = axis.size, axis.dilation, axis.position
-    block = math.gcd(size, axis.step)
-    if how.along and dilation == 1 and block >= LONG_BLOCK and axis.count != 0:
-        outer = replace(axis, size=size // block, step=axis.step // block)
+def _blocks(how: Reduction, run: Run, axis: Axis, block: int) -> Run:
+    """Reduce the first blocks of `run`, as many as the windows of `axis` reach."""
+    assert how.along
+    x, position = run.summary, axis.position
+    if how.moves:
         # XLA copies a slice before it reduces it, so spare blocks are cheaper kept than cut.
-        length = runs.summary.shape[position]
-        count = length // block if length % block == 0 else outer.reach
-        blocks = split(cut(runs.summary, position, 0, count * block), position, count, block)
-        return _slide(
-            how, _stored(Runs(how.along(blocks, position + 1), runs.cells * block)), outer
-        )
+        count = (x.shape[position] if x.shape[position] % block == 0 else axis.reach) // block
+        x = split(cut(x, position, 0, count * block), position, count, block)
+    return _stored(
+        how, Run(how.along(x, position + 1, block), run.count * block, run.cells * block)
+    )
+
+
+def _slide(how: Reduction, run: Run, axis: Axis) -> Run:
+    """Reduce evenly spaced windows of runs."""
+    size, dilation = axis.size, axis.dilation
+    block = math.gcd(size, axis.step)
+    if how.along and run.present is None and dilation == 1 and block >= LONG_BLOCK:
+        outer = replace(axis, size=size // block, step=axis.step // block)
+        return _slide(how, _blocks(how, run, axis, block), outer)
     parts, done = [], 0
     if size > MOST_TERMS:
         terms = _terms(how.terms, size, axis.step)
@@ -124,32 +155,95 @@ def _slide(how: Reduction, runs: Runs, axis: Axis) -> Runs:
             axis, size=groups, step=axis.step // step, dilation=terms * dilation // step
         )
         inner = replace(axis, count=outer.reach, size=terms, step=step)
-        parts, done = [_slide(how, _stored(_slide(how, runs, inner)), outer)], groups * terms
-    parts += [_take(runs, axis, j * dilation) for j in range(done, size)]
-    return Runs(parts[0].summary if done == size else how.merge(parts), runs.cells * size)
+        parts, done = [_slide(how, _stored(how, _slide(how, run, inner)), outer)], groups * terms
+    return _merged(how, parts + [_take(how, run, axis, j * dilation) for j in range(done, size)])
 
 
-def _stored(runs: Runs) -> Runs:
-    """End a pass. The first of several arrays in a summary stays a slice of the input."""
-    if isinstance(runs.summary, tuple):
-        return Runs((runs.summary[0], *map(fence, runs.summary[1:])), runs.cells)
-    return Runs(fence(runs.summary), runs.cells)
+def _along_axis(how: Reduction, run: Run, axis: Axis) -> Run:
+    if axis.repeats != (0, 0):
+        bare, (before, after) = replace(axis, repeats=(0, 0)), axis.repeats
+        parts = [_along_axis(how, run, bare)]
+        if before:
+            first = _along_axis(how, run, replace(bare, size=axis.period))
+            parts.insert(0, _repeated(how, first, before))
+        if after:
+            parts.append(_repeated(how, _take(how, run, axis, axis.extent - 1), after))
+        return _merged(how, parts)
+    even = _slide(how, run, replace(axis, count=axis.count - (axis.back != 0), back=0))
+    if axis.back == 0 or not how.moves:
+        return even
+    end = _take(how, run, Axis(axis.position, axis.length, axis.extent), axis.last)
+    last = _slide(how, end, replace(axis, count=1, back=0))
+
+    def join(body: Any, tail: Any) -> Any:
+        if not isinstance(body, jax.Array):
+            return body
+        body = jnp.broadcast_to(body, Geometry((axis,), 0).put(body.shape, (axis.count - 1,)))
+        return lax.concatenate([body, tail], axis.position)
+
+    summary, count = jax.tree.map(join, even[:2], last[:2])
+    return Run(summary, count, even.cells)
 
 
-def reduce(how: Reduction, summary: Any, geometry: Geometry) -> Any:
-    """Reduce each window of `summary`, which is padded already, from its last axis to its first."""
-    runs = Runs(summary, 1)
-    for axis in reversed(geometry.axes):
-        runs = _stored(runs) if runs.cells > 3 else runs
-        even = _slide(how, runs, replace(axis, count=axis.count - (axis.back != 0), back=0))
-        if axis.back != 0:
-            end = _take(runs, replace(axis, count=axis.extent, step=1), axis.last)
-            last = _slide(how, end, replace(axis, count=1, back=0))
-            join = functools.partial(_join, axis.position)
-            even = Runs(jax.tree.map(join, even.summary, last.summary), even.cells)
-        runs = even
-    return runs.summary
+def _stretches(geometry: Geometry, footprint: Sequence[bool]) -> list[tuple[int, int]]:
+    """The first cell and the length of each unbroken stretch of the footprint, row by row."""
+    rows = np.pad(np.reshape(footprint, (-1, geometry.sizes[-1])), ((0, 0), (0, 1)))
+    edges = np.flatnonzero(np.diff(rows.ravel(), prepend=False)).reshape(-1, 2)
+    return [(int(a - a // rows.shape[1]), int(b - a)) for a, b in edges]
 
 
-def _join(axis: int, *parts: jax.Array) -> jax.Array:
-    return lax.concatenate(parts, axis)
+def _by_stretches(how: Reduction, run: Run, geometry: Geometry, footprint: Sequence[bool]) -> Run:
+    """Slide each length of stretch along the last axis once, then merge the stretches."""
+    last, found = geometry.axes[-1], _stretches(geometry, footprint)
+
+    @functools.cache
+    def slid(size: int) -> Run:
+        count = last.reach - (size - 1) * last.dilation
+        axis = replace(last, count=count, size=size, step=1, back=0)
+        return run if size == 1 else _stored(how, _slide(how, run, axis))
+
+    parts: list[Run] = []
+    for (start, size), (stop, _) in itertools.pairwise([*found, (math.prod(geometry.sizes), 0)]):
+        part = _at(how, slid(size)._replace(cells=stop - start), geometry, start)
+        full = len(parts) == 2 * MOST_TERMS
+        parts = [_stored(how, _merged(how, parts)), part] if full else [*parts, part]
+    return _merged(how, parts)
+
+
+class Windows(NamedTuple):
+    """The windows of a padded array, and which of their cells count."""
+
+    geometry: Geometry
+    footprint: Footprint = None
+    present: jax.Array | None = None
+
+    @property
+    def cells(self) -> int:
+        """How many cells a window holds when none is missing."""
+        return sum(self.footprint) if self.footprint else self.geometry.cells
+
+    @property
+    def start(self) -> int:
+        """The place in a window of its first cell that counts."""
+        return self.footprint.index(True) if self.footprint else 0
+
+    def first_cells(self, x: jax.Array) -> jax.Array:
+        """That cell of each window."""
+        return _at(pairwise(lax.add), Run(x, 1, 1), self.geometry, self.start).summary  # type: ignore[no-any-return]
+
+    def reduce(self, how: Reduction, summary: Any) -> Run:
+        """Reduce each window of `summary`, in row-major order."""
+        run = Run(summary, 1, 1)
+        if self.present is not None:
+            small = jnp.uint8 if self.cells < 2**8 else jnp.uint16
+            count = self.present.astype(small if self.cells < 2**16 else index_dtype(self.cells))
+            run = run._replace(count=count)
+        if self.footprint:
+            return _by_stretches(how, run, self.geometry, self.footprint)
+        for axis in reversed(self.geometry.axes):
+            run = _along_axis(how, _stored(how, run) if run.cells > 3 else run, axis)
+        return run
+
+    def count(self) -> Any:
+        """How many cells are present in each window."""
+        return self.reduce(Reduction(lambda parts: None), None).count

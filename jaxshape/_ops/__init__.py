@@ -1,1 +1,1 @@
-"""The public ops, one family to a file: each checks its call, then runs a kernel."""
+"""The public functions and `View`, one family to a file."""

@@ -4,14 +4,14 @@ from collections.abc import Sequence
 from typing import Any
 
 import jax
-import numpy as np
 from jax import lax
 from jax.typing import ArrayLike
 
-from jaxshape._dims import Ints
-from jaxshape._dispatch import as_array, compiled
-from jaxshape.shapes import _axes as rules
-from jaxshape.shapes._call import Call
+from jaxshape._jax.dispatch import compiled
+from jaxshape._plan import axes as plan
+from jaxshape._plan.call import Call
+from jaxshape._plan.inputs import as_array
+from jaxshape._types.dims import Ints
 
 
 def _plainly_distinct(axis: Any, rank: int) -> bool:
@@ -36,13 +36,13 @@ def expand_dims(x: ArrayLike, axis: Ints) -> jax.Array:
     """
     x = as_array("expand_dims", "x", x)
     if not _plainly_distinct(axis, 0):
-        axis = rules.expand_dims(Call("expand_dims", np.shape(x)), axis)
+        axis = plan.expand_dims(Call("expand_dims", x.shape), axis)
     return _expand_dims(x, axis)
 
 
-@compiled()
+@compiled
 def _expand_dims(x: jax.Array, axis: Any) -> jax.Array:
-    return lax.expand_dims(x, rules.expand_dims(Call("expand_dims", x.shape), axis))
+    return lax.expand_dims(x, plan.expand_dims(Call("expand_dims", x.shape), axis))
 
 
 def squeeze(x: ArrayLike, axis: Ints | None = None) -> jax.Array:
@@ -58,11 +58,11 @@ def squeeze(x: ArrayLike, axis: Ints | None = None) -> jax.Array:
         (1, 2, 3)
     """
     x = as_array("squeeze", "x", x)
-    if not _plainly_distinct(axis, getattr(x, "ndim", 0)):
-        axis = rules.squeeze(Call("squeeze", np.shape(x)), axis)
+    if not _plainly_distinct(axis, x.ndim):
+        axis = plan.squeeze(Call("squeeze", x.shape), axis)
     return _squeeze(x, axis)
 
 
-@compiled()
+@compiled
 def _squeeze(x: jax.Array, axis: Any) -> jax.Array:
-    return lax.squeeze(x, rules.squeeze(Call("squeeze", x.shape), axis))
+    return lax.squeeze(x, plan.squeeze(Call("squeeze", x.shape), axis))

@@ -1,27 +1,23 @@
 """`fold`."""
 
-import functools
-from collections.abc import Sequence
 from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax import lax
 from jax.typing import ArrayLike
 
-from jaxshape import _mesh
-from jaxshape._dims import Ints, Shape
-from jaxshape._dispatch import as_array, compiled, fill_operand
-from jaxshape._geometry import Geometry
-from jaxshape._kernels import halo, overlap
-from jaxshape._kernels.arrays import where
-from jaxshape._kernels.coverage import coverage, covered
-from jaxshape._kernels.dtypes import accumulator, cast, inexact, weakly, weighted_dtype
-from jaxshape._ops import window_pair
-from jaxshape.shapes import _values
-from jaxshape.shapes import _windows as rules
-from jaxshape.shapes._call import Call
-from jaxshape.shapes._windows import Padding, Tail, WindowAxis
+from jaxshape._jax.dispatch import compiled
+from jaxshape._jax.types import weakly
+from jaxshape._kernels import blend
+from jaxshape._plan import values
+from jaxshape._plan import windows as plan
+from jaxshape._plan.call import Call
+from jaxshape._plan.inputs import as_array, dtype_of
+from jaxshape._plan.windows import Padding, Tail, WindowAxis, Windowing
+from jaxshape._sharding import mesh
+from jaxshape._sharding.windows import Operand, one_each, write
+from jaxshape._types.dims import Ints
+from jaxshape._types.dtypes import inexact, weighted_dtype
 
 
 def fold(
@@ -36,7 +32,7 @@ def fold(
     tail: Tail = "drop",
     window_axis: WindowAxis = "last",
     reduce: str = "sum",
-    weights: ArrayLike | None = None,
+    weights: ArrayLike | str | None = None,
 ) -> jax.Array:
     """Put windows back where `unfold` took them from, combining those that overlap.
 
@@ -65,90 +61,40 @@ def fold(
         >>> js.fold(jnp.array([[1, 2, 3], [10, 20, 30]]), 0, 4, reduce="mean").tolist()
         [1.0, 6.0, 11.5, 30.0]
     """
-    if weights is not None:
-        weights = as_array("fold", "weights", weights)
-    spec = axis, step, dilation, padding, tail, window_axis
-    data = as_array("fold", "windows", windows), weights
-    return _fold(data, fill_operand(fill_value), length, reduce, *spec)
+    w = as_array("fold", "windows", windows)
+    weights, weights_dtype = values.as_weights("fold", weights)
+    values.check_numbers("fold", w)
+    dtype = weighted_dtype(dtype_of(w), weights_dtype)
+    dtype = inexact(dtype) if isinstance(reduce, str) and reduce == "mean" else dtype
+    asked = Windowing(axis, (), step, dilation, padding, "constant", tail, window_axis)
+    return _fold(
+        (w, weights, values.fill("fold", w, fill_value, dtype)), length, asked, reduce, dtype
+    )
 
 
-@compiled(operands=1)
-def _fold(data: Any, fill: Any, length: Any, reduce: Any, *spec: Any) -> jax.Array:
-    given, weights = data
-    call = Call("fold", given.shape)
-    geometry = rules.fold(call, length, rules.Spec(*spec))
-    _values.check_numbers(call, given.dtype)
-    _values.check_fold_reduce(call, geometry, reduce, weights)
-    dtype = weighted_dtype(given.dtype, weights)
-    dtype = inexact(dtype) if reduce == "mean" else dtype
-    if fill is not None:
-        _values.check_fill(call, fill, dtype)
-    w = given if given.ndim > 1 else given[None]
-    rules.check_even_length(call, geometry, window_pair.shards(w, geometry))
-    tiles = window_pair.tiles(w, geometry)
-    sharding = _mesh.specs(w)
-    del sharding[geometry.at : geometry.at + len(geometry.axes)]
-
-    def run(w: jax.Array, weights: jax.Array | None, fill: Any) -> jax.Array:
-        return _combine(cast(w, dtype), weights, fill, geometry, tiles, reduce)
-
-    x = weakly(_mesh.partitioned(run, sharding, w, weights, fill), given)
-    return x if given.ndim > 1 else x[0]
-
-
-def _sum(w: jax.Array, geometry: Geometry, tiles: Shape) -> jax.Array:
-    return halo.write(window_pair.fold, w, geometry, tiles, overlap.monoid("sum", w.dtype))
-
-
-@functools.partial(jax.custom_jvp, nondiff_argnums=(1, 2, 3))
-def _extreme(w: jax.Array, geometry: Geometry, tiles: Shape, reduce: str) -> jax.Array:
-    op = overlap.monoid(reduce, w.dtype)
-    return halo.write(functools.partial(overlap.overlap, op=op), w, geometry, tiles, op)
-
-
-@_extreme.defjvp
-def _(geometry: Geometry, tiles: Shape, reduce: str, primals: Sequence[Any], tangents: Any) -> Any:
-    (w,), (dw,) = primals, tangents
-    x = _extreme(w, geometry, tiles, reduce)
-    won = (halo.read(window_pair.unfold, x, geometry, tiles, "constant", None) == w) | jnp.isnan(w)
-    ties = _sum(won.astype(jnp.int32), geometry, tiles)
-    return x, _sum(where(won, dw, 0), geometry, tiles) / jnp.maximum(ties, 1).astype(x.dtype)
-
-
-def _combine(
-    w: jax.Array,
-    weights: jax.Array | None,
-    fill: Any,
-    geometry: Geometry,
-    tiles: Shape,
-    reduce: str,
-) -> jax.Array:
-    shape, dtype, value = geometry.folded(w.shape), w.dtype, 0 if fill is None else fill
+@compiled
+def _fold(data: Any, length: Ints, asked: Windowing, reduce: str, dtype: Any) -> jax.Array:
+    given, weights, fill = data
+    call, w = Call("fold", given.shape), given if given.ndim > 1 else given[None]
+    geometry = plan.fold(call, length, asked)
+    values.check_fold_reduce(call, geometry, reduce, weights)
+    plan.check_positions(call, geometry, always=reduce != "sum" or fill is not None)
+    plan.check_even(call, geometry, w, folds=True)
+    spec = mesh.spec_of(w)
+    del spec[geometry.at : geometry.at + len(geometry.axes)]
     if 0 in w.shape:
-        return where(jnp.asarray(False), lax.full_like(w, 0, shape=shape), value)
-    plain = reduce == "sum" and weights is None
-    if not plain or any(axis.overlapping for axis in geometry.axes):
-        w = cast(w, accumulator(dtype))
-    if weights is not None:
-        own = range(geometry.at, geometry.at + weights.ndim)
-        weights = jnp.expand_dims(
-            weights.astype(w.dtype), [a for a in range(w.ndim) if a not in own]
-        )
-        w = w * weights
-    adds = reduce in ("sum", "mean")
-    x = _sum(w, geometry, tiles) if adds else _extreme(w, geometry, tiles, reduce)
+        x = mesh.zeros(geometry.folded(w.shape), dtype, spec, w)
+        return weakly(x if fill is None else jnp.full_like(x, fill), given)
+    exact, weighs = None, weights is not None
     if reduce == "mean":
-        total = _total_weight(weights, len(shape), geometry, tiles).astype(x.dtype)
-        return where(total != 0, cast(x / where(total != 0, total, 1), dtype), value)
-    if adds and fill is None and max(tiles) == 1:  # uncovered cells are 0 already
-        return cast(x, dtype)
-    return where(covered(geometry, len(shape)), cast(x, dtype), value)
-
-
-def _total_weight(weights: jax.Array | None, rank: int, geometry: Geometry, tiles: Shape) -> Any:
-    """The sum of the weights that land on each cell, shaped to broadcast."""
-    if weights is None:
-        return functools.reduce(jnp.multiply, (coverage(a, rank) for a in geometry.axes))
-    # The barrier stops XLA from folding constant weights into a table as long as the result.
-    each = jnp.broadcast_to(lax.optimization_barrier(weights), geometry.unfolded((1,) * rank))
-    return _sum(each, geometry, tiles)
+        how, exact = (blend.averaging(geometry, w.dtype, dtype, weighs, e) for e in (False, True))
+    else:
+        how = (
+            blend.summing(geometry, dtype)
+            if reduce == "sum"
+            else blend.picking(geometry, dtype, reduce)
+        )
+    windows = Operand(w, tuple(one_each(axis, axis.position) for axis in geometry.axes))
+    weights = blend.weights_of(weights, geometry.sizes, dtype)
+    x = weakly(write(how, geometry, spec, windows, weights, fill, exact=exact), given)
+    return x if given.ndim > 1 else x[0]

@@ -1,32 +1,28 @@
 """`reduce_windows`."""
 
 import functools
-import math
 from collections.abc import Callable
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 from jax.typing import ArrayLike
 
-from jaxshape import _mesh
-from jaxshape._dims import Ints
-from jaxshape._dispatch import as_array, compiled, fill_operand
-from jaxshape._geometry import Geometry
-from jaxshape._kernels import halo, sliding
-from jaxshape._kernels.arrays import where
-from jaxshape._kernels.dtypes import accumulator, cast, inexact, sum_dtype, weakly
-from jaxshape._kernels.fence import fence_input
-from jaxshape._kernels.variance import variance
-from jaxshape._ops import window_pair
-from jaxshape.shapes import _values
-from jaxshape.shapes import _windows as rules
-from jaxshape.shapes._call import Call
-from jaxshape.shapes._windows import Padding, PadMode, Tail, WindowAxis
+from jaxshape._jax.dispatch import compiled
+from jaxshape._jax.types import weakly
+from jaxshape._kernels import statistics as kernel
+from jaxshape._plan import statistics as plan
+from jaxshape._plan import values, windows
+from jaxshape._plan.call import Call
+from jaxshape._plan.inputs import as_array
+from jaxshape._plan.windows import Padding, PadMode, Tail, WindowAxis, Windowing
+from jaxshape._sharding import mesh
+from jaxshape._sharding.windows import Operand, masks, read
+from jaxshape._types.dims import Ints
+from jaxshape._types.dtypes import cast
 
 
 def reduce_windows(
-    x: ArrayLike,
+    x: Any,
     axis: Ints,
     size: Ints,
     step: Ints = 1,
@@ -34,11 +30,17 @@ def reduce_windows(
     dilation: Ints = 1,
     padding: Padding = "valid",
     pad_mode: PadMode = "constant",
-    fill_value: ArrayLike = 0,
+    fill_value: Any = 0,
     tail: Tail = "drop",
     window_axis: WindowAxis = "last",
-    reduce: str | Callable[[jax.Array, jax.Array], jax.Array] = "sum",
-) -> jax.Array:
+    reduce: str | Callable[[Any, Any], Any] = "sum",
+    where: ArrayLike | None = None,
+    footprint: ArrayLike | None = None,
+    min_count: int | None = None,
+    ddof: int = 0,
+    q: float | None = None,
+    method: str = "linear",
+) -> Any:
     """Reduce each window of `x`, in O(n log size) and without building the windows.
 
     The result, dtype included, is that of reducing the window axes of `unfold`. So padding counts
@@ -65,46 +67,62 @@ def reduce_windows(
         >>> js.reduce_windows(jnp.arange(1, 6), 0, 3, reduce=jnp.multiply).tolist()
         [6, 24, 60]
     """
-    spec = axis, step, dilation, padding, tail, window_axis, pad_mode
-    x = as_array("reduce_windows", "x", x)
-    return _reduce_windows(x, fill_operand(fill_value), size, reduce, *spec)
+    x = plan.inputs(x, reduce)
+    asked = Windowing(axis, size, step, dilation, padding, pad_mode, tail, window_axis)
+    settings = footprint, min_count, ddof, q, method
+    where = None if where is None else as_array(plan.NAME, "where", where)
+    data = x, where, values.fills(plan.NAME, x, fill_value)
+    if not callable(reduce):
+        return _by_name(data, asked, reduce, settings)
+    traced = plan.combining(reduce, x, axis)
+    dtypes = [result.dtype for result in jax.tree.leaves(traced.results)]
+    return traced.run(_reduce_windows, data, asked, plan.combining, settings, dtypes)
 
 
-@compiled(operands=1)
-def _reduce_windows(x: jax.Array, fill: Any, size: Any, reduce: Any, *arguments: Any) -> jax.Array:
-    call, spec = Call("reduce_windows", x.shape), rules.Spec(*arguments)
-    _values.check_reduce(call, reduce)
-    _values.check_numbers(call, x.dtype)
-    geometry = window_pair.checked_geometry(call, x, size, spec, fill)
-    line = x if x.ndim else x[None]
-    rules.check_even_windows(call, geometry, window_pair.shards(line, geometry))
-    tiles = window_pair.tiles(line, geometry)
+def _reduce_windows(
+    fn: Any, data: Any, asked: Windowing, reduce: Any, settings: Any, dtypes: Any = None
+) -> Any:
+    x, where, fills = data
+    given, tree = jax.tree.flatten(x)
+    call, shapes = Call(plan.NAME, given[0].shape), [leaf.shape for leaf in given]
+    geometries = plan.geometries(x, asked, reduce, settings[0])
+    geometry = geometries[shapes.index(max(shapes, key=len))]
+    how = plan.statistic(call, geometry, reduce, *settings)
+    dtypes = dtypes or [leaf.dtype for leaf in given]
+    plan.check_data(call, how, geometry, given, dtypes, where)
+    # One rank for all, so that one geometry serves. The mask lines up with the lowest.
+    lowest = min(shapes, key=len)
+    mask = [] if where is None else [(1,) * (len(lowest) - where.ndim) + where.shape]
+    aligned = plan.aligned(shapes + mask, asked.axis)
+    leaves = [
+        cast(y, dtype).reshape(shape)
+        for y, dtype, shape in zip(given, dtypes, aligned, strict=False)
+    ]
+    fills = [
+        fill if fill is None else cast(fill, dtype)
+        for fill, dtype in zip(fills, dtypes, strict=True)
+    ]
+    for leaf in leaves:
+        windows.check_even(call, geometry, leaf)
+    operands = [
+        Operand(leaf, geometry.axes, fill) for leaf, fill in zip(leaves, fills, strict=True)
+    ]
+    present = masks(
+        geometry, leaves[0].ndim, where if where is None else where.reshape(aligned[-1])
+    )
+    ranks = [max(len(shape), 1) for shape in shapes]
+    combine = fn and kernel.cellwise(fn, tree, ranks, geometry, plan.from_end(call, asked.axis))
+    specs = [jax.P(*mesh.spec_of(leaf)) for leaf in (leaves if fn else leaves[:1])]
+    results = read(
+        functools.partial(kernel.statistic, how), geometry, specs, operands, present, combine, fills
+    )
+    results = [
+        weakly(y.reshape(own.put(like.shape, own.counts)), like, *given * (not fn))
+        for y, like, own in zip(results, given, geometries, strict=False)
+    ]
+    return jax.tree.unflatten(tree, results) if fn else results[0]
 
-    def run(y: jax.Array, fill: Any) -> jax.Array:
-        local = functools.partial(_local, call, reduce)
-        return halo.read(local, fence_input(y, geometry), geometry, tiles, spec.pad_mode, fill)
 
-    result = weakly(_mesh.partitioned(run, _mesh.specs(line), line, fill), x)
-    return result if x.ndim else result[0]
-
-
-def _local(call: Call, reduce: Any, x: jax.Array, geometry: Geometry) -> jax.Array:
-    if callable(reduce):
-
-        def combine(a: jax.Array, b: jax.Array) -> jax.Array:
-            _values.check_combined(call, reduce, a, both := reduce(a, b))
-            return both  # type: ignore[no-any-return]
-
-        return sliding.reduce(sliding.pairwise(combine), x, geometry)  # type: ignore[no-any-return]
-    if reduce in ("max", "min"):
-        pick = sliding.MAX if reduce == "max" else sliding.MIN
-        return cast(sliding.reduce(pick, cast(x, accumulator(x.dtype)), geometry), x.dtype)
-    dtype = sum_dtype(x.dtype) if reduce == "sum" else inexact(x.dtype)
-    x = cast(x, accumulator(dtype))
-    if reduce in ("sum", "mean"):
-        total = sliding.reduce(sliding.SUM, x, geometry)
-        return cast(total / math.prod(geometry.sizes) if reduce == "mean" else total, dtype)
-    spread = variance(x, geometry)
-    if reduce == "std":
-        spread = where(spread != 0, jnp.sqrt(where(spread != 0, spread, 1)), 0)
-    return cast(spread, jnp.finfo(dtype).dtype)
+_by_name = compiled(
+    functools.update_wrapper(functools.partial(_reduce_windows, None), _reduce_windows)
+)

@@ -1,25 +1,22 @@
-"""`select` and `narrow`. JAX's own gradient of a slice is already the best one."""
+"""`select` and `narrow`."""
 
+import functools
 from typing import Any
 
 import jax
-import jax.numpy as jnp
-import numpy as np
 from jax import lax
 from jax.typing import ArrayLike
 
-from jaxshape import _mesh
-from jaxshape._dims import replaced, symbolic
-from jaxshape._dispatch import Data, as_array, compiled
-from jaxshape._kernels import integers
-from jaxshape._kernels.arrays import cut, where
-from jaxshape._kernels.dtypes import is_key
-from jaxshape._ops.movement import as_fill, move
-from jaxshape._ops.roll import roll_axes
-from jaxshape._report import report
-from jaxshape.shapes import _slices as rules
-from jaxshape.shapes._call import Call
-from jaxshape.shapes._slices import Mode, Run
+from jaxshape._jax.dispatch import compiled, number, remembered
+from jaxshape._kernels import slices as kernel
+from jaxshape._plan import slices as plan
+from jaxshape._plan.call import Call
+from jaxshape._plan.inputs import as_array
+from jaxshape._sharding import mesh
+from jaxshape._types.span import Mode, Span
+
+_selected = remembered(lambda shape, *rest: plan.select(Call("select", shape), *rest))
+_narrowed = remembered(lambda shape, *rest: plan.narrow(Call("narrow", shape), *rest))
 
 
 def select(x: ArrayLike, axis: int, index: ArrayLike, *, mode: Mode = None) -> jax.Array:
@@ -41,9 +38,8 @@ def select(x: ArrayLike, axis: int, index: ArrayLike, *, mode: Mode = None) -> j
         nan
     """
     x = as_array("select", "x", x)
-    if _is_eager_and_valid(x, axis, index, 1, mode):
-        return _select(x, Data(int(index)), axis, "clip")  # type: ignore[arg-type]
-    return _select(x, index, axis, mode)
+    span, start = _selected(x.shape, axis, index, mode)
+    return _take((x, number(x, start)), span, False, True)
 
 
 def narrow(
@@ -68,82 +64,16 @@ def narrow(
         [3, 4, 0]
     """
     x = as_array("narrow", "x", x)
-    if _is_eager_and_valid(x, axis, start, length, mode):
-        return _narrow(x, Data(int(start)), axis, length, "clip")  # type: ignore[arg-type]
-    return _narrow(x, start, axis, length, mode)
+    span, first = _narrowed(x.shape, axis, start, length, mode)
+    return _take((x, number(x, first)), span, mode == "wrap" and span.length not in (0, 1), False)
 
 
-def _is_eager_and_valid(x: Any, axis: Any, start: Any, length: Any, mode: Any) -> bool:
-    """Whether `start` can be an operand, so that a Python loop over it compiles only once."""
-    if mode is not None or isinstance(x, jax.core.Tracer) or not type(axis) is type(length) is int:
-        return False
-    shape = getattr(x, "shape", ())
-    if not (type(start) is int or isinstance(start, np.integer)) or not -len(shape) <= axis < len(
-        shape
-    ):
-        return False
-    first = int(start) + shape[axis] * (start < 0)
-    return bool(0 <= first <= min(shape[axis] - length, 2**31 - 1))
-
-
-def locate(run: Run, start: Any) -> tuple[Any, Any]:
-    """Where `run` starts, from the front and in range, and whether it shows data, not fill."""
-    limit, last = run.limit, run.limit - run.length
-    traced = isinstance(start, jax.Array)
-    if not traced and run.mode is None:
-        return start, True
-    given = start
-    first: Any
-    ok: Any
-    if limit == 0 and (run.length != 0 or run.mode == "wrap"):
-        first, ok = 0, jnp.full_like(start, run.length == 0, bool) if traced else run.length == 0
-    elif run.mode == "wrap":
-        return integers.remainder(start, limit) if traced else start % limit, True
-    elif traced or symbolic(start, last):
-        start = integers.saturate(integers.on_device(start), limit)
-        start = jnp.where(start < 0, start + limit, start)
-        first, ok = jnp.clip(start, 0, last), run.mode == "clip" or (start >= 0) & (start <= last)
-    else:
-        start += limit * (start < 0)
-        first, ok = min(max(start, 0), last), run.mode == "clip" or 0 <= start <= last
-    if run.mode is None:
-        problem = f"{run.argument}={{}} is out of range: {run.valid}"
-        ok = report(run.call, ok, ok, given, problem)
-    return first, ok
-
-
-def take_fill(x: jax.Array, ok: Any) -> jax.Array | None:
-    """What `jnp.take` would fill `x` with, unless `ok` is certain."""
-    if ok is True:
-        return None
-    if jnp.issubdtype(x.dtype, jnp.integer):
-        return as_fill(x, jnp.iinfo(x.dtype).min or jnp.iinfo(x.dtype).max)
-    return as_fill(x, 2**32 - 1 if is_key(x) else np.nan)  # NaN casts to True
-
-
-def _take(x: jax.Array, run: Run, start: Any) -> jax.Array:
-    axis, length = run.axis, run.length
-    first, ok = locate(run, start)
-
-    def take(y: jax.Array, first: Any, ok: Any, fill: Any) -> jax.Array:
-        if run.mode == "wrap" and length != 1:
-            y = cut(roll_axes(y, (axis, -first, 1)), axis, 0, length)
-        elif isinstance(first, jax.Array) or symbolic(first):
-            y = lax.dynamic_slice_in_dim(y, first, length, axis, allow_negative_indices=False)
-        else:
-            y = cut(y, axis, first, length)
-        return y if fill is None else where(ok, y, fill)
-
-    sharding = replaced(tuple(_mesh.specs(x)), axis, None)  # type: ignore[arg-type]
-    return move(take, sharding, x, first, ok, take_fill(x, ok))
-
-
-@compiled(operands=1)
-def _select(x: jax.Array, index: Any, axis: Any, mode: Any) -> jax.Array:
-    run, start = rules.select(Call("select", x.shape), axis, index, mode)
-    return lax.squeeze(_take(x, run, start), (run.axis,))
-
-
-@compiled(operands=1)
-def _narrow(x: jax.Array, start: Any, axis: Any, length: Any, mode: Any) -> jax.Array:
-    return _take(x, *rules.narrow(Call("narrow", x.shape), axis, start, length, mode))
+@compiled
+def _take(data: Any, span: Span, ring: bool, drops: bool) -> jax.Array:
+    x, start = data
+    first, ok = kernel.locate(span, start)
+    spec = mesh.spec_of(x)
+    spec[span.axis] = None
+    take = functools.partial(kernel.take, span, ring)
+    x = mesh.run_move(take, spec, x, first, ok, kernel.fill_for(x, ok))
+    return lax.squeeze(x, (span.axis,)) if drops else x

@@ -5,16 +5,16 @@ from typing import Any
 import jax
 from jax.typing import ArrayLike
 
-from jaxshape import _mesh
-from jaxshape._dims import Ints
-from jaxshape._dispatch import as_array, compiled, fill_operand
-from jaxshape._kernels import halo
-from jaxshape._kernels.fence import fence_input
-from jaxshape._ops import window_pair
-from jaxshape._ops.movement import as_fill, move
-from jaxshape.shapes import _windows as rules
-from jaxshape.shapes._call import Call
-from jaxshape.shapes._windows import Padding, PadMode, Tail, WindowAxis
+from jaxshape._jax.dispatch import compiled
+from jaxshape._kernels import unfold as kernel
+from jaxshape._plan import values
+from jaxshape._plan import windows as plan
+from jaxshape._plan.call import Call
+from jaxshape._plan.inputs import as_array
+from jaxshape._plan.windows import Padding, PadMode, Tail, WindowAxis, Windowing
+from jaxshape._sharding import mesh
+from jaxshape._sharding.windows import Operand, read
+from jaxshape._types.dims import Ints
 
 
 def unfold(
@@ -63,22 +63,21 @@ def unfold(
         >>> js.unfold(images, (1, 2), 3, padding="same", window_axis="adjacent").shape
         (8, 32, 32, 3, 3, 3)
     """
-    spec = axis, step, dilation, padding, tail, window_axis, pad_mode
-    return _unfold(as_array("unfold", "x", x), fill_operand(fill_value), size, *spec)
+    x = as_array("unfold", "x", x)
+    asked = Windowing(axis, size, step, dilation, padding, pad_mode, tail, window_axis)
+    return _unfold((x, values.fill("unfold", x, fill_value)), asked)
 
 
-@compiled(operands=1)
-def _unfold(x: jax.Array, fill: Any, size: Any, *arguments: Any) -> jax.Array:
-    call, spec = Call("unfold", x.shape), rules.Spec(*arguments)
-    geometry = window_pair.checked_geometry(call, x, size, spec, fill)
-    line = x if x.ndim else x[None]
-    rules.check_even_windows(call, geometry, window_pair.shards(line, geometry))
-    tiles = window_pair.tiles(line, geometry)
-    sharding = _mesh.specs(line)
-    sharding[geometry.at : geometry.at] = [None] * len(geometry.axes)
-
-    def windows(y: jax.Array, fill: Any) -> jax.Array:
-        return halo.read(window_pair.unfold, y, geometry, tiles, spec.pad_mode, fill)
-
-    result = move(windows, sharding, fence_input(line, geometry), as_fill(x, fill))
+@compiled
+def _unfold(data: Any, asked: Windowing) -> jax.Array:
+    x, fill = data
+    call, line = Call("unfold", x.shape), x if x.ndim else x[None]
+    geometry = plan.unfold(call, asked)
+    plan.check_positions(call, geometry)
+    plan.check_even(call, geometry, line)
+    spec = mesh.spec_of(line)
+    spec[geometry.at : geometry.at] = [None] * len(geometry.axes)
+    result: jax.Array = read(
+        kernel.unfold, geometry, spec, Operand(line, geometry.axes, fill), moves=True
+    )
     return result if x.ndim else result[0]

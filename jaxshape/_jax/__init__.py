@@ -1,0 +1,1 @@
+"""Every contact with JAX's extension API: dispatch, primitives, fences and checkify."""

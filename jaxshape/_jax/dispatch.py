@@ -1,0 +1,92 @@
+"""The way from a public call to one cached, jitted program."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+Result = TypeVar("Result")
+
+
+def cache_key(value: Any) -> object:
+    """A key that, unlike `==`, tells 1 from 1.0 and True, and 0.0 from -0.0."""
+    kind = type(value)
+    if kind is int or kind is str or value is None:
+        return value
+    if isinstance(value, list | tuple):
+        return tuple(map(cache_key, value))
+    if isinstance(value, float | complex):
+        return kind, repr(value)
+    if isinstance(value, np.ndarray | np.generic) and value.dtype != object:
+        return value.dtype, value.shape, value.tobytes()
+    if isinstance(value, jax.Array) and not isinstance(value, jax.core.Tracer):
+        return cache_key(np.asarray(value))
+    try:
+        return kind, hash(value), value
+    except TypeError:
+        return object()
+
+
+@jax.tree_util.register_static
+class Static:
+    """A value that jit caches on, kept as the user wrote it for the sake of error messages."""
+
+    __slots__ = ("key", "value")
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
+        self.key = cache_key(value)
+
+    def __hash__(self) -> int:
+        return hash(self.key)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Static) and self.key == other.key
+
+
+def number(x: Any, value: Any) -> Any:
+    """An index or a shift for an op on `x`, as part of a program's data.
+
+    A Python integer is a constant under `jit`. Eagerly it is an operand, so a loop compiles once.
+    """
+    if isinstance(value, jax.Array):
+        return value
+    if type(value) is int and -(2**31) <= value < 2**31 and not isinstance(x, jax.core.Tracer):
+        return np.int32(value)
+    return Static(value)
+
+
+def _thaw(leaf: Any) -> Any:
+    return leaf.value if type(leaf) is Static else jnp.asarray(leaf)  # for jax.disable_jit
+
+
+def compiled(function: Callable[..., Result]) -> Callable[..., Result]:
+    """Jit a function of data, which is a pytree of arrays and `Static`s, then static arguments.
+
+    Checks inside the function run once for each program.
+    """
+
+    def program(static: Static, data: Any) -> Any:
+        data = jax.tree.map(_thaw, data, is_leaf=lambda leaf: type(leaf) is Static)
+        return function(data, *static.value)
+
+    program.__name__ = function.__name__.lstrip("_")
+    jitted = jax.jit(program, static_argnums=0)
+    return lambda data, *static: jitted(Static(static), data)
+
+
+def _plain(values: tuple[Any, ...]) -> bool:
+    for value in values:
+        kind = type(value)
+        if not (kind is int or kind is str or value is None or (kind is tuple and _plain(value))):
+            return False
+    return True
+
+
+def remembered(plan: Callable[..., Result]) -> Callable[..., Result]:
+    """Cache a plan that runs on every call, where its arguments are plain integers and strings."""
+    cached = functools.lru_cache(1024)(plan)
+    return lambda *args: cached(*args) if _plain(args) else plan(*args)

@@ -1,0 +1,110 @@
+"""Multilinear ops with an explicit gradient that keep forward mode.
+
+`jax.custom_vjp` alone forbids `jvp`, `jacfwd` and `linear_transpose`. So an op is bound through
+one primitive: its JVP is the product rule, and its transpose runs the op's `custom_vjp` rule.
+"""
+
+import functools
+from collections.abc import Sequence
+from typing import Any, Protocol
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jax.extend.core import Primitive
+from jax.interpreters import ad, batching
+
+from jaxshape._jax.target import Target, lower_by
+from jaxshape._jax.types import varying_like
+from jaxshape._types.dims import Shape, replaced
+
+
+class LinearOp(Protocol):
+    """A hashable map that is linear in each operand but indices. It keeps the first one's dtype."""
+
+    def shape(self, shape: Shape, /) -> Shape:
+        """The result's shape, given the first operand's."""
+
+    def run(self, target: Target, x: jax.Array, /, *others: jax.Array) -> jax.Array:
+        """The kernel."""
+
+    def pull(self, place: int, cotangent: jax.Array, /, *others: jax.Array) -> jax.Array:
+        """The cotangent of the operand at `place`, given the other operands."""
+
+    def batched(self, x: jax.Array, /, *others: jax.Array) -> jax.Array:
+        """The op on operands with a new leading axis, which some may broadcast."""
+
+
+_linear_p = Primitive("jaxshape_linear")
+
+
+def apply(op: LinearOp, *operands: jax.Array) -> jax.Array:
+    """Apply `op`."""
+    alike = (varying_like(x, *operands) for x in operands)  # or shard_map refuses the gradient
+    return _linear_p.bind(*alike, op=op)  # type: ignore[no-any-return]
+
+
+@functools.partial(jax.custom_vjp, nondiff_argnums=(0, 1))
+def _with_rule(op: LinearOp, place: int, x: jax.Array, others: Sequence[jax.Array]) -> jax.Array:
+    return apply(op, *others[:place], x, *others[place:])
+
+
+def _backward(op: LinearOp, place: int, others: Sequence[jax.Array], cotangent: jax.Array) -> Any:
+    return op.pull(place, cotangent, *others), None
+
+
+_with_rule.defvjp(lambda op, k, x, rest: (apply(op, *rest[:k], x, *rest[k:]), rest), _backward)
+
+
+def _transpose(cotangent: Any, *operands: Any, op: LinearOp) -> list[Any]:
+    (place,) = (k for k, x in enumerate(operands) if ad.is_undefined_primal(x))
+    others = operands[:place] + operands[place + 1 :]
+    if type(cotangent) is ad.Zero:
+        pulled = None
+    elif jnp.issubdtype(cotangent.dtype, jnp.inexact):
+        zeros = ad.zeros_like_aval(operands[place].aval)
+        (pulled,) = jax.vjp(lambda x: _with_rule(op, place, x, others), zeros)[1](cotangent)
+    else:  # linear_transpose takes integers, which jax.vjp does not
+        pulled, _ = _backward(op, place, others, cotangent)
+    return [pulled if k == place else None for k in range(len(operands))]
+
+
+def _jvp(primals: Sequence[Any], tangents: Sequence[Any], *, op: LinearOp) -> tuple[Any, Any]:
+    result = apply(op, *primals)
+    terms = [
+        apply(op, *replaced(tuple(primals), place, tangent))
+        for place, tangent in enumerate(tangents)
+        if type(tangent) is not ad.Zero and tangent.dtype != jax.dtypes.float0
+    ]
+    if not terms:
+        return result, ad.Zero(jax.typeof(result).to_tangent_aval())
+    return result, functools.reduce(lax.add, terms)
+
+
+def leading(args: Sequence[Any], dims: Sequence[int | None]) -> list[jax.Array]:
+    """The operands of a batching rule, each with its batch first, or an axis of length 1."""
+    pairs = zip(args, dims, strict=True)
+    return [x[None] if dim is None else jnp.moveaxis(x, dim, 0) for x, dim in pairs]
+
+
+def _abstract(x: Any, *_: Any, op: LinearOp) -> Any:
+    if (shape := op.shape(x.shape)) == x.shape:
+        return x
+    return x.update(shape=shape, sharding=x.sharding.update(spec=jax.P()))
+
+
+def _evaluate(*args: jax.Array, op: LinearOp) -> Any:
+    with jax.disable_jit(False):
+        return _jitted_apply(op, *args)
+
+
+_jitted_apply = jax.jit(apply, static_argnums=0)
+_linear_p.def_impl(_evaluate)
+_linear_p.def_abstract_eval(_abstract)
+ad.primitive_jvps[_linear_p] = _jvp
+ad.primitive_transposes[_linear_p] = _transpose
+batching.primitive_batchers[_linear_p] = lambda args, dims, op: (
+    op.batched(*leading(args, dims)),
+    0,
+)
+lower_by(_linear_p, lambda target, *args, op: op.run(target, *args))

@@ -1,0 +1,107 @@
+"""A plain function that every transform sees, standing in for the form that is compiled.
+
+An exact mean compares and splits bits, and a move of bfloat16 goes through integers. Neither has
+a derivative or a transpose, but each has a plain twin, equal up to rounding, that does.
+"""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax.extend.core import Primitive
+from jax.interpreters import ad, batching
+
+from jaxshape._jax.target import Target, lower_by
+
+_stand_in_p = Primitive("jaxshape_stand_in")
+_stand_in_p.multiple_results = True
+
+
+def arrays_of(fn: Callable[..., Any], *args: Any) -> tuple[list[jax.Array], Callable[..., Any]]:
+    """The arrays in `args`, and `fn` as a function of those alone."""
+    leaves, tree = jax.tree.flatten(args)
+    count = len(leaves)
+    fixed = {i: leaf for i, leaf in enumerate(leaves) if not isinstance(leaf, jax.Array)}
+
+    def call(*arrays: jax.Array) -> Any:
+        given = iter(arrays)
+        merged = [fixed[i] if i in fixed else next(given) for i in range(count)]
+        return fn(*jax.tree.unflatten(tree, merged))
+
+    return [leaf for i, leaf in enumerate(leaves) if i not in fixed], call
+
+
+def stand_in(
+    plain: Callable[..., Any] | None, real: Callable[..., Any], *args: Any, batches: bool = True
+) -> Any:
+    """`real(target, *args)`, with the derivatives of `plain(*args)`, or with None, zero ones.
+
+    Both return the same pytree of types, and close over no tracer. Unless `real` `batches`, `plain`
+    takes its place under `vmap`.
+    """
+    arrays, unpack = arrays_of(lambda *given: given, *args)
+    typed = plain or functools.partial(real, Target(cpu=False, local=False))
+    traced, shapes = jax.make_jaxpr(lambda *xs: typed(*unpack(*xs)), return_shape=True)(*arrays)
+    results = _stand_in_p.bind(
+        *arrays,
+        plain=plain and (lambda *xs: jax.tree.leaves(plain(*unpack(*xs)))),
+        real=lambda target, *xs: jax.tree.leaves(real(target, *unpack(*xs))),
+        batches=batches,
+        types=tuple(traced.out_avals),
+    )
+    return jax.tree.unflatten(jax.tree.structure(shapes), results)
+
+
+def _of_some(fn: Callable[..., Any], args: Sequence[Any], places: Sequence[int]) -> Any:
+    def partial(*chosen: jax.Array) -> Any:
+        new = dict(zip(places, chosen, strict=True))
+        return fn(*(new.get(place, arg) for place, arg in enumerate(args)))
+
+    return partial
+
+
+def _jvp(primals: Sequence[Any], tangents: Sequence[Any], **settings: Any) -> Any:
+    results = _stand_in_p.bind(*primals, **settings)
+    if settings["plain"] is None:
+        return results, [ad.Zero(t.to_tangent_aval()) for t in settings["types"]]
+    places = [place for place, t in enumerate(tangents) if type(t) is not ad.Zero]
+    at, along = ([values[place] for place in places] for values in (primals, tangents))
+    return results, jax.jvp(_of_some(settings["plain"], primals, places), at, along)[1]
+
+
+def _transpose(cotangents: Sequence[Any], *args: Any, plain: Any, **_: Any) -> list[Any]:
+    if plain is None:
+        return [None] * len(args)
+    places = [place for place, arg in enumerate(args) if ad.is_undefined_primal(arg)]
+    zeros = (ad.zeros_like_aval(args[place].aval) for place in places)
+    pull = jax.vjp(_of_some(plain, args, places), *zeros)[1]
+    pulled = zip(places, pull(list(map(ad.instantiate_zeros, cotangents))), strict=True)
+    found = {place: x for place, x in pulled if x.dtype != jax.dtypes.float0}
+    return [found.get(place) for place in range(len(args))]
+
+
+def _batch(
+    args: Sequence[Any], dims: Any, *, plain: Any, real: Any, batches: bool, types: Any
+) -> Any:
+    def each(target: Target, *xs: jax.Array) -> Any:
+        return jax.vmap(functools.partial(real, target), tuple(dims))(*xs)
+
+    plain = plain and jax.vmap(plain, tuple(dims))
+    return stand_in(plain, each, *map(jnp.asarray, args)) if batches else plain(*args), [0] * len(
+        types
+    )
+
+
+def _evaluate(*args: Any, **settings: Any) -> Any:
+    with jax.disable_jit(False):
+        return jax.jit(lambda *xs: _stand_in_p.bind(*xs, **settings))(*args)
+
+
+_stand_in_p.def_impl(_evaluate)
+_stand_in_p.def_abstract_eval(lambda *_, types, **__: types)
+ad.primitive_jvps[_stand_in_p] = _jvp
+ad.primitive_transposes[_stand_in_p] = _transpose
+batching.primitive_batchers[_stand_in_p] = _batch
+lower_by(_stand_in_p, lambda target, *args, real, **_: real(target, *args))

@@ -1,0 +1,37 @@
+"""The parts of an array's type beyond its shape and dtype."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jax.extend.core import primitives
+
+
+def type_of(x: Any) -> Any:
+    """The type of an array; or `x`, if that is a type already."""
+    return x if isinstance(x, jax.core.ShapedArray | jax.ShapeDtypeStruct) else jax.typeof(x)
+
+
+def is_key(x: Any) -> bool:
+    """Whether `x` is an array of PRNG keys."""
+    return isinstance(x, jax.Array) and jnp.issubdtype(x.dtype, jax.dtypes.prng_key)
+
+
+def weakly(result: jax.Array, *like: Any) -> jax.Array:
+    """`result`, weakly typed if all of `like` are and one has its dtype, and else strongly."""
+    types = [type_of(x) for x in like]
+    weak = all(t.weak_type for t in types) and any(t.dtype == result.dtype for t in types)
+    if jax.typeof(result).weak_type == weak:
+        return result
+    # lax.convert_element_type has no way to ask for a weak type; its primitive does.
+    return primitives.convert_element_type_p.bind(  # type: ignore[no-any-return]
+        result, new_dtype=result.dtype, weak_type=weak, sharding=None
+    )
+
+
+def varying_like(x: jax.Array, *others: Any) -> jax.Array:
+    """`x`, typed under `shard_map` as varying over every mesh axis that one of `others` does."""
+    names = {name for other in others for name in type_of(other).manual_axis_type.varying}
+    missing = sorted(names - type_of(x).manual_axis_type.varying)
+    return lax.pcast(x, tuple(missing), to="varying") if missing else x

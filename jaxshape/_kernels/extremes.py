@@ -1,0 +1,76 @@
+"""Maxima and minima of sliding windows, and the first cell that attains them.
+
+A winner is found by comparing cells with each other, never with a second read of themselves, which
+XLA may round differently.
+"""
+
+import functools
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from jaxshape._jax.fence import fence
+from jaxshape._kernels.arrays import monoid, positions, where
+from jaxshape._kernels.sliding import Reduction, Run
+
+
+def _first_best(name: str, values: Sequence[jax.Array], present: Any, labels: Any) -> Any:
+    """The label of the first of `values` that is present and extreme. A NaN beats all numbers."""
+    best, label, seen = values[0], labels[0], present[0]
+    for value, here, other in zip(values[1:], present[1:], labels[1:], strict=True):
+        wins = ~(value <= best if name == "max" else value >= best) & ~jnp.isnan(best)
+        if here is not None:  # a missing cell holds the identity, so it can only tie
+            wins, seen = wins | (here & ~seen), seen | here
+        best, label = jnp.where(wins, value, best), jnp.where(wins, other, label)
+    return label
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
+def _merge(name: str, values: Sequence[jax.Array], present: Any) -> jax.Array:
+    return functools.reduce(monoid(name, values[0].dtype).combine, values)  # type: ignore[no-any-return]
+
+
+@_merge.defjvp
+def _(name: str, primals: Sequence[Any], tangents: Sequence[Any]) -> Any:
+    labels = [jnp.int32(k) for k in range(len(primals[0]))]
+    return _merge(name, *primals), lax.select_n(
+        fence(_first_best(name, *primals, labels)), *tangents[0]
+    )
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0, 2))
+def _along(name: str, x: jax.Array, axis: int) -> jax.Array:
+    return (jnp.max if name == "max" else jnp.min)(x, axis)
+
+
+@_along.defjvp
+def _(name: str, axis: int, primals: Sequence[jax.Array], tangents: Sequence[jax.Array]) -> Any:
+    (x,), (dx,) = primals, tangents
+    winner = fence((jnp.argmax if name == "max" else jnp.argmin)(x, axis, keepdims=True))
+    index = positions(x.ndim, axis, x.shape[axis])
+    return _along(name, x, axis), where(index == winner.astype(index.dtype), dx, 0).sum(axis)
+
+
+def extreme(name: str, dtype: Any) -> Reduction:
+    """The "max" or the "min". Its derivative follows the first cell that attains it."""
+    ordered = not jnp.issubdtype(dtype, jnp.complexfloating)  # as argmax needs
+    return Reduction(
+        lambda parts: _merge(name, [p.summary for p in parts], [p.present for p in parts]),
+        (lambda x, axis, _: _along(name, x, axis)) if ordered else None,
+    )
+
+
+def place_of_extreme(name: str) -> Reduction:
+    """The "max" or the "min" with its place in the run, as a pair."""
+
+    def merge(parts: Sequence[Run]) -> Any:
+        values, present = [part.summary[0] for part in parts], [part.present for part in parts]
+        starts = itertools.accumulate((part.cells for part in parts), initial=0)
+        places = [part.summary[1] + start for part, start in zip(parts, starts, strict=False)]
+        return _merge(name, values, present), _first_best(name, values, present, places)
+
+    return Reduction(merge)

@@ -1,0 +1,116 @@
+"""Means that are exact wherever they can be.
+
+The mean of equal cells is their value, and that of whole numbers with an exact sum is correctly
+rounded. None of this has a derivative: the plain quotient stands in for it.
+"""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from jaxshape._kernels.arrays import Monoid, where
+from jaxshape._kernels.integers import widen
+from jaxshape._types.dtypes import accumulator, inexact, unsigned
+
+
+def _cleared(x: Any, bits: int) -> Any:
+    """`x` with its last `bits` bits 0. Unlike arithmetic, this is nothing that XLA may rewrite."""
+    word = unsigned(x.dtype)
+    mask = ~word.type(2**bits - 1)
+    if isinstance(x, np.generic):
+        return (x.view(word) & mask).view(x.dtype)
+    return lax.bitcast_convert_type(lax.bitcast_convert_type(x, word) & mask, x.dtype)
+
+
+def _halves(x: Any) -> list[Any]:
+    """Parts that add up to `x`, each so short that a product of two is exact."""
+    high = _cleared(x, (jnp.finfo(x.dtype).nmant + 2) // 2)
+    return [high] if isinstance(x, np.generic) and high == x else [high, x - high]
+
+
+def divide(total: jax.Array, count: Any) -> jax.Array:
+    """`total / count`, correctly rounded: XLA's quotient, mended by its exact remainder.
+
+    XLA multiplies by the rounded reciprocal of a constant, and a GPU's division is approximate.
+    """
+    if jnp.iscomplexobj(total):
+        real = lax.complex(divide(total.real, count.real), divide(total.imag, count.real))
+        return jnp.where(count.imag == 0, real, total / count)
+    count = count if isinstance(count, jax.Array) else total.dtype.type(count)
+    inverse = 1 / count
+    rough = _cleared(total * inverse, 1)
+    rest = total
+    for part in _halves(rough):
+        for factor in _halves(count):
+            rest -= part * factor
+    return jnp.where(jnp.abs(rest) > 0, rough + rest * inverse, rough)
+
+
+def may_round(dtype: Any, most: int) -> bool:
+    """Whether a sum of up to `most` equal cells of `dtype` may be rounded, in its accumulator."""
+    if jnp.issubdtype(dtype, jnp.inexact):
+        digits = jnp.finfo(dtype).nmant + 1
+    else:
+        digits = 1 if dtype == jnp.bool_ else jnp.iinfo(dtype).bits
+    room = jnp.finfo(accumulator(inexact(dtype))).nmant + 1
+    return bool(digits + (most - 1).bit_length() > room)
+
+
+def _agree(a: jax.Array, b: jax.Array) -> jax.Array:
+    return jnp.where((a == b) | (b == np.inf), a, where(a == np.inf, b, np.nan))
+
+
+# The mark of some cells is their value if they agree, NaN if not, and infinity if there are none.
+AGREE = Monoid(_agree, np.inf)
+
+
+def marks(x: jax.Array, present: jax.Array | None = None) -> jax.Array:
+    """The mark of each cell."""
+    x = where(x != np.inf, x, np.nan)
+    return x if present is None else where(present, x, np.inf)
+
+
+def agreed(mark: jax.Array, mean: jax.Array) -> jax.Array:
+    """The cells' own value where they agree, and elsewhere `mean`."""
+    return jnp.where(jnp.isfinite(mark), mark, mean)
+
+
+class Limbs(NamedTuple):
+    """Integers of `dtype` cut into `count` pieces of `bits`, whose sums in int32 are exact."""
+
+    dtype: Any
+    bits: int
+    count: int
+
+    def split(self, x: jax.Array) -> list[jax.Array]:
+        """The pieces, from the lowest. The last keeps the sign."""
+        shifted = [widen(x) >> self.bits * k for k in range(self.count)]
+        pieces = [y & (2**self.bits - 1) for y in shifted[:-1]] + shifted[-1:]
+        return [piece.astype(jnp.int32) for piece in pieces]
+
+    def mean(self, sums: Sequence[jax.Array], count: Any, dtype: Any) -> jax.Array:
+        """The mean, by long division of the pieces' `sums`."""
+        digits, count = list(sums), jnp.asarray(count).astype(jnp.int32)
+        for k in range(self.count - 1):
+            digits[k + 1] += digits[k] >> self.bits
+            digits[k] &= 2**self.bits - 1
+        work = widen(jnp.zeros((), self.dtype)).dtype
+        whole, rest = jnp.zeros((), work), jnp.zeros((), jnp.int32)
+        for digit in reversed(digits):
+            quotient, rest = jnp.divmod((rest << self.bits) + digit, count)
+            whole = (whole << self.bits) + quotient.astype(work)
+        whole, rest, count = (y.astype(dtype) for y in (whole, rest, count))
+        small = jnp.abs(whole + 1) * count < 2.0 ** (jnp.finfo(dtype).nmant + 1) - count
+        return jnp.where(small, divide(whole * count + rest, count), whole + rest / count)
+
+
+def limbs(dtype: Any, most: int) -> Limbs | None:
+    """How to add up to `most` integers of `dtype` exactly, if floats could not."""
+    bits = 31 - most.bit_length()
+    if not jnp.issubdtype(dtype, jnp.integer) or not may_round(dtype, most) or bits < 1:
+        return None
+    return Limbs(dtype, bits, -(-jnp.iinfo(dtype).bits // bits))

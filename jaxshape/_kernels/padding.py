@@ -1,0 +1,95 @@
+"""Padding an array for its windows."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from jaxshape._kernels.arrays import cut, pad, positions, where
+from jaxshape._types.dims import Dim, ceil_div, replaced, symbolic
+from jaxshape._types.dtypes import index_dtype
+from jaxshape._types.geometry import Axis
+
+
+def starts(axis: Axis, index: jax.Array) -> jax.Array:
+    """Where the windows numbered `index` start."""
+    if axis.count == 1:
+        return jnp.zeros_like(index)
+    if axis.back == 0:
+        return index * axis.step
+    return jnp.where(index == axis.count - 1, axis.last, index * axis.step)
+
+
+def _round(x: jax.Array, axis: Axis) -> jax.Array:
+    """The cells that reflected or wrapped padding goes through, again and again."""
+    if axis.mode == "wrap":
+        return x
+    skip = int(axis.mode == "reflect" and axis.kept != 1)
+    back = cut(lax.rev(x, (axis.position,)), axis.position, skip, axis.kept - 2 * skip)
+    return lax.concatenate([x, back], axis.position)
+
+
+def _ring(x: jax.Array, position: int, start: int, count: Dim) -> jax.Array:
+    """`count` cells from `start`, around the axis as often as it takes."""
+    start %= x.shape[position]
+    laps = ceil_div(start + count, x.shape[position])
+    x = jnp.broadcast_to(
+        lax.expand_dims(x, (position,)), replaced(x.shape, position, laps, x.shape[position])
+    )
+    return cut(lax.collapse(x, position, position + 2), position, start, count)
+
+
+def _window_cells(x: jax.Array, axis: Axis, fill: Any) -> jax.Array:
+    """The cells of each window in turn, with no padded array between."""
+    dtype = index_dtype(axis.padded)
+    taps = axis.dilation * lax.iota(dtype, axis.size)[None]
+    cells = (starts(axis, lax.iota(dtype, axis.count))[:, None] + taps).ravel() - axis.pad[0]
+    if axis.copies and axis.mode != "edge":
+        x = _round(x, axis)
+        cells %= x.shape[axis.position]
+    x = x if axis.kept else pad(x, axis.position, 0, 1)
+    picked = jnp.take(x, jnp.clip(cells, 0, x.shape[axis.position] - 1), axis.position, mode="clip")
+    if axis.copies:
+        return picked
+    inside = ((cells >= 0) & (cells < axis.kept)).reshape(
+        replaced((1,) * x.ndim, axis.position, -1)
+    )
+    return where(inside, picked, 0 if fill is None else fill)
+
+
+def pad_axis(x: jax.Array, axis: Axis, fill: Any = None) -> jax.Array:
+    """Crop `x`, then pad it, to give the array that `axis.after_padding()` describes."""
+    position, (low, high) = axis.position, axis.pad
+    x = cut(x, position, axis.crop[0], axis.kept)
+    if axis.sparse:
+        return _window_cells(x, axis, fill)
+    if not axis.copies or 0 in x.shape:
+        x = pad(x, position, low, high)
+        if fill is None or axis.pad == (0, 0):
+            return x
+        # lax.pad finds the gradient of its value by subtracting two sums, which spreads NaN.
+        cell = positions(x.ndim, position, axis.padded)
+        return where((cell >= low) & (cell < low + axis.kept), x, fill)
+    most = axis.most_pad if symbolic(low, high) else axis.pad
+    if axis.mode != "edge" and not symbolic(axis.kept) and max(most) >= axis.kept:
+        x = _ring(_round(x, axis), position, -most[0], axis.kept + sum(most))
+    elif axis.mode == "wrap" and symbolic(axis.kept):  # which jnp.pad cannot do
+        ends = cut(x, position, axis.kept - most[0], most[0]), cut(x, position, 0, most[1])
+        x = lax.concatenate([ends[0], x, ends[1]], position)
+    else:
+        x = jnp.pad(x, [most if a == position else (0, 0) for a in range(x.ndim)], axis.mode)
+    return cut(x, position, most[0] - low, axis.padded)
+
+
+def pad_axes(x: jax.Array, axes: tuple[Axis, ...], fill: Any = None) -> jax.Array:
+    """`pad_axis` on each of `axes`. Those that shrink go first."""
+    for axis in sorted(axes, key=lambda axis: not axis.sparse):
+        x = pad_axis(x, axis, fill)
+    return x
+
+
+def unpad_axis(x: jax.Array, axis: Axis) -> jax.Array:
+    """The adjoint of padding with zeros: drop the padding, and put zeros for what was cropped."""
+    x = cut(x, axis.position, axis.pad[0], axis.kept)
+    return cut(x, axis.position, -axis.crop[0], axis.length)

@@ -1,0 +1,204 @@
+"""Each statistic of sliding windows, from the reductions that it is made of."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from jaxshape._jax.fence import fence, fence_input
+from jaxshape._jax.stand_in import stand_in
+from jaxshape._kernels import extremes, means
+from jaxshape._kernels.arrays import cut, monoid, where
+from jaxshape._kernels.moments import comoments
+from jaxshape._kernels.sliding import MOST_TERMS, Run, Windows, pairwise
+from jaxshape._types.dtypes import accumulator, cast, index_dtype, inexact, statistic_dtype
+from jaxshape._types.geometry import Geometry
+from jaxshape._types.statistic import Statistic
+
+SUM = pairwise(lax.add)._replace(along=lambda x, axis, _: lax.reduce_sum(x, (axis,)))
+
+
+def _masked(windows: Windows, x: jax.Array, identity: Any) -> jax.Array:
+    return x if windows.present is None else where(windows.present, x, identity)
+
+
+def _total(windows: Windows, x: jax.Array) -> jax.Array:
+    return windows.reduce(SUM, _masked(windows, x, 0)).summary  # type: ignore[no-any-return]
+
+
+def _add_in_order(moves: bool, x: jax.Array, axis: int, length: int) -> jax.Array:
+    """The sum along `axis` by additions that can be repeated, which XLA's own cannot."""
+
+    def piece(y: jax.Array, start: int, width: int) -> jax.Array:
+        return cut(y, axis, start, width) if moves else y
+
+    terms = min(length, MOST_TERMS)
+    width = length // terms
+    total = functools.reduce(lax.add, (piece(x, k * width, width) for k in range(terms)))
+    if width > 1:
+        total = _add_in_order(moves, fence(total) if moves else total, axis, width)
+        total = lax.expand_dims(total, (axis,)) if moves else total
+    total = functools.reduce(lax.add, (piece(x, k, 1) for k in range(terms * width, length)), total)
+    return lax.squeeze(total, (axis,)) if moves else total
+
+
+def _exact_mean(windows: Windows, x: jax.Array, dtype: Any) -> jax.Array:
+    count = windows.count()
+    count = jnp.maximum(count, 1) if isinstance(count, jax.Array) else count
+    if limbs := means.limbs(x.dtype, windows.cells):
+        return limbs.mean([_total(windows, limb) for limb in limbs.split(x)], count, dtype)
+    rounds, x = means.may_round(x.dtype, windows.cells), cast(x, dtype)
+    count = count.astype(dtype) if isinstance(count, jax.Array) else count
+    if not rounds:
+        return means.divide(_total(windows, x), count)
+    if windows.present is not None:
+        marks = windows.reduce(pairwise(means.AGREE.combine), means.marks(x, windows.present))
+        return means.agreed(marks.summary, means.divide(_total(windows, x), count))
+    # Equal cells need no pass of their own to be seen: their sum is what the same additions
+    # make of the first cell alone.
+    first = windows.first_cells(x)
+    total, flat = (
+        windows.reduce(SUM._replace(along=functools.partial(_add_in_order, moves), moves=moves), y)
+        for y, moves in ((x, True), (first, False))
+    )
+    return jnp.where(total.summary - flat.summary == 0, first, means.divide(total.summary, count))
+
+
+def _mean(windows: Windows, x: jax.Array) -> jax.Array:
+    dtype, fixed = accumulator(inexact(x.dtype)), windows[:2]
+
+    def plain(y: jax.Array, present: Any) -> jax.Array:
+        total, count, _ = (own := Windows(*fixed, present)).reduce(
+            SUM, _masked(own, cast(y, dtype), 0)
+        )
+        return total / (float(count) if present is None else jnp.maximum(count, 1).astype(dtype))  # type: ignore[no-any-return]
+
+    def exact(_: Any, y: jax.Array, present: Any) -> jax.Array:
+        return _exact_mean(Windows(*fixed, present), y, dtype)
+
+    return stand_in(plain, exact, x, windows.present)
+
+
+def root(x: jax.Array) -> jax.Array:
+    """The square root, with a derivative of 0 at 0."""
+    return where(x != 0, jnp.sqrt(where(x != 0, x, 1)), 0)
+
+
+def _spread(how: Statistic, windows: Windows, series: Sequence[jax.Array], valid: Any) -> jax.Array:
+    pairs = {"cov": ((0, 1),), "corr": ((0, 1), (0, 0), (1, 1))}.get(how.name, ((0, 0),))
+    dtype = accumulator(statistic_dtype("mean", *(x.dtype for x in series)))
+    kept = [x if means.limbs(x.dtype, 2) else cast(x, dtype) for x in series]
+    kept = [_masked(windows, x, 0) for x in kept]
+    moment, *variances = comoments(*windows[:2], pairs, dtype, kept, windows.present, valid)
+    if variances:
+        scale = root(variances[0]) * root(variances[1])
+        ratio = moment / where(scale != 0, scale, 1)
+        return where(scale != 0, jnp.clip(ratio, -1, 1), np.nan)
+    if how.ddof:
+        count = jnp.asarray(windows.count()).astype(moment.dtype)
+        moment *= count / jnp.maximum(count - how.ddof, 1)
+    return root(moment) if how.name == "std" else moment
+
+
+def _place(name: str, windows: Windows, x: jax.Array) -> jax.Array:
+    x = _masked(windows, lax.stop_gradient(x), monoid(name, x.dtype).identity)
+    cells = windows.geometry.cells
+    places = jnp.zeros_like(x, jnp.int16 if cells < 2**15 else index_dtype(cells))
+    return windows.reduce(extremes.place_of_extreme(name), (x, places)).summary[1] + windows.start  # type: ignore[no-any-return]
+
+
+def _named(how: Statistic, windows: Windows, series: Sequence[jax.Array], valid: Any) -> jax.Array:
+    name, x = how.name, series[0]
+    dtype = statistic_dtype(name, *(y.dtype for y in series))
+    if name == "sum":
+        result = _total(windows, cast(x, accumulator(dtype)))
+    elif name == "mean":
+        result = _mean(windows, x)
+    elif name in ("max", "min"):
+        x = _masked(windows, cast(x, accumulator(dtype)), monoid(name, dtype).identity)
+        result = windows.reduce(extremes.extreme(name, dtype), x).summary
+    elif name in ("argmax", "argmin"):
+        result = _place(name[3:], windows, cast(x, accumulator(x.dtype)))
+    else:
+        result = _spread(how, windows, series, valid)
+    return cast(result, dtype)
+
+
+def _combined(fn: Callable[[Any, Any], Any], windows: Windows, x: Any) -> Any:
+    def either(first: jax.Array, a: Any, b: Any) -> Any:
+        return jax.tree.map(functools.partial(jnp.where, first), a, b)
+
+    def merge(parts: Sequence[Run]) -> Any:
+        state, seen = parts[0].summary, parts[0].present
+        for part in parts[1:]:
+            if seen is None or (here := part.present) is None:
+                state = fn(state, part.summary)
+                continue
+            # An empty run borrows the other's value, so `fn` sees only what it could be given.
+            a, b = either(seen, state, part.summary), either(here, part.summary, state)
+            state, seen = either(seen & here, fn(a, b), a), seen | here
+        return state
+
+    x = jax.tree.map(lambda y: _masked(windows, y, 0), x)
+    return windows.reduce(SUM._replace(merge=merge, along=None), x).summary
+
+
+def cellwise(fn: Any, tree: Any, ranks: Sequence[int], geometry: Geometry, from_end: bool) -> Any:
+    """`fn` of two pytrees of one cell each, as a function of two lists of arrays of one rank.
+
+    `ranks` are the arrays' own, which lack leading axes if `from_end`, and else trailing ones.
+    """
+
+    def one(combine: Any, a: list[jax.Array], b: list[jax.Array]) -> list[jax.Array]:
+        def own(cells: list[jax.Array]) -> Any:
+            full = [lax.expand_dims(y, geometry.positions) for y in cells]
+            shapes = (
+                y.shape[-n:] if from_end else y.shape[:n] for y, n in zip(full, ranks, strict=True)
+            )
+            return jax.tree.unflatten(tree, list(map(lax.reshape, full, shapes)))
+
+        pairs = zip(jax.tree.leaves(combine(own(a), own(b))), a, strict=True)
+        return [y.reshape(like.shape) for y, like in pairs]
+
+    each = one
+    for position in sorted(geometry.positions):  # so the outermost takes the last axis
+        each = jax.vmap(each, (None, position, position), position)
+    return jax.tree_util.Partial(each, fn)
+
+
+def statistic(
+    how: Statistic,
+    geometry: Geometry,
+    x: list[jax.Array],
+    masks: Sequence[jax.Array] = (),
+    fn: Any = None,
+    fills: Any = None,
+) -> list[jax.Array]:
+    """`how` of each window of the padded arrays `x`. A cell is present where all `masks` say.
+
+    There are two arrays for "cov" and "corr". For `fn` there may be any number, and as many results.
+    """
+    name = how.name
+    # These rest on each cell having one value. For the rest it saves repeating what made `x`.
+    once = name not in ("sum", "max", "min", "fn")
+    if once or geometry.reads >= 1.5:
+        x, masks = jax.tree.map(lambda y: fence_input(y, once), (x, masks))
+    present = functools.reduce(jnp.logical_and, masks) if masks else None
+    windows = Windows(geometry, how.footprint, present)
+    least, valid = max(how.min_count or 0, how.ddof + 1), None
+    if least > windows.cells:
+        valid = jnp.asarray(False)
+    elif masks and (how.min_count or name not in ("sum", "max", "min")):
+        valid = windows.count() >= least
+    if name == "fn":
+        results = _combined(fn, windows, x)
+        blanks = [np.nan if how.min_count else 0 if fill is None else fill for fill in fills]
+    else:
+        results, blanks = [_named(how, windows, x, valid)], [-1 if "arg" in name else np.nan]
+    if valid is None:
+        return results  # type: ignore[no-any-return]
+    return [where(valid, y, blank) for y, blank in zip(results, blanks, strict=True)]

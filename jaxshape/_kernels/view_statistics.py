@@ -1,0 +1,78 @@
+"""Reducing a view's axes: each is a sliding reduction of the array, along that axis's line."""
+
+import math
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from jaxshape._kernels.arrays import cut, positions, where
+from jaxshape._kernels.lines import Line, factored, has_lines, shown
+from jaxshape._kernels.statistics import root, statistic
+from jaxshape._kernels.strided import Box, read
+from jaxshape._types.dims import Shape, symbolic
+from jaxshape._types.geometry import Axis, Geometry
+from jaxshape._types.layout import Layout
+from jaxshape._types.statistic import Statistic
+
+
+def _built(how: Statistic, x: jax.Array, axes: Shape) -> jax.Array:
+    """The same of an array, by `jnp`: for axes that are empty, or whose length is a symbol."""
+    if how.name in ("sum", "mean"):
+        return getattr(jnp, how.name)(x, axes)  # type: ignore[no-any-return]
+    if how.name in ("var", "std"):
+        variance = jnp.var(x, axes, ddof=how.ddof)
+        return root(variance) if how.name == "std" else variance
+    for axis in reversed(axes):
+        first = getattr(jnp, "arg" + how.name)(x, axis, keepdims=True)
+        x = where(positions(x.ndim, axis, x.shape[axis]) == first.astype(jnp.int32), x, 0).sum(
+            axis, x.dtype
+        )
+    return x
+
+
+def _without(lines: list[Line], place: int) -> Axis:
+    """Take the leg at `place` out of its line, and return the windows that reduce it."""
+    (position,) = (
+        k for k, line in enumerate(lines) if any(leg.place == place for leg in line.legs)
+    )
+    (tap,) = (leg for leg in lines[position].legs if leg.place == place)
+    rest = [leg for leg in lines[position].legs if leg is not tap]
+    length, step = (
+        lines[position].extent,
+        math.gcd(*(leg.step for leg in rest)) or tap.size * tap.step,
+    )
+    lines[position] = Line(0, tuple(leg._replace(step=leg.step // step) for leg in rest))
+    return Axis(position, length, lines[position].extent, tap.size, step, tap.step)
+
+
+def reduce(how: Statistic, axes: Shape, layout: Layout, x: jax.Array) -> jax.Array:
+    """`how` over `axes`, which are in order, of what `layout` shows of `x`."""
+    flat = layout.without_diagonals()
+    if (
+        0 in layout.shape + layout.base
+        or symbolic(*(layout.shape[a] for a in axes))
+        or not has_lines(flat)
+    ):
+        return _built(how, read(x, layout, layout.origin), axes)
+    box = Box(flat, flat.origin)
+    x, lines = factored(
+        box.take(x.reshape(flat.base)), [line._replace(start=0) for line in box.lines]
+    )
+    for position, line in enumerate(lines):
+        x = cut(x, position, 0, line.extent)
+    # An axis that is only broadcast repeats the one cell of a new last axis.
+    moving = [place for place in axes if flat.axes[place].moved]
+    repeats = math.prod(flat.shape[place] for place in axes if place not in moving)
+    x, slides = x[..., None], [_without(lines, place) for place in reversed(moving)][::-1]
+    still = Axis(x.ndim - 1, 1, 1, repeats=(repeats - 1, 0))
+    if how.name in ("max", "min"):  # an axis at a time, each in its own direction, for ties' sake
+        for place, axis in zip(moving[::-1], slides[::-1], strict=True):
+            back = [axis.position] * (place in box.backward)
+            x = lax.rev(statistic(how, Geometry((axis,), 0), [lax.rev(x, back)])[0], back)
+    else:
+        x = statistic(how, Geometry((still, *slides), 0), [x])[0]
+    x, places = shown(x[..., 0], lines)
+    kept = [place for place in range(len(flat.axes)) if place not in axes]
+    x = lax.broadcast_in_dim(x, [flat.shape[p] for p in kept], [kept.index(p) for p in places])
+    return lax.rev(x, [k for k, place in enumerate(kept) if place in box.backward])

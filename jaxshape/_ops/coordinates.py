@@ -1,0 +1,156 @@
+"""`unravel_index` and `ravel_multi_index`."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.typing import ArrayLike
+
+from jaxshape._jax.dispatch import Static, compiled
+from jaxshape._jax.report import report
+from jaxshape._kernels import radix
+from jaxshape._plan import coordinates as plan
+from jaxshape._plan import host
+from jaxshape._plan.call import Call
+from jaxshape._plan.slices import parse_mode
+from jaxshape._sharding import mesh
+from jaxshape._types.span import Mode
+
+
+def _entries(shape: Any) -> Any:
+    """`shape` as part of a program's data: its JAX arrays are traced, and the rest is static."""
+    if isinstance(shape, list | tuple) and any(isinstance(size, jax.Array) for size in shape):
+        return tuple(map(_entries, shape))
+    return shape if isinstance(shape, jax.Array) else Static(shape)
+
+
+def unravel_index(
+    indices: ArrayLike | Sequence[Any], shape: ArrayLike | Sequence[ArrayLike], *, mode: Mode = None
+) -> jax.Array:
+    """The coordinates of row-major flat indices, stacked on a new first axis.
+
+    It is exact in every integer dtype, even where the product of `shape` overflows. Index with the
+    result as `x[tuple(coords)]`: `x[coords]` would index the first axis alone.
+
+    Args:
+        indices: Integers of any shape. Negative ones are out of range.
+        shape: An integer, a sequence or a 1-D array. It may be traced.
+        mode: What an index out of range gives. `"fill"`: -1 for every coordinate. `"clip"`: the
+            first or the last cell. `"wrap"`: the cell at the remainder. With `None`, Python and
+            NumPy indices raise; a JAX array acts as `"fill"`, and is reported under `checkify`.
+
+    Returns:
+        Shape `(len(shape), *indices.shape)`. int64 for 64-bit indices under x64; otherwise int32,
+            unless a coordinate may need more.
+
+    Examples:
+        >>> js.unravel_index(jnp.array([1, 7, 11]), (3, 4)).tolist()
+        [[0, 1, 2], [1, 3, 3]]
+        >>> js.unravel_index(2**40 + 5, (2**20, 2**21)).tolist()
+        [524288, 5]
+    """
+    if isinstance(indices, jax.Array) and getattr(indices.dtype, "kind", "") in ("i", "u"):
+        return _unravel_index((indices, _entries(shape)), mode)
+    array = plan.integers("unravel_index", "indices", indices)
+    if not isinstance(array, jax.Array):
+        call = Call("unravel_index", array.shape)
+        sizes, arg = plan.sizes(call, shape), call.arg("indices", indices)
+        if plan.is_static(sizes):
+            mode = plan.checked(arg, mode, (array, math.prod(sizes), f"shape={shape!r}"))
+            if not (host.fits(array) and host.fits(sizes)):
+                return plan.worked_out(arg, host.unravel(array, sizes, mode))
+        array = array if host.fits(array) else host.bits(array)
+    return _unravel_index((array, _entries(shape)), mode)
+
+
+@compiled
+def _unravel_index(data: Any, mode: Mode) -> jax.Array:
+    index, shape = data
+    in_bits = index.dtype == jnp.bool_
+    call = Call("unravel_index", index.shape[in_bits:])
+    mode, given = parse_mode(call, mode), plan.sizes(call, shape)
+    sizes = plan.operands(given)
+    # No coordinate is larger than its index, unless a negative index wraps.
+    reach = 2**64 if in_bits or mode == "wrap" else plan.bound(index)
+    largest = [min(plan.bound(size) - 1, reach) for size in sizes]
+    for size, most in zip(sizes, largest, strict=True):
+        if isinstance(size, int):
+            call.arg("shape", shape).check_fits(most)
+    work, dtype = plan.types([index], sizes, max(largest, default=0))
+    what = "a value that" if in_bits else "{}, which"
+    complaint = plan.complaint(
+        call, mode, f"indices holds {what} is out of range for {plan.name(given)}"
+    )
+
+    def run(index: jax.Array, sizes: Sequence[Any]) -> jax.Array:
+        coords, ok = radix.unravel(index, sizes, mode, work, dtype)
+        return report(coords, ok, None if in_bits else index, complaint)
+
+    return mesh.run(run, (None, *mesh.spec_of(index)[in_bits:]), index, sizes)  # type: ignore[no-any-return]
+
+
+def ravel_multi_index(
+    coords: ArrayLike | Sequence[Any], shape: ArrayLike | Sequence[ArrayLike], *, mode: Mode = None
+) -> jax.Array:
+    """The row-major flat indices of coordinates: the inverse of `unravel_index`.
+
+    It never overflows silently. With x64 off, it raises if Python or NumPy coordinates give an
+    index past int32, or if JAX arrays could. If `shape` is traced, an index that overflows is -1,
+    and is reported under `checkify`.
+
+    Args:
+        coords: Integers stacked on the first axis, or a sequence of arrays that broadcast together.
+            Negative ones are out of range.
+        shape: An integer, a sequence or a 1-D array. It may be traced.
+        mode: As in [`unravel_index`][jaxshape.unravel_index], for each coordinate.
+
+    Examples:
+        >>> js.ravel_multi_index(jnp.array([[0, 1, 2], [1, 3, 3]]), (3, 4)).tolist()
+        [1, 7, 11]
+    """
+    if isinstance(coords, jax.Array):
+        return _ravel_multi_index((coords, _entries(shape)), mode)
+    call, rows = plan.rows(coords)
+    arg, sizes = call.arg("coords", coords), plan.sizes(call, shape)
+    plan.check_count(call, shape, sizes)
+    known = [
+        (row, size, f"axis {axis} of length {size}")
+        for axis, (row, size) in enumerate(zip(rows, sizes, strict=True))
+        if isinstance(row, np.ndarray) and type(size) is int
+    ]
+    settled = plan.checked(arg, mode, *known)
+    if len(known) == len(rows):
+        mode = settled
+        if not (rows and host.fits(math.prod(sizes) - 1)):
+            return plan.worked_out(arg, host.ravel(rows, sizes, mode, call.shape[1:]))
+    moduli = sizes if mode == "wrap" else [None] * len(rows)
+    rows = [plan.narrowed(arg, row, size) for row, size in zip(rows, moduli, strict=True)]
+    return _ravel_multi_index((rows, _entries(shape)), mode)
+
+
+@compiled
+def _ravel_multi_index(data: Any, mode: Mode) -> jax.Array:
+    (call, rows), shape = plan.rows(data[0]), data[1]
+    mode, given = parse_mode(call, mode), plan.sizes(call, shape)
+    plan.check_count(call, shape, given)
+    if not rows:
+        return jnp.zeros(call.shape[1:], jnp.int32)
+    sizes, static = plan.operands(given), plan.is_static(given)
+    largest = math.prod(map(plan.bound, sizes)) - 1
+    if static:
+        call.arg("shape", shape).check_fits(largest)
+    work, dtype = plan.types(rows, sizes, largest)
+    outside = plan.complaint(call, mode, f"coords are out of range for {plan.name(given)}")
+    problem = f"the flat index overflows {dtype}" + ": enable x64" * (dtype == jnp.int32)
+    overflows = None if static else plan.complaint(call, None, problem)
+
+    def run(rows: Sequence[jax.Array], sizes: Sequence[Any]) -> jax.Array:
+        flat, ok, fits = radix.ravel(rows, sizes, mode, work, dtype)
+        flat = report(jnp.where(ok & fits, flat, -1), ok, None, outside)
+        return report(flat, fits | ~ok, None, overflows)
+
+    rows = jnp.broadcast_arrays(*rows)
+    return mesh.run(run, mesh.spec_of(rows[0]), rows, sizes)  # type: ignore[no-any-return]

@@ -1,0 +1,51 @@
+"""`einsum`."""
+
+from typing import Any
+
+import jax
+from jax.typing import ArrayLike, DTypeLike
+
+from jaxshape._jax.dispatch import compiled
+from jaxshape._jax.types import weakly
+from jaxshape._ops.view import View, operands_of, viewed
+from jaxshape._plan import einsum as plan
+from jaxshape._plan.call import Call
+from jaxshape._sharding import labelled
+from jaxshape._types.dtypes import cast
+
+
+def einsum(
+    subscripts: str,
+    *operands: ArrayLike | View,
+    precision: Any = None,
+    preferred_element_type: DTypeLike | None = None,
+) -> jax.Array:
+    """`jnp.einsum` of arrays and views, which reads the views in place.
+
+    Whatever the subscripts, scratch stays within a few times the operands' arrays plus the result,
+    in gradients of every order too. Padding takes part like any other value, so a NaN in a kernel
+    reaches the results at the border as well. Floats narrower than 32 bits are added in float32.
+
+    Args:
+        subscripts: As in `jnp.einsum`, with `...`, implicit results, repeated labels, and labels
+            that broadcast from a size of 1.
+        operands: Arrays and [`View`][jaxshape.View]s.
+        precision: Of any matrix product or convolution, as in `jnp.einsum`.
+        preferred_element_type: The result's dtype, as in `jnp.einsum`.
+
+    Examples:
+        >>> windows = js.view(jnp.arange(5)).unfold(0, 3, padding="same")
+        >>> js.einsum("it,t->i", windows, jnp.array([1, 10, 100])).tolist()
+        [100, 210, 321, 432, 43]
+    """
+    return _einsum(*operands_of("einsum", operands), subscripts, precision, preferred_element_type)
+
+
+@compiled
+def _einsum(data: Any, stages: Any, subscripts: str, precision: Any, preferred: Any) -> jax.Array:
+    views = list(map(viewed, data, stages))
+    labels = plan.labels("einsum", subscripts, [view.shape for view in views])
+    arrays = [view.x for view in views]
+    wanted = plan.result_type(Call("einsum", views[0].shape), arrays, precision, preferred)
+    result = labelled.einsum(views, labels, plan.working_dtype(wanted, *arrays), precision)
+    return weakly(cast(result, wanted.dtype), wanted)

@@ -1,0 +1,1 @@
+"""A call's arguments, checked and turned into integers. Bad calls raise here."""

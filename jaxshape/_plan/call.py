@@ -1,0 +1,205 @@
+"""Parsing of arguments, and the one format of every error."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from numpy.exceptions import AxisError
+
+from jaxshape._types.dims import Dim, Shape, at_least, symbolic
+from jaxshape._types.dtypes import widest
+
+# No machine holds more cells, and XLA's own sums of sizes overflow not far beyond.
+MOST_CELLS = 2**48
+
+
+def is_sequence(value: Any) -> bool:
+    """Whether `value` holds several arguments rather than one."""
+    return isinstance(value, list | tuple | range) or getattr(value, "ndim", 0) > 0
+
+
+def _integral(dtype: Any) -> bool:
+    return jnp.issubdtype(dtype, jnp.integer) and dtype.kind != "m"  # NumPy counts timedeltas in
+
+
+def _show(value: Any) -> str:
+    if isinstance(value, jax.core.Tracer | jax.ShapeDtypeStruct):
+        return f"<{value.dtype} array of shape {value.shape}>"
+    if isinstance(value, np.ndarray | np.generic | jax.Array):
+        keys = isinstance(value, jax.Array) and jnp.issubdtype(value.dtype, jax.dtypes.extended)
+        small = value.size <= 16 and not keys
+        return repr(value.tolist()) if small else f"<{value.dtype} array of shape {value.shape}>"
+    return repr(value)
+
+
+@dataclass(frozen=True)
+class Arg:
+    """One argument of one call, as the user gave it."""
+
+    call: "Call"
+    name: str
+    value: Any
+
+    def error(self, problem: str, kind: type[Exception] = ValueError) -> Exception:
+        """The exception to raise; `problem` continues the sentence that `name=value` starts."""
+        return self.call.error(f"{self.name}={_show(self.value)} {problem}", kind)
+
+    def require(self, a: Dim, b: Dim, problem: str, kind: type[Exception] = ValueError) -> None:
+        """Raise unless `a >= b`. If only a constraint can settle that, name it."""
+        holds = at_least(a, b)
+        if holds is None:
+            raise self.error(
+                f"needs {a} >= {b}, which the symbolic shape does not guarantee: pass "
+                f"constraints=['{a} >= {b}'] to jax.export.symbolic_shape"
+            )
+        if not holds:
+            raise self.error(problem, kind)
+
+    def parse(self, item: Any, *, symbols: bool = False) -> Dim:
+        """`item`, the whole value or a part of it, as a static integer."""
+        if type(item) is int:
+            return item
+        if symbolic(item):
+            if symbols:
+                return item  # type: ignore[no-any-return]
+            raise self.error("cannot be symbolic: give a fixed integer", TypeError)
+        if isinstance(item, jax.core.Tracer):
+            raise self.error(
+                f"is traced, but must be known at compile time: make `{self.name}` static, with a "
+                "Python integer or jit's static_argnums",
+                TypeError,
+            )
+        if isinstance(item, np.ndarray) and item.dtype == object and item.ndim == 0:
+            return self.parse(item.item())
+        if isinstance(item, np.ndarray | np.generic | jax.Array):
+            if item.ndim == 0 and _integral(item.dtype) and not np.ma.is_masked(item):
+                return int(item)
+        elif isinstance(item, int) and not isinstance(item, bool):
+            return int(item)
+        raise self.error(f"has a {type(item).__name__} where an integer is expected", TypeError)
+
+    def integer(self, *, symbols: bool = False) -> Dim:
+        """The value as one static integer."""
+        return self.parse(self.value, symbols=symbols)
+
+    def items(self) -> tuple[Any, ...]:
+        """The entries of a sequence, or a lone value as one entry."""
+        value = self.value
+        if isinstance(value, jax.Array) and not isinstance(value, jax.core.Tracer):
+            value = np.asarray(value)
+        return tuple(value) if is_sequence(value) else (value,)
+
+    def integers(self, *, symbols: bool = False) -> Shape:
+        """The value as static integers, any number of them."""
+        return tuple(self.parse(item, symbols=symbols) for item in self.items())
+
+    def sizes(self) -> Shape:
+        """The value as a static shape."""
+        sizes = self.integers(symbols=True)
+        for size in sizes:
+            self.require(size, 0, "has a negative size; each must be at least 0")
+        return sizes
+
+    def operand(self, item: Any) -> Dim | jax.Array:
+        """`item` as an index or a shift: a static integer, or a scalar JAX array of integers."""
+        if not isinstance(item, jax.Array):
+            return self.parse(item, symbols=True)
+        self.check_integers(item)
+        if item.ndim:
+            raise self.error("must be a scalar; use jax.vmap for a batch of them", TypeError)
+        return item
+
+    def check_integers(self, array: Any) -> None:
+        """Raise unless `array`, from JAX or NumPy, holds integers."""
+        if array.dtype == object:
+            for item in array.flat:
+                self.parse(item)
+        elif not _integral(array.dtype):
+            raise self.error(f"has dtype {array.dtype}; integers are expected", TypeError)
+
+    def check_fits(self, largest: Dim) -> None:
+        """Raise unless the widest enabled integer holds `largest`."""
+        if symbolic(largest):
+            return
+        if not -(2**63) <= largest < 2**63:
+            raise self.error(
+                f"leads to {largest}, which overflows int64, the widest type even with x64"
+            )
+        if not -(2**31) <= largest < 2**31 and widest() == jnp.int32:
+            raise self.error(
+                f"leads to {largest}, which overflows int32: enable x64, with "
+                "jax.config.update('jax_enable_x64', True)"
+            )
+
+    def position(self, axis: int, rank: int) -> int:
+        """`axis`, the whole value or a part of it, counted from the front of `rank` axes."""
+        if not -rank <= axis < rank:
+            valid = f"valid axes are {-rank} to {rank - 1}" if rank else "there are no axes"
+            raise self.error(f"is out of range: {valid}", AxisError)
+        return axis % rank
+
+    def axis(self, rank: int) -> int:
+        """The value as one of `rank` axes."""
+        return self.position(self.integer(), rank)
+
+    def axes(self, rank: int) -> tuple[int, ...]:
+        """The value as any number of `rank` axes."""
+        return tuple(self.position(axis, rank) for axis in self.integers())
+
+    def distinct_axes(self, rank: int) -> tuple[int, ...]:
+        """As `axes`, with none given twice."""
+        axes = self.axes(rank)
+        if len(set(axes)) < len(axes):
+            raise self.error("has a repeated axis; each may appear once")
+        return axes
+
+    def choice(self, *options: str | None) -> Any:
+        """The value, which must be one of `options`."""
+        return self.pick(self.value, *options)
+
+    def pick(self, item: Any, *options: str | None) -> Any:
+        """`item`, the whole value or a part of it, which must be one of `options`."""
+        if not (isinstance(item, str | None) and item in options):
+            raise self.error(f"is not one of {', '.join(map(repr, options))}")
+        return item
+
+
+@dataclass(frozen=True)
+class Call:
+    """A call of the function `name` on an input of `shape`."""
+
+    name: str
+    shape: Shape
+
+    @classmethod
+    def parse(cls, name: str, input_shape: Sequence[int]) -> "Call":
+        """A call on a shape that the user wrote."""
+        return cls(name, cls(name, input_shape).arg("input_shape", input_shape).sizes())  # type: ignore[arg-type]
+
+    @property
+    def rank(self) -> int:
+        """The input's number of axes."""
+        return len(self.shape)
+
+    def arg(self, name: str, value: Any) -> Arg:
+        """The argument `name` of this call."""
+        return Arg(self, name, value)
+
+    def result(self, shape: Shape) -> Shape:
+        """`shape`, which is that of the result, if any machine could hold it."""
+        if not symbolic(*shape) and math.prod(shape) > max(MOST_CELLS, self.size):
+            raise self.error(f"the result, of shape {shape}, would pass the limit of 2**48 cells")
+        return shape
+
+    @property
+    def size(self) -> int:
+        """The input's number of cells, with each symbolic length as 1."""
+        return math.prod(n for n in self.shape if not symbolic(n))
+
+    def error(self, problem: str, kind: type[Exception] = ValueError) -> Exception:
+        """The exception to raise for `problem`."""
+        return kind(f"{self.name}: {problem} (input shape {self.shape})")

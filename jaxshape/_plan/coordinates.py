@@ -1,0 +1,141 @@
+"""Rules of `unravel_index` and `ravel_multi_index`."""
+
+from typing import Any, TypeAlias
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from numpy.typing import NDArray
+
+from jaxshape._jax import report
+from jaxshape._plan import host
+from jaxshape._plan.call import Arg, Call
+from jaxshape._plan.inputs import on_host
+from jaxshape._plan.slices import parse_mode
+from jaxshape._types.dims import Shape, symbolic
+from jaxshape._types.dtypes import widest
+from jaxshape._types.span import Mode
+
+# Each entry is an integer, a symbolic dimension or a traced scalar.
+Sizes: TypeAlias = tuple[Any, ...]
+
+
+def sizes(call: Call, shape: Any) -> Sizes:
+    """The entries of `shape`, each static or traced."""
+    arg = call.arg("shape", shape)
+    entries = tuple(arg.operand(item) for item in arg.items())
+    if any(type(entry) is int and entry < 0 for entry in entries):
+        raise arg.error("has a negative size; each must be at least 0")
+    return entries
+
+
+def is_static(entries: Sizes) -> bool:
+    """Whether every entry is a plain integer."""
+    return all(type(entry) is int for entry in entries)
+
+
+def name(entries: Sizes) -> str:
+    """How a message refers to the shape."""
+    return f"shape={entries}" if is_static(entries) else "shape"
+
+
+def check_count(call: Call, shape: Any, entries: Sizes) -> None:
+    """Raise unless the input stacks one coordinate per entry of `shape`."""
+    if call.shape[:1] != (len(entries),):
+        raise call.arg("shape", shape).error(
+            f"means that coords must stack {len(entries)} coordinates on its first axis"
+        )
+
+
+def checked(arg: Arg, mode: Any, *ranges: tuple[NDArray[Any], int, str]) -> Mode:
+    """With no mode, raise unless host integers lie below their limits; nothing is left to report.
+
+    Each of `ranges` is the integers, their limit, and what to call that.
+    """
+    if mode := parse_mode(arg.call, mode):
+        return mode  # type: ignore[no-any-return]
+    for values, limit, of in ranges:
+        for value in (int(values.min()), int(values.max())) if values.size else ():
+            if not 0 <= value < limit:
+                valid = f"valid values are 0 to {limit - 1}" if limit else "it has no cells"
+                raise arg.error(
+                    f"holds {value}, which is out of range for {of}: {valid}", IndexError
+                )
+    return "fill"
+
+
+def integers(function: str, argument: str, value: Any, input_shape: Shape | None = None) -> Any:
+    """`value` as an array of integers. Python and NumPy values stay on the host, and exact."""
+    array: Any
+    if isinstance(value, jax.Array):
+        array = value
+    elif isinstance(value, np.ndarray):
+        array = on_host(Call(function, input_shape or value.shape).arg(argument, value), value)
+    elif isinstance(value, np.generic):
+        array = np.asarray(value)
+    elif any(isinstance(leaf, jax.Array) or symbolic(leaf) for leaf in jax.tree.leaves(value)):
+        array = jnp.asarray(value)
+    else:
+        array = np.array(value, dtype=object)
+    call = Call(function, array.shape if input_shape is None else input_shape)
+    call.arg(argument, value).check_integers(array)
+    if array.dtype == object and all(abs(int(item)) < 2**63 for item in array.flat):
+        return array.astype(np.int64)
+    return array
+
+
+def rows(coords: Any) -> tuple[Call, list[Any]]:
+    """The call of `ravel_multi_index` on `coords`, and one array of them for each axis."""
+    function = "ravel_multi_index"
+    if not isinstance(coords, list | tuple):
+        array = integers(function, "coords", coords)
+        count = array.shape[0] if array.ndim else 0
+        return Call(function, array.shape), [array[k, ...] for k in range(count)]
+    arrays = [integers(function, "coords", row) for row in coords]
+    shapes = [array.shape for array in arrays]
+    try:
+        return Call(function, (len(arrays), *jnp.broadcast_shapes(*shapes))), arrays
+    except ValueError:
+        arg = Call(function, (len(arrays),)).arg("coords", coords)
+        raise arg.error(f"has arrays of shapes {shapes}, which must broadcast together") from None
+
+
+def narrowed(arg: Arg, values: Any, modulus: Any) -> Any:
+    """Integers that the device can hold: the remainders by `modulus`, or else the nearest."""
+    if isinstance(values, jax.Array) or host.fits(values):
+        return values
+    exact, info = values.astype(object), np.iinfo(widest())
+    if modulus is None:
+        return np.asarray(np.clip(exact, info.min, info.max), info.dtype)
+    exact = np.array(exact % (modulus or 1) if type(modulus) is int else exact, object)
+    arg.check_fits(max(exact.min(), exact.max(), key=abs))
+    return exact.astype(info.dtype)
+
+
+def worked_out(arg: Arg, exact: NDArray[Any]) -> jax.Array:
+    """A result that the host has found, on the device."""
+    arg.check_fits(exact.max(initial=0))
+    return jnp.asarray(exact.astype(widest()))
+
+
+def complaint(call: Call, mode: Mode, problem: str) -> str | None:
+    """What `checkify` is to say of `problem`, if anything."""
+    return str(call.error(problem)) if mode is None and report.possible(call.shape) else None
+
+
+def operands(entries: Sizes) -> list[Any]:
+    """`entries` with symbolic dimensions as traced scalars."""
+    return [jnp.asarray(size) if symbolic(size) else size for size in entries]
+
+
+def bound(size: Any) -> int:
+    """The most that a static or a traced integer can be."""
+    return int(jnp.iinfo(size.dtype).max) if isinstance(size, jax.Array) else int(size)
+
+
+def types(arrays: list[jax.Array], entries: list[Any], largest: int) -> tuple[Any, Any]:
+    """The unsigned type to work in and the result's type, for results up to `largest`."""
+    wide = largest >= 2**31 or any(array.dtype.itemsize == 8 for array in arrays)
+    dtype = widest() if wide else jnp.dtype(jnp.int32)
+    long = any(isinstance(size, jax.Array) and size.dtype.itemsize == 8 for size in entries)
+    return jnp.dtype(jnp.uint64 if long or dtype.itemsize == 8 else jnp.uint32), dtype

@@ -1,0 +1,123 @@
+"""Rules of `einsum`: from subscripts and shapes to numbered labels."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from jaxshape._plan.call import Call
+from jaxshape._types.contraction import Labels
+from jaxshape._types.dims import Dim, Shape
+from jaxshape._types.dtypes import accumulator
+
+_WORD = re.compile(r"[^.,>-]*(\.\.\.)?[^.,>-]*")
+
+
+def labels(
+    name: str, subscripts: Any, shapes: Sequence[Shape], into: Shape | None = None
+) -> Labels:
+    """The labels of each operand and of the result, which must broadcast `into` any given shape."""
+    call = Call(name, shapes[0] if into is None and shapes else into or ())
+    arg = call.arg("subscripts", subscripts)
+    if not isinstance(subscripts, str):
+        raise arg.error("must be a string, such as 'ij,jk->ik'", TypeError)
+    left, arrow, right = subscripts.replace(" ", "").partition("->")
+    words = left.split(",")
+    if not all(_WORD.fullmatch(word) for word in (*words, right)) or not re.fullmatch(
+        r"[^\W\d_]*", re.sub("[.,]", "", left + right)
+    ):
+        raise arg.error("must be letters, with at most one '...' in each term, and one '->'")
+    if len(words) != len(shapes):
+        raise arg.error(f"has {len(words)} terms, for {len(shapes)} operands")
+
+    def spelled(word: str, spare: int) -> list[str | int]:
+        """A word's letters, with the axes under its dots numbered from the end."""
+        before, _, after = word.partition("...")
+        return [*before, *range(-spare, 0), *after]
+
+    terms = []
+    for k, (word, shape) in enumerate(zip(words, shapes, strict=True)):
+        spare = len(shape) - len(word.replace("...", ""))
+        if spare < 0 or (spare and "..." not in word):
+            raise arg.error(f"has the term {word!r} for operand {k}, whose shape is {shape}")
+        terms.append(spelled(word, spare))
+    sizes: dict[str | int, Dim] = {}
+    for term, shape in zip(terms, shapes, strict=True):
+        for label, size in zip(term, shape, strict=True):
+            known, own = sizes.get(label, 1), shape[term.index(label)]
+            if size != own or (1 not in (known, size) and known != size):
+                raise arg.error(
+                    f"gives {label if isinstance(label, str) else '...'!r} the sizes "
+                    f"{known if size == own else own} and {size}, in operands of shapes {list(shapes)}"
+                )
+            sizes[label] = known if size == 1 else size
+    if not arrow:
+        right = "..." + "".join(
+            sorted(k for k, n in Counter(re.sub("[.,]", "", left)).items() if n == 1)
+        )
+    result = spelled(right, sum(isinstance(label, int) for label in sizes) * ("..." in right))
+    if len(set(result)) < len(result) or not set(result) <= set(sizes):
+        raise arg.error("must name each label of the result once, and in some operand too")
+    number = list(sizes).index
+    found = Labels(
+        tuple(tuple(map(number, term)) for term in terms),
+        tuple(map(number, result)),
+        tuple(sizes.values()),
+    )
+    if into is None:
+        call.result(found.shape)
+        return found
+    if len(result) > len(into) or any(
+        n not in (1, m) for n, m in zip(found.shape[::-1], into[::-1], strict=False)
+    ):
+        raise arg.error(f"gives the shape {found.shape}, which cannot broadcast to the view's")
+    # An axis of the view that the result only broadcasts along gets a label of its own.
+    own, more = (None,) * (len(into) - len(result)) + found.result, list(found.sizes)
+    for axis, (label, size) in enumerate(zip(own, into, strict=True)):
+        if label is None or more[label] != size:
+            own = (*own[:axis], len(more), *own[axis + 1 :])
+            more.append(size)
+    return Labels(found.operands, own, tuple(more))  # type: ignore[arg-type]
+
+
+def result_type(call: Call, operands: Sequence[Any], precision: Any, preferred: Any) -> Any:
+    """The type of `jnp.einsum`'s result, without its shape."""
+    for x in operands:
+        if jnp.issubdtype(x.dtype, jax.dtypes.extended):
+            raise call.error(
+                f"cannot combine values of dtype {x.dtype}; it needs numbers", TypeError
+            )
+    cells = [
+        jax.ShapeDtypeStruct((1,), x.dtype, weak_type=jax.typeof(x).weak_type) for x in operands
+    ]
+    jnp.result_type(*cells)  # JAX's own error, where promotion is strict
+
+    def product(*xs: jax.Array, **settings: Any) -> jax.Array:
+        return jnp.einsum(",".join("i" * len(xs)) + "->", *xs, **settings)
+
+    try:
+        jax.eval_shape(
+            lambda x: product(x, x, precision=precision), jax.ShapeDtypeStruct((1,), jnp.float32)
+        )
+    except (TypeError, ValueError):
+        raise call.arg("precision", precision).error(
+            "is not one that jnp.einsum takes, such as 'highest'"
+        ) from None
+    try:
+        return jax.eval_shape(lambda *xs: product(*xs, preferred_element_type=preferred), *cells)
+    except (TypeError, ValueError):
+        arg = call.arg("preferred_element_type", preferred)
+        raise arg.error(
+            f"is not a dtype that can hold products of {operands[0].dtype}", TypeError
+        ) from None
+
+
+def working_dtype(*types: Any) -> Any:
+    """The dtype in which to multiply and add, for operands and a result of `types`."""
+    with jax.numpy_dtype_promotion("standard"):
+        dtype = jnp.result_type(*(accumulator(t.dtype) for t in types))
+    tiny = dtype == jnp.bool_ or jax.dtypes.itemsize_bits(dtype) < 8
+    return jnp.dtype(jnp.int32) if tiny else dtype

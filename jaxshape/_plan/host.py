@@ -1,0 +1,54 @@
+"""Python and NumPy integers as indices, worked in Python's own, which never overflow."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import numpy as np
+from numpy.typing import NDArray
+
+from jaxshape._types.dims import Shape
+
+
+def fits(values: Any) -> bool:
+    """Whether a NumPy array, or Python integers, reach the device unchanged."""
+    array = values if isinstance(values, np.ndarray) else np.array(values, object)
+    if not array.size:
+        return True
+    info = np.iinfo(
+        jax.dtypes.canonicalize_dtype(np.int64 if array.dtype == object else array.dtype)
+    )
+    return bool(info.min <= int(array.min()) and int(array.max()) <= info.max)
+
+
+def settle(values: Any, count: int, mode: str | None) -> tuple[Any, Any]:
+    """What `mode` makes of Python or NumPy indices into `count` cells, and which are then valid."""
+    exact = np.array(values, object)
+    if count > 0 and mode in ("clip", "wrap"):
+        exact = exact % count if mode == "wrap" else np.clip(exact, 0, np.array(count - 1, object))
+    return exact, (exact >= 0) & (exact < count)
+
+
+def unravel(indices: NDArray[Any], sizes: Shape, mode: str | None) -> NDArray[Any]:
+    """Stacked coordinates; -1 where the index is out of range."""
+    flat, ok = settle(indices, math.prod(sizes), mode)
+    rows = [flat // (math.prod(sizes[k + 1 :]) or 1) % (n or 1) for k, n in enumerate(sizes)]
+    return np.where(ok, np.array(rows, object).reshape(len(sizes), *indices.shape), -1)
+
+
+def ravel(rows: Sequence[Any], sizes: Shape, mode: str | None, shape: Shape) -> NDArray[Any]:
+    """Flat indices of `shape`; -1 where a coordinate is out of range."""
+    flat, ok = np.zeros(shape, object), np.array(True)
+    for row, size in zip(rows, sizes, strict=True):
+        digit, valid = settle(row, size, mode)
+        flat, ok = flat * size + digit, ok & valid
+    return np.where(ok, np.array(flat, object), -1)
+
+
+def bits(values: NDArray[Any]) -> NDArray[np.bool_]:
+    """The form in which `radix.unravel` takes integers of any width."""
+    exact = values.astype(object)
+    magnitude = np.where(exact < 0, np.array(~exact, object), exact)
+    places = range(int(magnitude.max()).bit_length())
+    return np.array([exact < 0, *(magnitude >> place & 1 for place in reversed(places))], bool)

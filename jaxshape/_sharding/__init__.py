@@ -1,0 +1,1 @@
+"""Running a kernel on a mesh. Nothing else knows of devices."""

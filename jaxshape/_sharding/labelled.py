@@ -1,0 +1,257 @@
+"""Computing on views whose axes are labelled, on any mesh.
+
+A label that slides a window along an axis of some array is one that `read` can split, with its
+padding. So devices exchange edges, and the kernel sees plain layouts of one device's arrays.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from jaxshape._jax.types import varying_like, weakly
+from jaxshape._kernels import strided, view_statistics, views
+from jaxshape._kernels.arrays import where
+from jaxshape._kernels.contraction.op import contract
+from jaxshape._kernels.contraction.terms import only_moving
+from jaxshape._kernels.lines import has_lines
+from jaxshape._kernels.padding import pad_axes
+from jaxshape._kernels.slices import fill_for
+from jaxshape._sharding import mesh
+from jaxshape._sharding.views import spec_through
+from jaxshape._sharding.windows import Operand, part_counts, read
+from jaxshape._types.contraction import Contraction, Labels, rough
+from jaxshape._types.dims import Shape, symbolic
+from jaxshape._types.dtypes import accumulator, cast, statistic_dtype
+from jaxshape._types.geometry import Axis, Geometry
+from jaxshape._types.layout import Layout, Viewed
+from jaxshape._types.statistic import Statistic
+
+
+class _Term(NamedTuple):
+    """An array, the `padding` that it still lacks, and a layout of the padded array."""
+
+    x: jax.Array
+    layout: Layout
+    padding: tuple[Axis, ...] = ()
+    fill: Any = None
+
+
+def _term(view: Viewed, dtype: Any, linear: bool) -> _Term:
+    """The last stage of `view`, from a fixed origin. If `linear`, what it would fill with is 0."""
+    x, stages, (*places, (origin, ok, _)) = view
+    blank = 0 if linear else fill_for(x, view.certain)
+    layout, padding, fill = stages[-1].layout, (), None
+    x, blank = cast(x, dtype), blank if blank is None or linear else cast(blank, dtype)
+    places = [
+        p._replace(fill=None if linear or p.fill is None else cast(p.fill, dtype)) for p in places
+    ]
+    if places:
+        padding, fill = stages[-2].padding, places[-1].fill
+        x = views.get([*stages[:-2], stages[-2]._replace(padding=())], x, places, blank)
+    fixed = not any(isinstance(at, jax.Array) for at in origin) and ok is True
+    padded = Geometry(padding, 0).put(
+        x.shape, tuple(axis.after_padding().length for axis in padding)
+    )
+    layout = replace(layout, origin=tuple(origin))
+    if (
+        fixed
+        and 0 not in layout.base
+        and padded == layout.base
+        and has_lines(layout)
+        and not any(a.sparse for a in padding)
+    ):
+        return _Term(x, layout, padding, fill)
+    x, flat = pad_axes(x, padding, fill), layout.without_diagonals()
+    if 0 in layout.shape + layout.base or not has_lines(flat):
+        own = tuple(label for label, axis in enumerate(layout.axes) if axis.moved)
+        x = strided.read(x.reshape(layout.base), only_moving(layout), origin)
+        flat = Layout.whole(x.shape).labelled(own, layout.shape)
+    else:
+        box = strided.Box(flat, flat.origin)
+        x = box.take(x.reshape(flat.base))
+        flat = Layout(box.extents, flat.axes, tuple(flat.bounds(a)[0] for a in range(x.ndim)))
+    return _Term(x if ok is True else where(ok, x, blank), flat)
+
+
+def _slide(term: _Term, label: int) -> Axis | None:
+    """The windows that `label` slides along the term's array, if they are that simple."""
+    layout = term.layout
+    if len(moved := layout.axes[label].moved) != 1:
+        return None
+    along, (count, steps) = moved[0], layout.axes[label]
+    taps = [layout.axes[k] for k in layout.running_along(along) if k != label]
+    before, extent = layout.bounds(along)
+    size, gap = (taps[0].size, abs(taps[0].steps[along])) if taps else (1, 1)
+    if len(taps) > 1 or steps[along] < 0 or symbolic(count, size, extent, layout.origin[along]):
+        return None
+    first, length = layout.origin[along] - before, term.x.shape[along]
+    axis = next(
+        (a for a in term.padding if a.position == along), Axis(along, length, 0, crop=(first, 0))
+    )
+    if size > count or first != axis.crop[0] or symbolic(length):
+        return None
+    return replace(axis, count=count, size=size, step=steps[along], dilation=gap)
+
+
+def _over(
+    kernel: Callable[..., jax.Array],
+    terms: Sequence[_Term],
+    result: Shape,
+    sums: bool,
+    shards: Shape,
+) -> jax.Array:
+    """`kernel(layouts, arrays)`, whose result has the labels `result`.
+
+    Only if it `sums` the other labels may those be split. `shards` are each label's for certain.
+    """
+    sizes, slides = terms[0].layout.shape, {}
+    for label in range(len(sizes)) if 0 not in sizes else ():
+        own = [_slide(term, label) for term in terms]
+        simple = all(
+            axis or not term.layout.axes[label].moved for axis, term in zip(own, terms, strict=True)
+        )
+        taken = any(
+            a and b and a.position == b.position
+            for axes in slides.values()
+            for a, b in zip(axes, own, strict=True)
+        )
+        if (
+            simple
+            and not taken
+            and any(axis and axis.size > 1 for axis in own)
+            and (sums or label in result)
+        ):
+            slides[label] = own
+    # Each part gives one entry of a label that is summed, on an axis after the result's own.
+    order = [*result, *(label for label in slides if label not in result)]
+    geometry = Geometry(tuple(Axis(order.index(k), sizes[k], sizes[k]) for k in slides), len(order))
+    operands, split = [], []
+    for t, term in enumerate(terms):
+        axes = tuple(own[t] for own in slides.values())
+        split.append({axis.position for axis in axes if axis})
+        rest = tuple(axis for axis in term.padding if axis.position not in split[-1])
+        operands.append(Operand(pad_axes(term.x, rest, term.fill), axes, term.fill))
+    parts = part_counts(geometry, operands, [shards[k] for k in slides])
+    parts = tuple(
+        n if k in result or sizes[k] % n == 0 else 1 for k, n in zip(slides, parts, strict=True)
+    )
+
+    def local(own: Geometry, *arrays: jax.Array) -> jax.Array:
+        layouts = []
+        for term, x, axes in zip(terms, arrays, split, strict=True):
+            layout = term.layout
+            for label, count in zip(slides, own.counts, strict=True):
+                layout = layout.sliced(label, 0, count, 1)
+            origin = (
+                term.layout.bounds(a)[0] if a in axes else at for a, at in enumerate(layout.origin)
+            )
+            layouts.append(Layout(x.shape, layout.axes, tuple(origin)))
+        return jnp.expand_dims(kernel(layouts, arrays), range(len(result), len(order)))
+
+    y = read(local, geometry, None, *operands, parts=parts)
+    return y.sum(range(len(result), len(order)), y.dtype) if len(order) > len(result) else y  # type: ignore[no-any-return]
+
+
+def _names(operands: Sequence[Viewed], labels: Labels) -> list[Any]:
+    """The explicit mesh axes that split each label. The result's labels have first claim."""
+    offers = [
+        (label, names)
+        for view, own in zip(operands, labels.operands, strict=True)
+        for label, names in zip(own, spec_through(view, slid=True), strict=True)
+        if names is not None
+    ]
+    found: list[Any] = [None] * len(labels.sizes)
+    for label, names in sorted(offers, key=lambda offer: offer[0] not in labels.result):
+        if found[label] is None and not set(jax.tree.leaves(names)) & set(jax.tree.leaves(found)):
+            found[label] = names
+    return found
+
+
+def _run(
+    kernel: Callable[..., jax.Array],
+    operands: Sequence[Viewed],
+    labels: Labels,
+    dtype: Any,
+    sums: bool = True,
+    linear: bool = False,
+) -> jax.Array:
+    """`kernel` on `operands` in `dtype`. If `linear`, it is so in the first."""
+    names, grid = _names(operands, labels), mesh.mesh_of(*(view.x for view in operands))
+    shards = [mesh.devices_of(grid, own) for own in names]
+    spec = [names[k] if labels.sizes[k] % shards[k] == 0 else None for k in labels.result]
+
+    def whole(*data: Any) -> jax.Array:
+        terms = []
+        for k, ((x, places), own) in enumerate(zip(data, labels.operands, strict=True)):
+            last = stages[k][-1]._replace(layout=stages[k][-1].layout.labelled(own, labels.sizes))
+            terms.append(
+                _term(Viewed(x, [*stages[k][:-1], last], places), dtype, linear and k == 0)
+            )
+        return _over(kernel, terms, labels.result, sums, tuple(shards))
+
+    stages = [view.stages for view in operands]
+    return mesh.run(whole, spec, *((view.x, view.places) for view in operands))  # type: ignore[no-any-return]
+
+
+def einsum(
+    operands: Sequence[Viewed], labels: Labels, dtype: Any, precision: Any, linear: bool = False
+) -> jax.Array:
+    """The sum of products, in `dtype`."""
+
+    def kernel(layouts: Sequence[Layout], arrays: Sequence[jax.Array]) -> jax.Array:
+        sizes = layouts[0].shape
+        result = Layout.whole(tuple(sizes[k] for k in labels.result)).labelled(labels.result, sizes)
+        return contract(Contraction((*layouts, result), precision), *arrays)
+
+    return _run(kernel, operands, labels, dtype, linear=linear)
+
+
+def add_einsum(
+    view: Viewed, operands: Sequence[Viewed], labels: Labels, dtype: Any, precision: Any
+) -> jax.Array:
+    """The view's array plus the sum of products, in `dtype`: the transpose of a sum over the view."""
+    # One plain operand takes the result's place. Where there is none, the number 1 does.
+    plain = [
+        k
+        for k, (one, own) in enumerate(zip(operands, labels.operands, strict=True))
+        if one.plain
+        and len(set(own)) == len(own)
+        and one.x.shape == tuple(labels.sizes[n] for n in own)
+    ]
+    k = max(plain, key=lambda k: math.prod(map(rough, operands[k].x.shape)), default=None)
+    given, own = (
+        (jnp.ones((), dtype), ()) if k is None else (cast(operands[k].x, dtype), labels.operands[k])
+    )
+    rest = [j for j in range(len(operands)) if j != k]
+    swapped = Labels((labels.result, *(labels.operands[j] for j in rest)), own, labels.sizes)
+    x = varying_like(
+        cast(view.x, dtype),
+        *(one.x for one in operands),
+        *(y for y in jax.tree.leaves(view.places) if isinstance(y, jax.Array)),
+    )
+
+    def summed(y: jax.Array) -> jax.Array:
+        total = einsum(
+            [view._replace(x=y), *(operands[j] for j in rest)], swapped, dtype, precision, True
+        )
+        return mesh.run(lambda z: z, mesh.spec_of(given), total)  # type: ignore[no-any-return]
+
+    # Cells outside the view get +0.0, and only subtracting that leaves -0.0 as it is.
+    return x - jax.linear_transpose(summed, x)(varying_like(-given, x))[0]  # type: ignore[no-any-return]
+
+
+def reduce(view: Viewed, how: Statistic, axes: Shape) -> jax.Array:
+    """`how` over `axes` of the view."""
+    shape = view.shape
+    every = tuple(range(len(shape)))
+    labels = Labels((every,), tuple(a for a in every if a not in axes), shape)
+
+    def kernel(layouts: Sequence[Layout], arrays: Sequence[jax.Array]) -> jax.Array:
+        return view_statistics.reduce(how, axes, layouts[0], arrays[0])
+
+    result = _run(kernel, [view], labels, accumulator(view.x.dtype), sums=False)
+    return weakly(cast(result, statistic_dtype(how.name, view.x.dtype)), view.x)

@@ -1,0 +1,93 @@
+"""A sum of products, each of whose operands is read through strides, and so is its result."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+from jaxshape._types.dims import Dim, Shape, replaced, symbolic
+from jaxshape._types.layout import Layout, Stride
+
+
+def rough(size: Dim) -> int:
+    """A size to plan by. A symbol is taken to be large."""
+    return 1024 if symbolic(size) else size
+
+
+class Labels(NamedTuple):
+    """Subscripts as numbers: the labels of each operand and of the result, and each one's size."""
+
+    operands: tuple[Shape, ...]
+    result: Shape
+    sizes: Shape
+
+    @property
+    def shape(self) -> Shape:
+        """The result's shape."""
+        return tuple(self.sizes[label] for label in self.result)
+
+
+@dataclass(frozen=True)
+class Contraction:
+    """For every value of every label, add the product of the operands' cells to the result's cell.
+
+    `terms` are the operands and, last, the result. Each has an axis for every label, which does not
+    move if the term lacks that label. So a gradient is the same sum with two terms swapped.
+    """
+
+    terms: tuple[Layout, ...]
+    precision: Any = None
+
+    @property
+    def sizes(self) -> Shape:
+        """The size of each label."""
+        return self.terms[0].shape
+
+    def labels(self, term: int) -> set[int]:
+        """The labels that a term depends on."""
+        return {label for label, axis in enumerate(self.terms[term].axes) if axis.moved}
+
+    def count(self, labels: Iterable[int]) -> int:
+        """Roughly how many values `labels` take together."""
+        return math.prod(rough(self.sizes[label]) for label in labels)
+
+    def windows(self, term: int) -> list[list[int]]:
+        """The labels that share an axis of a term's array, each time from the longest."""
+        layout = self.terms[term]
+        lines = (layout.running_along(along) for along in range(len(layout.base)))
+        return [sorted(line, key=lambda k: -self.count([k])) for line in lines if len(line) > 1]
+
+    @property
+    def taps(self) -> set[int]:
+        """The labels to fix, so that no term has windows."""
+        return {
+            k for term in range(len(self.terms)) for line in self.windows(term) for k in line[1:]
+        }
+
+    @property
+    def summed(self) -> set[int]:
+        """The labels that the result lacks."""
+        return {k for k, size in enumerate(self.sizes) if size != 1} - self.labels(-1)
+
+    def with_terms(self, terms: Iterable[Layout]) -> "Contraction":
+        """The same sum, of other terms."""
+        return replace(self, terms=tuple(terms))
+
+    def resized(self, label: int, size: Dim) -> "Contraction":
+        """The sum over the first `size` values of `label`."""
+        return self.with_terms(term.sliced(label, 0, size, 1) for term in self.terms)
+
+    def transposed(self, place: int) -> "Contraction":
+        """The sum whose first operand is this one's result, and whose result is operand `place`."""
+        others = replaced(self.terms[:-1], place)  # type: ignore[arg-type]
+        return self.with_terms((self.terms[-1], *others, self.terms[place]))  # type: ignore[arg-type]
+
+    def batched(self, lengths: Shape, size: Dim) -> "Contraction":
+        """With a new label of `size` on a new leading axis, which operands have at `lengths`."""
+
+        def one(term: Layout, length: Dim) -> Layout:
+            axes = (Stride(axis.size, (0, *axis.steps)) for axis in term.axes)
+            new = Stride(size, (int(length == size), *(0,) * len(term.base)))
+            return Layout((length, *term.base), (new, *axes), (0, *term.origin))
+
+        return self.with_terms(map(one, self.terms, (*lengths, size)))

@@ -1,0 +1,69 @@
+"""Which dtype to compute in, and which to return."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from jaxshape._types.dims import Dim, symbolic
+
+
+def cast(x: jax.Array, dtype: Any) -> jax.Array:
+    """`x` in `dtype`; still weakly typed if it was in `dtype` already."""
+    return x if x.dtype == dtype else x.astype(dtype)
+
+
+def accumulator(dtype: Any) -> Any:
+    """The dtype to add in: float32 for narrower floats."""
+    narrow = jnp.issubdtype(dtype, jnp.floating) and jnp.finfo(dtype).bits < 32
+    return jnp.dtype(jnp.float32) if narrow else dtype
+
+
+def inexact(dtype: Any) -> Any:
+    """The dtype of a mean, as in `jnp.mean`."""
+    if jnp.issubdtype(dtype, jnp.inexact):
+        return dtype
+    return jnp.dtype(jnp.float64 if jnp.dtype(dtype).itemsize == 8 else jnp.float32)
+
+
+def index_dtype(*lengths: Dim) -> Any:
+    """A signed integer type that holds each of `lengths`."""
+    largest = max((n for n in lengths if not symbolic(n)), default=0)
+    if largest >= 2**31 and widest() == jnp.int32:  # the plan sees most of these, and says more
+        raise ValueError(f"jaxshape: positions reach {largest}, which overflows int32: enable x64")
+    return jnp.int32 if largest < 2**31 else jnp.int64
+
+
+def unsigned(dtype: Any) -> Any:
+    """The unsigned integer type of the same width."""
+    return jnp.dtype(f"uint{jax.dtypes.itemsize_bits(dtype)}")
+
+
+def weighted_dtype(dtype: Any, weights: Any) -> Any:
+    """Weights, given by their dtype, change `dtype` only if they are of a higher kind: float, or complex."""
+    if weights is None:
+        return dtype
+    for kind in jnp.complexfloating, jnp.floating, jnp.integer:
+        if jnp.issubdtype(dtype, kind):
+            break
+        if jnp.issubdtype(weights, kind):
+            return weights
+    return dtype
+
+
+def statistic_dtype(name: str, *dtypes: Any) -> Any:
+    """The dtype of `jnp`'s function `name` of arrays of `dtypes`."""
+    dtype = dtypes[0]
+    if name in ("argmax", "argmin"):
+        return widest()
+    if name in ("max", "min") or (name == "sum" and jnp.issubdtype(dtype, jnp.inexact)):
+        return dtype
+    if name == "sum":
+        return unsigned(widest()) if jnp.issubdtype(dtype, jnp.unsignedinteger) else widest()
+    dtype = jnp.result_type(*map(inexact, dtypes))
+    return dtype if name in ("mean", "quantile") else jnp.finfo(dtype).dtype
+
+
+def widest() -> Any:
+    """The widest signed integer that is enabled."""
+    return jnp.dtype(jax.dtypes.canonicalize_dtype(jnp.int64))

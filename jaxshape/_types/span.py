@@ -1,0 +1,22 @@
+"""The cells that an index picks along one axis."""
+
+from typing import Literal, NamedTuple, TypeAlias
+
+from jaxshape._types.dims import Dim
+
+Mode: TypeAlias = Literal["fill", "clip", "wrap"] | None
+
+
+class Span(NamedTuple):
+    """`length` neighbouring cells of the `limit` along `axis`, from a start that is given apart.
+
+    `mode` says what a start out of range gives, and is None if the plan has settled that: the start
+    is then in range, or None for one that fills.
+    If there is a `complaint`, `checkify` reports such a start, in the place of its `{}`.
+    """
+
+    axis: int
+    limit: Dim
+    length: Dim
+    mode: Mode = None
+    complaint: str | None = None

@@ -1,0 +1,17 @@
+"""What to compute of each window."""
+
+from typing import NamedTuple, TypeAlias
+
+# The cells of a window that count, in row-major order, or None for all.
+Footprint: TypeAlias = tuple[bool, ...] | None
+
+
+class Statistic(NamedTuple):
+    """A reduction by its `name`, which is "fn" for the user's own, with its settings."""
+
+    name: str
+    footprint: Footprint = None
+    min_count: int | None = None
+    ddof: int = 0
+    q: float = 0.5
+    method: str = "linear"

@@ -1,0 +1,362 @@
+"""The shape of each op's result, with no data.
+
+Each function takes the op's own arguments, with a shape in the array's place, and raises the op's
+own errors: both run the same rules. Symbolic dimensions from `jax.export` work.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax.typing import ArrayLike, DTypeLike
+
+from jaxshape._plan import axes, coordinates, maps, slices, statistics, values, windows
+from jaxshape._plan import einsum as einsum_plan
+from jaxshape._plan.call import Call, is_sequence
+from jaxshape._plan.inputs import as_array
+from jaxshape._plan.windows import Padding, PadMode, Tail, WindowAxis, Windowing
+from jaxshape._types.dims import Ints, Shape, replaced
+from jaxshape._types.span import Mode
+
+__all__ = [
+    "as_strided",
+    "diagonal",
+    "einsum",
+    "expand_dims",
+    "fold",
+    "map_tiles",
+    "map_windows",
+    "narrow",
+    "ravel_multi_index",
+    "reduce_windows",
+    "roll",
+    "roll_along_axis",
+    "select",
+    "squeeze",
+    "unfold",
+    "unravel_index",
+]
+
+
+def _floats(name: str, shape: Any, fill_value: Any) -> Any:
+    """The type of a float32 array of `shape`, or a dict of them."""
+    if isinstance(shape, dict):
+        return {key: _floats(name, own, fill_value) for key, own in shape.items()}
+    call = Call.parse(name, shape)
+    for value in jax.tree.leaves(fill_value) if isinstance(fill_value, dict) else [fill_value]:
+        values.check_fill(call, value)
+    return jax.core.ShapedArray(call.shape, jnp.dtype(jnp.float32))
+
+
+def unfold(
+    input_shape: Sequence[int],
+    axis: Ints,
+    size: Ints,
+    step: Ints = 1,
+    *,
+    dilation: Ints = 1,
+    padding: Padding = "valid",
+    pad_mode: PadMode = "constant",
+    fill_value: ArrayLike = 0,
+    tail: Tail = "drop",
+    window_axis: WindowAxis = "last",
+) -> Shape:
+    """The shape that [`unfold`][jaxshape.unfold] returns.
+
+    Examples:
+        >>> js.shapes.unfold((8, 16000), 1, 400, 160)
+        (8, 98, 400)
+    """
+    call = Call.parse("unfold", input_shape)
+    values.check_fill(call, fill_value)
+    asked = Windowing(axis, size, step, dilation, padding, pad_mode, tail, window_axis)
+    return windows.unfold(call, asked).unfolded(call.shape)
+
+
+def fold(
+    input_shape: Sequence[int],
+    axis: Ints,
+    length: Ints,
+    step: Ints = 1,
+    *,
+    dilation: Ints = 1,
+    padding: Padding = "valid",
+    fill_value: ArrayLike = 0,
+    tail: Tail = "drop",
+    window_axis: WindowAxis = "last",
+    reduce: str = "sum",
+    weights: ArrayLike | str | None = None,
+) -> Shape:
+    """The shape that [`fold`][jaxshape.fold] returns.
+
+    Examples:
+        >>> js.shapes.fold((8, 98, 400), 1, 16000, 160)
+        (8, 16000)
+    """
+    call = Call.parse("fold", input_shape)
+    asked = Windowing(axis, (), step, dilation, padding, "constant", tail, window_axis)
+    geometry = windows.fold(call, length, asked)
+    values.check_fold_reduce(call, geometry, reduce, weights)
+    values.check_fill(call, fill_value)
+    return geometry.folded(call.shape) if call.rank > 1 else ()
+
+
+def reduce_windows(
+    input_shape: Any,
+    axis: Ints,
+    size: Ints,
+    step: Ints = 1,
+    *,
+    dilation: Ints = 1,
+    padding: Padding = "valid",
+    pad_mode: PadMode = "constant",
+    fill_value: ArrayLike = 0,
+    tail: Tail = "drop",
+    window_axis: WindowAxis = "last",
+    reduce: str | Callable[[Any, Any], Any] = "sum",
+    where: ArrayLike | None = None,
+    footprint: ArrayLike | None = None,
+    min_count: int | None = None,
+    ddof: int = 0,
+    q: float | None = None,
+    method: str = "linear",
+) -> Any:
+    """The shape that [`reduce_windows`][jaxshape.reduce_windows] returns, or a dict of shapes.
+
+    For `"cov"` and `"corr"`, `input_shape` is the shape of both arrays, or a pair of shapes.
+
+    Examples:
+        >>> js.shapes.reduce_windows((8, 32, 32), (1, 2), 2, 2, reduce="max")
+        (8, 16, 16)
+    """
+    name, paired = statistics.NAME, isinstance(reduce, str) and reduce in ("cov", "corr")
+    pair = paired and len(input_shape) == 2 and all(map(is_sequence, input_shape))
+    given = [
+        _floats(name, shape, fill_value) for shape in (input_shape if pair else [input_shape] * 2)
+    ]
+    leaves, tree = jax.tree.flatten(x := statistics.inputs(given if paired else given[0], reduce))
+    asked = Windowing(axis, size, step, dilation, padding, pad_mode, tail, window_axis)
+    call, found = Call(name, leaves[0].shape), statistics.geometries(x, asked, reduce, footprint)
+    statistics.statistic(call, found[0], reduce, footprint, min_count, ddof, q, method)
+    if where is not None:
+        statistics.check_where(call, as_array(name, "where", where), [y.shape for y in leaves])
+    results = [own.put(y.shape, own.counts) for y, own in zip(leaves, found, strict=True)]
+    return results[0] if paired else jax.tree.unflatten(tree, results)
+
+
+def map_windows(
+    fn: Callable[..., Any],
+    input_shape: Sequence[int] | Mapping[str, Any],
+    axis: Ints,
+    size: Ints,
+    step: Ints = 1,
+    *,
+    dilation: Ints = 1,
+    padding: Padding = "valid",
+    pad_mode: PadMode = "constant",
+    fill_value: ArrayLike = 0,
+    tail: Tail = "drop",
+    window_axis: WindowAxis = "last",
+    batch_size: int | None = None,
+    args: Sequence[Any] = (),
+) -> Any:
+    """The shape that [`map_windows`][jaxshape.map_windows] returns, or a pytree of shapes.
+
+    `fn` is traced on one float32 window.
+
+    Examples:
+        >>> js.shapes.map_windows(lambda w: w.sum(0), (100, 3), 0, 10, 5)
+        (19, 3)
+    """
+    asked = Windowing(axis, size, step, dilation, padding, pad_mode, tail, window_axis)
+    x = _floats("map_windows", input_shape, fill_value)
+    mapped = maps.mapped("map_windows", fn, x, args, asked, batch_size)
+    return jax.tree.map(lambda y: mapped.geometries[0].counts + y.shape, mapped.fn.results)
+
+
+def map_tiles(
+    fn: Callable[..., Any],
+    input_shape: Sequence[int] | Mapping[str, Any],
+    axis: Ints,
+    size: Ints,
+    step: Ints,
+    *,
+    dilation: Ints = 1,
+    padding: Padding = "valid",
+    pad_mode: PadMode = "constant",
+    fill_value: ArrayLike = 0,
+    tail: Tail = "shift",
+    window_axis: WindowAxis = "last",
+    weights: ArrayLike | str | None = None,
+    crop: Ints = 0,
+    batch_size: int | None = None,
+    args: Sequence[Any] = (),
+) -> Any:
+    """The shape that [`map_tiles`][jaxshape.map_tiles] returns, or a pytree of shapes.
+
+    `fn` is traced on one float32 tile.
+
+    Examples:
+        >>> js.shapes.map_tiles(lambda t: t[..., :1], (300, 400, 3), (0, 1), 128, 96)
+        (300, 400, 1)
+    """
+    asked = Windowing(axis, size, step, dilation, padding, pad_mode, tail, window_axis)
+    x = _floats("map_tiles", input_shape, fill_value)
+    mapped = maps.mapped("map_tiles", fn, x, args, asked, batch_size)
+    blends = iter(maps.blends(mapped, asked, crop, *values.as_weights("map_tiles", weights))[1])
+    return jax.tree.map(
+        lambda y: (own := next(blends).geometry).put(y.shape, own.lengths), mapped.fn.results
+    )
+
+
+def einsum(
+    subscripts: str,
+    *input_shapes: Sequence[int],
+    precision: Any = None,
+    preferred_element_type: DTypeLike | None = None,
+) -> Shape:
+    """The shape that [`einsum`][jaxshape.einsum] returns, given the shape of each operand.
+
+    Examples:
+        >>> js.shapes.einsum("bhwcij,ijc->bhwc", (2, 56, 56, 96, 7, 7), (7, 7, 96))
+        (2, 56, 56, 96)
+    """
+    shapes = [Call.parse("einsum", shape).shape for shape in input_shapes]
+    return einsum_plan.labels("einsum", subscripts, shapes).shape
+
+
+def diagonal(input_shape: Sequence[int], offset: int = 0, axis1: int = 0, axis2: int = 1) -> Shape:
+    """The shape that [`diagonal`][jaxshape.diagonal] returns.
+
+    Examples:
+        >>> js.shapes.diagonal((4, 6, 2), 3)
+        (2, 3)
+    """
+    return slices.diagonal(Call.parse("diagonal", input_shape), offset, axis1, axis2).shape
+
+
+def as_strided(input_shape: Sequence[int], shape: Ints, strides: Ints, offset: int = 0) -> Shape:
+    """The shape that [`as_strided`][jaxshape.as_strided] returns.
+
+    Examples:
+        >>> js.shapes.as_strided((10,), (4, 3), (2, 1))
+        (4, 3)
+    """
+    return slices.as_strided(Call.parse("as_strided", input_shape), shape, strides, offset)[0]
+
+
+def select(input_shape: Sequence[int], axis: int, index: ArrayLike, *, mode: Mode = None) -> Shape:
+    """The shape that [`select`][jaxshape.select] returns.
+
+    Examples:
+        >>> js.shapes.select((4, 6, 2), 1, -1)
+        (4, 2)
+    """
+    call = Call.parse("select", input_shape)
+    return replaced(call.shape, slices.select(call, axis, index, mode)[0].axis)
+
+
+def narrow(
+    input_shape: Sequence[int], axis: int, start: ArrayLike, length: int, *, mode: Mode = None
+) -> Shape:
+    """The shape that [`narrow`][jaxshape.narrow] returns.
+
+    Examples:
+        >>> js.shapes.narrow((4, 6, 2), 1, 2, 3)
+        (4, 3, 2)
+    """
+    call = Call.parse("narrow", input_shape)
+    span, _ = slices.narrow(call, axis, start, length, mode)
+    return replaced(call.shape, span.axis, span.length)
+
+
+def roll(
+    input_shape: Sequence[int], shift: ArrayLike | Sequence[ArrayLike], axis: Ints | None = None
+) -> Shape:
+    """The shape that [`roll`][jaxshape.roll] returns.
+
+    Examples:
+        >>> js.shapes.roll((4, 6), (1, 2), (0, 1))
+        (4, 6)
+    """
+    call = Call.parse("roll", input_shape)
+    axes.roll(call, shift, axis)
+    return call.shape
+
+
+def roll_along_axis(
+    input_shape: Sequence[int],
+    shifts: ArrayLike | Sequence[Any],
+    axis: int,
+    *,
+    fill_value: ArrayLike | None = None,
+) -> Shape:
+    """The shape that [`roll_along_axis`][jaxshape.roll_along_axis] returns.
+
+    Examples:
+        >>> js.shapes.roll_along_axis((2, 6), [1, 2], 1)
+        (2, 6)
+    """
+    call = Call.parse("roll_along_axis", input_shape)
+    axes.roll_along_axis(call, coordinates.integers(call.name, "shifts", shifts, call.shape), axis)
+    if fill_value is not None:
+        values.check_fill(call, fill_value)
+    return call.shape
+
+
+def expand_dims(input_shape: Sequence[int], axis: Ints) -> Shape:
+    """The shape that [`expand_dims`][jaxshape.expand_dims] returns.
+
+    Examples:
+        >>> js.shapes.expand_dims((4, 6), (0, -1))
+        (1, 4, 6, 1)
+    """
+    call = Call.parse("expand_dims", input_shape)
+    shape = list(call.shape)
+    for position in axes.expand_dims(call, axis):
+        shape.insert(position, 1)
+    return tuple(shape)
+
+
+def squeeze(input_shape: Sequence[int], axis: Ints | None = None) -> Shape:
+    """The shape that [`squeeze`][jaxshape.squeeze] returns.
+
+    Examples:
+        >>> js.shapes.squeeze((1, 4, 1, 6))
+        (4, 6)
+    """
+    call = Call.parse("squeeze", input_shape)
+    dropped = axes.squeeze(call, axis)
+    return tuple(dim for position, dim in enumerate(call.shape) if position not in dropped)
+
+
+def unravel_index(
+    input_shape: Sequence[int], shape: ArrayLike | Sequence[ArrayLike], *, mode: Mode = None
+) -> Shape:
+    """The shape that [`unravel_index`][jaxshape.unravel_index] returns.
+
+    Examples:
+        >>> js.shapes.unravel_index((10,), (4, 6, 2))
+        (3, 10)
+    """
+    call = Call.parse("unravel_index", input_shape)
+    slices.parse_mode(call, mode)
+    return (len(coordinates.sizes(call, shape)), *call.shape)
+
+
+def ravel_multi_index(
+    input_shape: Sequence[int], shape: ArrayLike | Sequence[ArrayLike], *, mode: Mode = None
+) -> Shape:
+    """The shape that [`ravel_multi_index`][jaxshape.ravel_multi_index] returns.
+
+    `input_shape` is that of the stacked coordinates.
+
+    Examples:
+        >>> js.shapes.ravel_multi_index((3, 10), (4, 6, 2))
+        (10,)
+    """
+    call = Call.parse("ravel_multi_index", input_shape)
+    slices.parse_mode(call, mode)
+    coordinates.check_count(call, shape, coordinates.sizes(call, shape))
+    return call.shape[1:]

@@ -1,0 +1,252 @@
+"""`einsum` and `View.add_einsum`, against NumPy on the built windows."""
+
+import re
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+import reference as ref
+from chains import random_chain, shown
+from meshes import collectives, mesh, place
+from table import close, equal
+
+import jaxshape as js
+
+
+def integers(rng, shape):
+    return rng.integers(-3, 4, shape).astype(np.float32)
+
+
+def numpy_gradient(words, result, values, cotangent, k):
+    """The cotangent of operand `k`, whose labels are distinct."""
+    ones = np.ones(values[k].shape)
+    others = [ones if j == k else y for j, y in enumerate(values)]
+    return np.einsum(f"{','.join(words)},{result}->{words[k]}", *others, cotangent, optimize=True)
+
+
+def random_problem(rng, longest, traced):
+    shape, chain, cells = random_chain(rng, longest, traced)
+    word, sizes = "abcdefg"[: cells.ndim], dict(zip("abcdefg", cells.shape, strict=False))
+    sizes |= {"x": int(rng.choice([2, 9])), "y": 3}
+    words = [word]
+    for _ in range(rng.choice([0, 1, 1, 1, 2])):
+        words.append("".join(k for k in rng.permutation(list(sizes)) if rng.random() < 0.5))
+    result = "".join(k for k in rng.permutation(sorted(set("".join(words)))) if rng.random() < 0.6)
+    arrays = [integers(rng, shape)] + [integers(rng, [sizes[k] for k in w]) for w in words[1:]]
+    return chain, cells, words, result, arrays
+
+
+@pytest.mark.parametrize("seed", range(120))
+def test_random_chains_and_subscripts(seed):
+    rng = np.random.default_rng(10_000 + seed)
+    chain, cells, words, result, arrays = random_problem(
+        rng, 5 + 9 * (seed % 2), jnp.int32 if seed % 5 == 0 else int
+    )
+    subscripts, values = f"{','.join(words)}->{result}", [shown(arrays[0], cells), *arrays[1:]]
+    expected = np.einsum(subscripts, *(y.astype(float) for y in values), optimize=True)
+    cotangent = integers(rng, expected.shape)
+    assert js.shapes.einsum(subscripts, *(y.shape for y in values)) == expected.shape
+
+    @jax.jit
+    def run(arrays):
+        out, pull = jax.vjp(lambda x, *rest: js.einsum(subscripts, chain(x), *rest), *arrays)
+        return out, pull(cotangent)
+
+    out, gradients = run(arrays)
+    close(out, expected, 1e-4)
+    for k, gradient in enumerate(gradients):
+        wanted = numpy_gradient(words, result, values, cotangent, k)
+        close(gradient, ref.scatter(arrays[0].shape, cells, wanted) if k == 0 else wanted, 1e-4)
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_random_writes(seed):
+    rng = np.random.default_rng(11_000 + seed)
+    chain, cells, (word, *words), _, (x, *arrays) = random_problem(rng, 5, int)
+    other, twin = integers(rng, x.shape), seed % 3 == 0 or not words
+    arrays = [integers(rng, cells.shape[-1:]), *arrays]
+    words = [word[-1:], *words, *[word] * twin]
+    result = word[max(word.rfind(k) for k in (set(word) - set("".join(words)) or "z")) + 1 :]
+    subscripts = f"{','.join(words)}->{result}"
+    product = np.einsum(subscripts, *arrays, *[shown(other, cells)] * twin, optimize=True)
+    out = jax.jit(lambda x, y: chain(x).add_einsum(subscripts, *arrays, *[chain(y)] * twin))(
+        x, other
+    )
+    close(out, x + ref.scatter(x.shape, cells, product), 1e-4)
+
+
+SAME, IMAGE = {"padding": "same"}, (2, 9, 10, 8)
+WORK = {  # the array, its windows, the subscripts, and the other operand's shape
+    "depthwise": (IMAGE, ((1, 2), 3), SAME, "bhwcij,ijc->bhwc", (3, 3, 8)),
+    "strided": (IMAGE, ((1, 2), 3, 2), {"dilation": (1, 3)}, "bhwcij,ijc->bhwc", (3, 3, 8)),
+    "wide": ((1, 12, 13, 2), ((1, 2), 9), SAME, "bhwcij,ijc->bhwc", (9, 9, 2)),
+    "long": ((2, 300), (1, 131), SAME, "bnt,t->bn", (131,)),
+    "pixel": (IMAGE, ((1, 2), 3), SAME, "bhwcij,bhwij->bhwc", (2, 9, 10, 3, 3)),
+    "correlation": (IMAGE, ((1, 2), 5), SAME, "bhwcij,bhwc->bhwij", IMAGE),
+    "dense": (IMAGE, ((1, 2), 3, (1, 2)), SAME, "bhwcij,ijco->bhwo", (3, 3, 8, 5)),
+    "grouped": ((2, 30, 3, 8), (1, 5), SAME, "bngct,tgco->bngo", (5, 3, 8, 4)),
+    "scores": ((2, 150, 8), (1, 71), SAME, "bnct,bnc->bnt", (2, 150, 8)),
+    "values": ((2, 150, 8), (1, 71), {"padding": "causal"}, "bnct,bnt->bnc", (2, 150, 71)),
+    "frames": ((2, 900), (1, 100, 40), {}, "bnt,tf->bnf", (100, 6)),
+}
+
+
+@pytest.mark.filterwarnings("ignore:invalid value")
+@pytest.mark.parametrize("name", WORK)
+@pytest.mark.parametrize("platform", ["cpu", "cuda"])
+def test_a_nan_reaches_what_it_would_in_built_windows(name, platform):
+    shape, args, geometry, subscripts, other = WORK[name]
+    rng, flip = np.random.default_rng(0), platform == "cuda"
+    cells = ref.unfold(ref.cells(shape), *args, fill_value=-1, **geometry)[
+        ..., :: -1 if flip else 1
+    ]
+    (word, second), result = (half := subscripts.split("->"))[0].split(","), half[1]
+
+    def both(x, y, cotangent):
+        def fn(x, y):
+            windows = js.view(x).unfold(*args, **geometry)
+            return js.einsum(subscripts, windows.flip(-1) if flip else windows, y)
+
+        out, pull = jax.vjp(fn, x, y)
+        return out, *pull(cotangent)
+
+    shapes = shape, other, js.shapes.einsum(subscripts, cells.shape, other)
+    exporter = jax.export.export(
+        jax.jit(both),
+        platforms=[platform],
+        disabled_checks=[jax.export.DisabledSafetyCheck.platform()],
+    )
+    run = jax.jit(exporter(*(np.zeros(s, np.float32) for s in shapes)).call if flip else both)
+    for spoilt in range(4):
+        x, y, g = arrays = [integers(rng, s) for s in shapes]
+        for array in arrays[spoilt : spoilt + 1]:
+            array.flat[[1, array.size // 2]] = np.nan
+        out, to_x, to_y = run(x, y, g)
+        equal(out, np.einsum(subscripts, shown(x, cells), y))
+        spread = np.einsum(f"{result},{second},{word}->{word}", g, y, np.ones(cells.shape))
+        equal(to_x, ref.scatter(shape, cells, spread))
+        equal(to_y, np.einsum(f"{word},{result}->{second}", shown(x, cells), g))
+
+
+def floats(*shape):
+    return jax.ShapeDtypeStruct(shape, jnp.float32)
+
+
+BIG = floats(2, 56, 56, 32)
+
+
+@pytest.mark.parametrize(
+    ("x", "args", "subscripts", "others"),
+    [
+        (BIG, ((1, 2), 7), "bhwcij,ijc->bhwc", [floats(7, 7, 32)]),
+        (BIG, ((1, 2), 31), "bhwcij,ijc->bhwc", [floats(31, 31, 32)]),
+        (BIG, ((1, 2), 7), "bhwcij,bhwij->bhwc", [floats(2, 56, 56, 7, 7)]),
+        (BIG, ((1, 2), 7), "bhwcij,bhwc->bhwij", [BIG]),
+        (BIG, ((1, 2), 7), "bhwcij,ijc,cd->bhwd", [floats(7, 7, 32), floats(32, 8)]),
+        (BIG, ((1, 2), 7), "bhwcij->ij", []),
+        (floats(100_000), (0, 4001), "nt,t->n", [floats(4001)]),
+        (floats(2, 2048, 64), (1, 257), "bnct,bnc->bnt", [floats(2, 2048, 64)]),
+        (floats(300, 300), (0, 1), "abt,bc,cd,ac,ad,bd->t", [floats(300, 300)] * 5),
+    ],
+)
+def test_scratch_follows_the_arrays(x, args, subscripts, others):
+    def fn(x, *others):
+        return js.einsum(subscripts, js.view(x).unfold(*args, padding="same"), *others)
+
+    out = jax.eval_shape(fn, x, *others)
+    cells = sum(y.size for y in (x, out, *others))
+    backward = jax.jit(lambda g, *xs: jax.vjp(fn, *xs)[1](g)).lower(out, x, *others)
+    for lowered, most in (jax.jit(fn).lower(x, *others), 4), (backward, 6):
+        assert lowered.compile().memory_analysis().temp_size_in_bytes <= most * 4 * cells
+
+
+def test_an_accelerator_gets_a_convolution():
+    def fn(x, k):
+        return js.einsum("bhwcij,ijc->bhwc", js.view(x).unfold((1, 2), 7, padding="same"), k)
+
+    text = jax.export.export(jax.jit(fn), platforms=["tpu"])(BIG, floats(7, 7, 32)).mlir_module()
+    assert re.findall(r"stablehlo\.(convolution|while|scatter)", text) == ["convolution"]
+
+
+@pytest.mark.parametrize(
+    ("subscripts", "shapes"),
+    [
+        ("ij,jk", [(2, 3), (3, 4)]),
+        ("...ij,...jk->...ik", [(5, 1, 2, 3), (4, 3, 2)]),
+        ("b...a", [(2, 3, 4)]),
+        ("ii->i", [(3, 3)]),
+        ("iji, j", [(3, 2, 3), (2,)]),
+        ("ij,ij->j", [(1, 3), (4, 3)]),
+        ("i,,j->ji", [(2,), (), (3,)]),
+        ("ij,jk->ik", [(2, 0), (0, 3)]),
+        ("aB", [(2, 3)]),
+    ],
+)
+def test_subscripts_mean_what_they_do_to_numpy(subscripts, shapes):
+    arrays = [integers(np.random.default_rng(0), shape) for shape in shapes]
+    equal(js.einsum(subscripts, *arrays), np.einsum(subscripts, *arrays))
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "preferred"),
+    [
+        ("bfloat16", "bfloat16", None), ("bfloat16", "bfloat16", "float32"), ("int8", "int8", None),
+        ("int8", "int8", "int32"), ("uint8", "float32", None), ("bool", "bool", None),
+        ("float32", "complex64", None),
+    ],
+)  # fmt: skip
+def test_dtypes_are_those_of_jnp(first, second, preferred):
+    x, k = jnp.ones(700, first), jnp.ones(600, second)
+    with jax.numpy_dtype_promotion("standard"):
+        out = js.einsum("nt,t", js.view(x).unfold(0, 600), k, preferred_element_type=preferred)
+        assert out.dtype == jnp.einsum("t,t", x[:600], k, preferred_element_type=preferred).dtype
+    equal(out, np.full(101, 600).astype(out.dtype))
+
+
+@pytest.mark.parametrize("kind", ["Auto", "Explicit"])
+@pytest.mark.parametrize("mode", ["constant", "reflect"])
+@pytest.mark.parametrize(
+    "compute",
+    [
+        lambda w, x, k: js.einsum("nct,tc->nc", w, k),
+        lambda w, x, k: js.einsum("nct,nc->nt", w, x),
+        lambda w, x, k: js.einsum("nct,nc->tc", w, x),
+        lambda w, x, k: w.add_einsum("nc,tc->nct", x, k),
+        lambda w, x, k: w.max(-1),
+    ],
+)
+def test_a_split_window_axis_exchanges_only_edges(compute, mode, kind):
+    @jax.jit
+    def both(x, k):
+        out, pull = jax.vjp(
+            lambda x, k: compute(js.view(x).unfold(0, 5, padding="same", pad_mode=mode), x, k), x, k
+        )
+        return out, pull(out)
+
+    rng = np.random.default_rng(0)
+    x, k = integers(rng, (1024, 8)), integers(rng, (5, 8))
+    with jax.set_mesh(grid := mesh(kind)):
+        compiled = both.lower(*(args := (place(x, grid, "a"), place(k, grid)))).compile()
+        results = compiled(*args)
+    jax.tree.map(close, results, both(x, k))
+    assert "collective-permute" in dict(collectives(compiled))
+    assert sum(cells for _, cells in collectives(compiled)) <= 8 * k.size
+
+
+@pytest.mark.parametrize(
+    ("subscripts", "words"),
+    [
+        ("ij,jk->ik", "gives 'j' the sizes 3 and 2"),
+        ("ij->i", "has 1 terms, for 2 operands"),
+        ("i,ij", "has the term 'i' for operand 0, whose shape is (2, 3)"),
+        ("ij,ij->z", "each label of the result once"),
+        ("ij,ij->ii", "each label of the result once"),
+        ("ii,jk", "gives 'i' the sizes 2 and 3"),
+        ("i.j,ij", "must be letters"),
+    ],
+)
+def test_bad_subscripts(subscripts, words):
+    for fn, x in (js.einsum, jnp.zeros((2, 3))), (js.shapes.einsum, (2, 3)):
+        with pytest.raises(ValueError, match=f"^einsum: subscripts=.*{re.escape(words)}"):
+            fn(subscripts, x, x)

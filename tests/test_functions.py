@@ -1,0 +1,154 @@
+"""A function that the user passes: used as it is at the call, compiled once, and let go."""
+
+import gc
+import weakref
+from typing import NamedTuple
+
+import compiles
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from flax import nnx
+from table import close, equal
+
+import jaxshape as js
+
+X = np.arange(1, 7, dtype=np.float32)
+# Each takes a function of one array, and gives what amounts to the sum of that function of X.
+USES = {
+    "map_windows": lambda f, x=X: js.map_windows(f, x, 0, 2, 2),
+    "map_tiles": lambda f, x=X: js.map_tiles(f, x, 0, 4, 2),
+}
+uses = pytest.mark.parametrize("use", USES.values(), ids=USES)
+
+
+class Scaler:
+    def __init__(self, scale):
+        self.scale = scale
+
+    def apply(self, x):
+        return self.scale * x
+
+    def combine(self, a, b):
+        return a + self.scale * b
+
+
+class Layer(nnx.Module):
+    def __init__(self):
+        self.scale = nnx.Param(jnp.float32(2))
+
+    def __call__(self, x):
+        return jax.nn.relu(self.scale[...] * x)
+
+
+class Module(eqx.Module):
+    scale: jax.Array
+
+    def __call__(self, x, other=None):
+        return jax.nn.relu(self.scale * x) if other is None else x + self.scale * other
+
+
+@uses
+@pytest.mark.parametrize("kind", [float, jnp.float32, lambda v: np.full(1, v, np.float32)])
+def test_changed_weights_are_seen(use, kind):
+    scaler, state = Scaler(kind(2)), {"scale": kind(2)}
+    for fn in scaler.apply, lambda x: state["scale"] * x:
+        for scale in 2, 3:
+            scaler.scale = state["scale"] = kind(scale)
+            equal(use(fn).ravel(), scale * X)
+
+
+def test_changed_weights_are_seen_by_a_reduction():
+    scaler = Scaler(np.ones(1, np.float32))
+    for scale in 2, 3:
+        scaler.scale[:] = scale
+        equal(js.reduce_windows(X, 0, 2, reduce=scaler.combine), X[:-1] + scale * X[1:])
+
+
+@uses
+def test_a_flax_module_that_trains(use):
+    layer = Layer()
+    use(layer)
+    layer.scale[...] = jnp.float32(5)
+    with compiles.counted() as count:
+        out = use(layer)
+    assert count() == 0
+    equal(out.ravel(), 5 * X)
+    close(nnx.grad(lambda m: use(m).sum())(layer).scale[...], X.sum())
+
+
+@uses
+def test_equal_tuples_of_two_classes(use):
+    class Plus(NamedTuple):
+        n: int
+
+        def __call__(self, x):
+            return x + self.n
+
+    class Times(NamedTuple):
+        n: int
+
+        def __call__(self, x):
+            return x * self.n
+
+    equal(use(Plus(3)).ravel(), X + 3)
+    equal(use(Times(3)).ravel(), X * 3)
+
+
+@uses
+def test_a_changed_derivative_rule_is_seen(use):
+    state = {}
+    fn = jax.custom_jvp(lambda x: x)
+    fn.defjvp(lambda x, dx: (x[0], state["slope"] * dx[0]))
+    for state["slope"] in 2.0, 3.0:
+        close(jax.grad(lambda x: use(fn, x).sum())(X), np.full(6, state["slope"]))
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda s: js.map_tiles(Module(s), X, 0, 4, 2),
+        lambda s: js.map_windows(jax.tree_util.Partial(jnp.multiply, s), X, 0, 2),
+        lambda s: js.map_windows(jnp.sum, X, 0, 2),
+        lambda s: js.map_windows(lambda w: w * s, X, 0, 2),
+        lambda s: js.map_tiles(jnp.multiply, X, 0, 4, 2, args=(float(s),)),
+        lambda s: js.reduce_windows(X, 0, 3, reduce=Module(s)),
+        lambda s: jax.vjp(lambda m: js.map_tiles(m, X, 0, 4, 2), Module(s))[1](X),
+    ],
+)
+def test_new_weights_compile_nothing(call):
+    scales = [jnp.float32(k) for k in range(1, 4)]
+    call(scales[0])
+    with compiles.counted() as count:
+        for scale in scales[1:]:
+            call(scale)
+    assert count() == 0
+
+
+@pytest.mark.parametrize("wrap", [lambda fn: fn, jax.jit])
+def test_a_function_and_its_arrays_are_let_go(wrap):
+    def once():
+        table = jnp.arange(1000.0)
+        fn = wrap(lambda w: w + table.sum())
+        js.map_windows(fn, X, 0, 2)
+        with compiles.counted() as count:
+            js.map_windows(fn, X, 0, 2)
+        assert count() == 0
+        return weakref.ref(table), weakref.ref(fn)
+
+    held = once()
+    for _ in range(3):
+        gc.collect()
+    assert [ref() for ref in held] == [None, None]
+
+
+@uses
+def test_no_tracer_leaks(use):
+    with jax.checking_leaks():
+        assert jax.jit(jax.grad(lambda s: use(lambda w: s * w).sum()))(2.0) == X.sum()
+
+
+def test_a_reduction_may_widen_its_dtype():
+    close(js.reduce_windows(np.array([3, 4, 0]), 0, 2, reduce=jnp.hypot), [5, 4])

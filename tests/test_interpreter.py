@@ -1,0 +1,68 @@
+"""The cuda and tpu programs, run by StableHLO's reference interpreter.
+
+XLA:CPU is lenient where the specification is not, so this is the nearest that a CPU gets to them.
+"""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax.extend.mlir import ir
+from jax.extend.mlir.dialects import stablehlo
+from jax.interpreters import mlir
+from meshes import with_gradient
+from table import close, equal, over
+
+import jaxshape as js
+
+
+def copy_before_scatter(op):
+    """The interpreter's scatter overwrites its operand."""
+    if op.name == "stablehlo.scatter":
+        with ir.InsertionPoint(op):
+            op.operands[0] = stablehlo.reverse(op.operands[0], [])
+    return ir.WalkResult.ADVANCE
+
+
+def interpret(platform, fn, *args):
+    exported = jax.export.export(jax.jit(fn, keep_unused=True), platforms=[platform])(*args)
+    with mlir.make_ir_context(), ir.Location.unknown():
+        module = ir.Module.parse(exported.mlir_module())
+        module.operation.walk(copy_before_scatter)
+        results = stablehlo.eval_module(
+            module, [ir.DenseElementsAttr.get(np.array(x)) for x in args]
+        )
+        return [np.array(result) for result in results]
+
+
+@over()
+def test_the_table(op):
+    x = op.sample()
+    out, gradient = with_gradient(op.fn)(x)
+    close(interpret("cuda", op.fn, x)[0], op.reference(x))
+    close(interpret("tpu", lambda x, g: jax.vjp(op.fn, x)[1](g), x, out)[0], gradient, 1e-4)
+
+
+X = np.arange(1, 19, dtype=np.float32).reshape(3, 6)
+NAN = np.full(3, np.nan)
+FILL = {"mode": "fill"}
+OUTSIDE = {
+    "select": (lambda x, i: js.select(x, 1, i, **FILL), NAN),
+    "narrow": (lambda x, i: js.narrow(x, 1, i, 1, **FILL), NAN[:, None]),
+    "get": (lambda x, i: js.view(x).narrow(1, i, 3, **FILL).diagonal().get(), NAN),
+    "sum": (lambda x, i: js.view(x).narrow(1, i, 3, **FILL).sum(1), NAN),
+    "set": (lambda x, i: js.view(x).narrow(1, i, 3, **FILL).set(-x[0, :3]), X),
+    "diagonal": (lambda x, i: js.view(x).narrow(1, i, 3, **FILL).diagonal().set(0), X),
+    "band": (lambda x, i: js.view(x).narrow(1, i, 5, **FILL).unfold(1, 3).diagonal().add(1), X),
+    "add": (lambda x, i: js.view(x).select(0, i, **FILL).unfold(0, 3).add(1), X),
+    "padded": (lambda x, i: js.view(x).unfold(1, 3, padding=1).select(1, i, **FILL).set(0), X),
+    "unravel": (lambda x, i: js.unravel_index(i, (2, 3), **FILL), [-1, -1]),
+}
+
+
+@pytest.mark.parametrize("platform", ["cuda", "tpu"])
+@pytest.mark.parametrize("name", OUTSIDE)
+def test_an_index_out_of_range(name, platform):
+    fn, expected = OUTSIDE[name]
+    for index in 99, -7:
+        equal(interpret(platform, fn, X, jnp.int32(index))[0], expected)
