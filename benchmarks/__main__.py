@@ -6,11 +6,11 @@ import importlib
 import jax
 import torch
 
-SUITES = ["core", "windows", "views", "sweep", "models"]
+SUITES = ["einsum", "rolling", "tiles", "core", "windows", "views", "sweep", "models"]
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
 parser.add_argument("suites", nargs="*", help=f"{', '.join(SUITES)}, or a table such as core.roll")
-chosen = parser.parse_args().suites or SUITES[:3]
+chosen = parser.parse_args().suites or SUITES[:-2]
 print(f"jax {jax.__version__} on {jax.devices()[0].device_kind}, torch {torch.__version__}")
 for name in chosen:
     suite, _, only = name.partition(".")

@@ -9,7 +9,8 @@ import torch
 
 import jaxshape as js
 from benchmarks import idioms
-from benchmarks.harness import Jitted, Table, copy, gradient, race, sample, to_torch
+from benchmarks.harness import Jitted, Table, copy, gradient, race, sample
+from benchmarks.torches import to_torch, torch_fold, torch_unfold
 
 WINDOWS = [  # windows along axis 1: the input's shape, the size and the step
     ((8, 480000, 1), 400, 160),
@@ -35,7 +36,7 @@ def unfold():
             [1], size, step
         )
         contenders = {name: Jitted(fn, x) for name, fn in fns.items()}
-        contenders["torch"] = partial(idioms.torch_unfold, to_torch(x), [1], size, step)
+        contenders["torch"] = partial(torch_unfold, to_torch(x), [1], size, step)
         contenders["copy"] = copy(contenders["jaxshape"]())
         table.row(f"{shape}, {size}, {step}", race(contenders))
     table.close()
@@ -53,7 +54,7 @@ def fold():
         contenders["plain:loop"] = Jitted(
             partial(idioms.fold_by_loop, length=shape[1], step=step), w
         )
-        contenders["torch"] = partial(idioms.torch_fold, to_torch(w), shape, [1], size, step)
+        contenders["torch"] = partial(torch_fold, to_torch(w), shape, [1], size, step)
         contenders["read"] = Jitted(jnp.sum, w)
         table.row(f"{shape}, {size}, {step}", race(contenders))
     table.close()

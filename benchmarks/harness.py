@@ -1,23 +1,16 @@
 """Timing contenders against each other, in turns, and printing the ratios."""
 
 import statistics
+import sys
 import time
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-import torch
-
-TORCH_DEVICE = "cuda" if jax.default_backend() == "gpu" and torch.cuda.is_available() else "cpu"
 
 
 def sample(*shape, dtype=jnp.float32):
     return jnp.asarray(np.random.default_rng(0).random(shape, np.float32)).astype(dtype)
-
-
-def to_torch(x):
-    tensor = torch.from_numpy(np.array(x, np.float32))
-    return tensor.to(TORCH_DEVICE, getattr(torch, x.dtype.name))
 
 
 class Jitted:
@@ -48,41 +41,60 @@ def gradient(fn, x, cotangent, *rest):
     )
 
 
+def gradients(fn, *args):
+    """The forward and backward passes of `fn`, for all of `args`."""
+
+    def both(g, *args):
+        return jax.vjp(fn, *args)[1](g)
+
+    return Jitted(both, sample(*jax.eval_shape(fn, *args).shape), *args)
+
+
 def copy(x):
     return Jitted(jnp.copy, x)
 
 
 def _once(fn):
     start = time.perf_counter()
-    fn()
-    if TORCH_DEVICE == "cuda":
-        torch.cuda.synchronize()
+    result = fn()
+    if getattr(result[0] if isinstance(result, tuple) else result, "is_cuda", False):
+        sys.modules["torch"].cuda.synchronize()
     return time.perf_counter() - start
 
 
+def _wait_for_idle_cores():
+    """One library's threads spin on after its call, and would slow the next one's severalfold."""
+    for _ in range(100):
+        used = time.process_time()
+        time.sleep(0.002)
+        if time.process_time() - used < 0.0004:
+            return
+
+
 def _as_numpy(result):
-    return np.asarray(result.float().cpu() if torch.is_tensor(result) else result, np.float32)
+    result = result[0] if isinstance(result, tuple) else result
+    return np.asarray(result.detach().float().cpu() if hasattr(result, "cpu") else result, np.float32)
 
 
-def race(contenders, unchecked=(), rounds=9, tolerance=1e-3):
+def race(contenders, unchecked=(), rounds=7, tolerance=1e-3):
     """The best time of each contender, in seconds.
 
     Results must agree with the first contender's, but for those `unchecked`, which do other work.
-    One library's threads spin on into the next contender's turn. So a turn is several calls in a
-    row, and every other round runs backwards.
+    A turn starts on idle cores and is several calls in a row. Every other round runs backwards.
     """
-    expected = _as_numpy(next(iter(contenders.values()))())
-    for name, fn in contenders.items():
+    expected, best = None, {}
+    for name, fn in contenders.items():  # the first call may fault in new pages
+        result = _as_numpy(fn())
+        expected = result if expected is None else expected
         if name not in ("copy", "read", *unchecked):
-            actual = _as_numpy(fn()).reshape(expected.shape)
-            np.testing.assert_allclose(
-                actual.flat[::97], expected.flat[::97], tolerance, tolerance, err_msg=name
-            )
-    # The first two calls may fault in new pages, which takes far longer than the work.
-    best = {name: min(_once(fn) for _ in range(3)) for name, fn in contenders.items()}
+            actual = result.reshape(expected.shape).flat[::97]
+            np.testing.assert_allclose(actual, expected.flat[::97], tolerance, tolerance, err_msg=name)
+        _wait_for_idle_cores()
+        best[name] = _once(fn)
     for turn in range(rounds):
         for name, fn in list(contenders.items())[:: -1 if turn % 2 else 1]:
-            if turn == 0 or best[name] < 0.05:
+            if best[name] * turn < 0.15 and best[name] < 1:
+                _wait_for_idle_cores()
                 until = time.perf_counter() + 0.012
                 while time.perf_counter() < until:
                     best[name] = min(best[name], _once(fn))

@@ -1,12 +1,10 @@
-"""Windows as people write them in plain JAX and in torch. Window axes come last."""
+"""Windows as people write them in plain JAX. Window axes come last."""
 
 import itertools
 import math
 
 import jax
 import jax.numpy as jnp
-import numpy as np
-import torch
 from jax import lax
 
 
@@ -79,16 +77,3 @@ def fold_by_loop(w, length, step):
     return lax.fori_loop(0, w.shape[1], add, jnp.zeros((w.shape[0], length, w.shape[2]), w.dtype))
 
 
-def torch_unfold(x, axes, size, step, order=None):
-    for axis in axes:
-        x = x.unfold(axis, size, step)
-    return (x.permute(order) if order else x).clone(memory_format=torch.contiguous_format)
-
-
-def torch_fold(g, shape, axes, size, step, order=None):
-    """What autograd runs for `torch_unfold`, without autograd's overhead."""
-    g = g.permute(np.argsort(order).tolist()) if order else g
-    for axis in reversed(axes):
-        sizes = [shape[a] if a == axis else n for a, n in enumerate(g.shape[:-1])]
-        g = torch.ops.aten.unfold_backward(g, sizes, axis, size, step)
-    return g

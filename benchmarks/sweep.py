@@ -10,7 +10,8 @@ import numpy as np
 
 import jaxshape as js
 from benchmarks import idioms
-from benchmarks.harness import Jitted, Table, gradient, race, sample, to_torch
+from benchmarks.harness import Jitted, Table, gradient, race, sample
+from benchmarks.torches import to_torch, torch_fold, torch_unfold
 
 
 class Case(NamedTuple):
@@ -75,8 +76,8 @@ def _measure(case):
         else None
     )
     geometry = case.axes, case.size, case.step, order
-    forward["torch"] = partial(idioms.torch_unfold, to_torch(x), *geometry)
-    backward["torch"] = partial(idioms.torch_fold, to_torch(w), case.shape, *geometry)
+    forward["torch"] = partial(torch_unfold, to_torch(x), *geometry)
+    backward["torch"] = partial(torch_fold, to_torch(w), case.shape, *geometry)
     backward["read"] = Jitted(partial(jnp.sum, dtype=jnp.float32), w)
     rounded = list(backward) if case.dtype == "bfloat16" else []  # the peers add in bfloat16
     return race(forward), race(backward, rounded), compiling

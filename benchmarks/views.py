@@ -5,7 +5,8 @@ import torch
 from jax import lax
 
 import jaxshape as js
-from benchmarks.harness import Jitted, Table, race, sample, to_torch
+from benchmarks.harness import Jitted, Table, race, sample
+from benchmarks.torches import to_torch
 
 BATCH, N, BAND = 64, 512, 33
 ROWS = N - BAND + 1

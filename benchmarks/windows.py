@@ -1,50 +1,24 @@
-"""Rolling reductions, patches, mapping and per-row rolls."""
+"""Pooling, patches, mapping and per-row rolls."""
 
 import math
 from functools import partial
 
-import bottleneck
 import einops
 import jax
 import jax.numpy as jnp
-import numpy as np
 import torch.nn.functional as F
 from jax import lax
 
 import jaxshape as js
 from benchmarks import idioms
-from benchmarks.harness import Jitted, Table, copy, gradient, race, sample, to_torch
-
-TORCH = {
-    "mean": lambda w: w.mean(-1),
-    "max": lambda w: w.amax(-1),
-    "var": lambda w: w.var(-1, correction=0),
-}
+from benchmarks.harness import Jitted, Table, copy, gradient, race, sample
+from benchmarks.torches import to_torch, torch_fold, torch_unfold
 
 
 def _reduce_window(x, reduce, window, strides):
     if reduce == "max":
         return lax.reduce_window(x, -jnp.inf, lax.max, window, strides, "VALID")
     return lax.reduce_window(x, 0.0, lax.add, window, strides, "VALID") / math.prod(window)
-
-
-def rolling():
-    table = Table("Rolling reductions of (8, 65536)", "torch", "bottleneck", "lax")
-    x = sample(8, 65536)
-    for reduce in TORCH:
-        for size in 250, 256, 277, 300:
-            move = partial(getattr(bottleneck, f"move_{reduce}"), np.asarray(x), size)
-            contenders = {
-                "jaxshape": Jitted(partial(js.reduce_windows, axis=1, size=size, reduce=reduce), x),
-                "torch": partial(TORCH[reduce], to_torch(x).unfold(1, size, 1)),
-                "bottleneck": lambda move=move, size=size: move()[:, size - 1 :],
-            }
-            if reduce != "var":
-                contenders["lax"] = Jitted(
-                    partial(_reduce_window, reduce=reduce, window=(1, size), strides=(1, 1)), x
-                )
-            table.row(f"{reduce}, {size}", race(contenders))
-    table.close()
 
 
 def pooling():
@@ -86,7 +60,7 @@ def scaling():
         + "|---" * 7
         + "|"
     )
-    ops = {reduce: partial(js.reduce_windows, axis=1, reduce=reduce) for reduce in TORCH}
+    ops = {reduce: partial(js.reduce_windows, axis=1, reduce=reduce) for reduce in ("mean", "max", "var", "median")}
     ops["map_windows"] = lambda x, size: js.map_windows(
         lambda w: jnp.tanh(w).sum(1), x, 1, size, 20, batch_size=16
     )
@@ -136,12 +110,12 @@ def patches():
     forward = {name: Jitted(fn, x) for name, fn in fns.items()}
     table.row(
         f"3x3x3 of {x.shape}",
-        race(forward | {"torch": partial(idioms.torch_unfold, to_torch(x), *geometry)}),
+        race(forward | {"torch": partial(torch_unfold, to_torch(x), *geometry)}),
     )
     backward = {name: gradient(fn, x, w) for name, fn in fns.items()}
     table.row(
         "its gradient",
-        race(backward | {"torch": partial(idioms.torch_fold, to_torch(w), x.shape, *geometry)}),
+        race(backward | {"torch": partial(torch_fold, to_torch(w), x.shape, *geometry)}),
     )
     for shape, axes, place, pattern in [
         ((32, 224, 224, 3), (1, 2), "adjacent", "b (h p) (w q) c -> b h w p q c"),
@@ -170,4 +144,4 @@ def roll_along_axis():
     table.close()
 
 
-TABLES = [rolling, pooling, scaling, patches, roll_along_axis]
+TABLES = [pooling, scaling, patches, roll_along_axis]

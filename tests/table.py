@@ -5,12 +5,13 @@ the same rows serve `shard_map`, sharded meshes and symbolic shapes.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import jax.numpy as jnp
 import numpy as np
 import pytest
 import reference as ref
+from jax import lax
 
 import jaxshape as js
 
@@ -23,6 +24,7 @@ class Op:
     shape: tuple = (2, 12, 3)
     moves: bool = False  # it only moves values, so any dtype must pass bit for bit
     linear: bool = True
+    real: bool = False  # it refuses complex numbers
     flattens: bool = False  # it works on all axes at once
 
     def sample(self, dtype=np.float32, seed=0, batch=None):
@@ -53,7 +55,8 @@ def _fold(label, linear=True, **kwargs):
 
 def _reduce(how):
     linear = how in ("sum", "mean")
-    return _same("reduce_windows", 1, 10, 2, reduce=how, padding=1, linear=linear, label="-" + how)
+    op = _same("reduce_windows", 1, 10, 2, reduce=how, padding=1, linear=linear, label="-" + how)
+    return replace(op, real=how == "median")
 
 
 def _map_tiles_reference(x):
@@ -75,6 +78,12 @@ def _add_reference(x):
 AROUND = {"padding": "same", "pad_mode": "reflect"}
 
 
+def _taps(x):
+    return lax.select(
+        np.array([True, False, True]), *(lax.full_like(x, n, shape=(3,)) for n in (1, 0))
+    )
+
+
 def _windows(x):
     return js.view(x).unfold(1, 3, **AROUND)
 
@@ -89,7 +98,17 @@ OPS = [
     _fold(""),
     _fold("-mean", reduce="mean", weights=np.array([1, 2, 1], np.int32)),
     _fold("-max", reduce="max", linear=False),
-    *map(_reduce, ["sum", "mean", "max", "var", "std"]),
+    *map(_reduce, ["sum", "mean", "max", "var", "std", "median"]),
+    Op(
+        "reduce_windows-gaps",
+        lambda x: js.reduce_windows(
+            x, 1, 4, padding=1, pad_mode="omit", where=np.array([1, 1, 1], bool), reduce="mean",
+            footprint=[True, False, True, True],
+        ),
+        lambda x: np.nanmean(
+            ref.unfold(x.astype(float), 1, 4, padding=1, fill_value=np.nan)[..., [0, 2, 3]], -1
+        ),
+    ),
     Op(
         "map_windows",
         lambda x: js.map_windows(lambda w: w[:, ::-2], x, 1, 4, 2, batch_size=2).swapaxes(0, 1),
@@ -143,7 +162,7 @@ OPS = [
     ),
     Op(
         "einsum",
-        lambda x: js.einsum("bnct,t->bnc", _windows(x), jnp.array([1, 0, 1], x.dtype)),
+        lambda x: js.einsum("bnct,t->bnc", _windows(x), _taps(x)),
         lambda x: ref.unfold(x, 1, 3, **AROUND) @ [1, 0, 1],
     ),
     Op(
@@ -154,7 +173,7 @@ OPS = [
     ),
     Op(
         "view-add_einsum",
-        lambda x: _windows(x).add_einsum("bnc,t->bnct", x, jnp.array([1, 0, 1], x.dtype)),
+        lambda x: _windows(x).add_einsum("bnc,t->bnct", x, _taps(x)),
         lambda x: x + ref.scatter(
             x.shape, ref.unfold(ref.cells(x.shape), 1, 3, **AROUND), x[..., None] * [1, 0, 1]
         ),

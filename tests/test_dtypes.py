@@ -58,9 +58,10 @@ def test_prng_keys_move(op, impl):
 @over(lambda op: not op.moves)
 def test_arithmetic_in_every_dtype(op):
     x = np.random.default_rng(0).integers(0, 2, op.shape)
+    dtypes = [dtype for dtype in DTYPES if dtype.kind != "c" or not op.real]
     with jax.enable_x64():
-        outputs = jax.jit(lambda xs: [op.fn(x) for x in xs])([x.astype(dtype) for dtype in DTYPES])
-    for dtype, out in zip(DTYPES, outputs, strict=True):
+        outputs = jax.jit(lambda xs: [op.fn(x) for x in xs])([x.astype(dtype) for dtype in dtypes])
+    for dtype, out in zip(dtypes, outputs, strict=True):
         if jnp.issubdtype(dtype, jnp.floating):
             assert out.dtype == dtype
         tolerance = (

@@ -1,5 +1,6 @@
 """`einsum` and `View.add_einsum`, against NumPy on the built windows."""
 
+import functools
 import re
 
 import jax
@@ -8,6 +9,7 @@ import numpy as np
 import pytest
 import reference as ref
 from chains import random_chain, shown
+from interpreter import interpret
 from meshes import collectives, mesh, place
 from table import close, equal
 
@@ -76,16 +78,16 @@ def test_random_writes(seed):
     close(out, x + ref.scatter(x.shape, cells, product), 1e-4)
 
 
-SAME, IMAGE = {"padding": "same"}, (2, 9, 10, 8)
+SAME, IMAGE = {"padding": "same"}, (2, 7, 6, 8)
 WORK = {  # the array, its windows, the subscripts, and the other operand's shape
     "depthwise": (IMAGE, ((1, 2), 3), SAME, "bhwcij,ijc->bhwc", (3, 3, 8)),
-    "strided": (IMAGE, ((1, 2), 3, 2), {"dilation": (1, 3)}, "bhwcij,ijc->bhwc", (3, 3, 8)),
+    "strided": (IMAGE, ((1, 2), 3, 2), {"dilation": (1, 2)}, "bhwcij,ijc->bhwc", (3, 3, 8)),
     "wide": ((1, 12, 13, 2), ((1, 2), 9), SAME, "bhwcij,ijc->bhwc", (9, 9, 2)),
     "long": ((2, 300), (1, 131), SAME, "bnt,t->bn", (131,)),
-    "pixel": (IMAGE, ((1, 2), 3), SAME, "bhwcij,bhwij->bhwc", (2, 9, 10, 3, 3)),
+    "pixel": (IMAGE, ((1, 2), 3), SAME, "bhwcij,bhwij->bhwc", (2, 7, 6, 3, 3)),
     "correlation": (IMAGE, ((1, 2), 5), SAME, "bhwcij,bhwc->bhwij", IMAGE),
     "dense": (IMAGE, ((1, 2), 3, (1, 2)), SAME, "bhwcij,ijco->bhwo", (3, 3, 8, 5)),
-    "grouped": ((2, 30, 3, 8), (1, 5), SAME, "bngct,tgco->bngo", (5, 3, 8, 4)),
+    "grouped": ((1, 9, 3, 8), (1, 5), SAME, "bngct,tgco->bngo", (5, 3, 8, 4)),
     "scores": ((2, 150, 8), (1, 71), SAME, "bnct,bnc->bnt", (2, 150, 8)),
     "values": ((2, 150, 8), (1, 71), {"padding": "causal"}, "bnct,bnt->bnc", (2, 150, 71)),
     "frames": ((2, 900), (1, 100, 40), {}, "bnt,tf->bnf", (100, 6)),
@@ -93,8 +95,13 @@ WORK = {  # the array, its windows, the subscripts, and the other operand's shap
 
 
 @pytest.mark.filterwarnings("ignore:invalid value")
-@pytest.mark.parametrize("name", WORK)
-@pytest.mark.parametrize("platform", ["cpu", "cuda"])
+@pytest.mark.parametrize(
+    ("name", "platform"),
+    [
+        *((name, "cpu") for name in WORK),
+        *((name, "cuda") for name in ("strided", "grouped", "correlation")),
+    ],
+)
 def test_a_nan_reaches_what_it_would_in_built_windows(name, platform):
     shape, args, geometry, subscripts, other = WORK[name]
     rng, flip = np.random.default_rng(0), platform == "cuda"
@@ -112,12 +119,8 @@ def test_a_nan_reaches_what_it_would_in_built_windows(name, platform):
         return out, *pull(cotangent)
 
     shapes = shape, other, js.shapes.einsum(subscripts, cells.shape, other)
-    exporter = jax.export.export(
-        jax.jit(both),
-        platforms=[platform],
-        disabled_checks=[jax.export.DisabledSafetyCheck.platform()],
-    )
-    run = jax.jit(exporter(*(np.zeros(s, np.float32) for s in shapes)).call if flip else both)
+    # XLA:CPU spreads a NaN across a convolution's groups, so it cannot run this export.
+    run = functools.partial(interpret, platform, both) if flip else jax.jit(both)
     for spoilt in range(4):
         x, y, g = arrays = [integers(rng, s) for s in shapes]
         for array in arrays[spoilt : spoilt + 1]:

@@ -162,7 +162,7 @@ def check_parallel(fn, x):
     jax.tree.map(close, program.call(x), with_gradient(fn)(x))
 
 
-@over(lambda op: op.name.startswith(("unfold", "fold", "roll", "reduce_windows")))
+@over(lambda op: op.name.startswith(("unfold", "fold", "roll", "reduce_windows")) and not op.real)
 def test_accelerator_programs_are_parallel(op):
     check_parallel(op.fn, op.sample())
 

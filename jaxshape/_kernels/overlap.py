@@ -188,7 +188,7 @@ def overlap(w: jax.Array, geometry: Geometry, op: Monoid) -> jax.Array:
         w = _abutting(w, geometry)
     else:
         left = list(axes)
-        for axis in sorted(axes[::-1], key=_growth):
+        for axis in reversed(sorted(axes, key=lambda axis: -_growth(axis))):  # noqa: C413
             w = _overlap_axis(w, axis, geometry.at + left.index(axis), op)
             left.remove(axis)
     for axis in axes:

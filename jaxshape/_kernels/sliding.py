@@ -227,9 +227,9 @@ class Windows(NamedTuple):
         """The place in a window of its first cell that counts."""
         return self.footprint.index(True) if self.footprint else 0
 
-    def first_cells(self, x: jax.Array) -> jax.Array:
-        """That cell of each window."""
-        return _at(pairwise(lax.add), Run(x, 1, 1), self.geometry, self.start).summary  # type: ignore[no-any-return]
+    def cell(self, x: jax.Array, place: int) -> jax.Array:
+        """The cell of `x` at the row-major `place` in each window."""
+        return _at(pairwise(lax.add), Run(x, 1, 1), self.geometry, place).summary  # type: ignore[no-any-return]
 
     def reduce(self, how: Reduction, summary: Any) -> Run:
         """Reduce each window of `summary`, in row-major order."""

@@ -14,6 +14,7 @@ from jaxshape._jax.stand_in import stand_in
 from jaxshape._kernels import extremes, means
 from jaxshape._kernels.arrays import cut, monoid, where
 from jaxshape._kernels.moments import comoments
+from jaxshape._kernels.quantiles import quantile
 from jaxshape._kernels.sliding import MOST_TERMS, Run, Windows, pairwise
 from jaxshape._types.dtypes import accumulator, cast, index_dtype, inexact, statistic_dtype
 from jaxshape._types.geometry import Geometry
@@ -60,7 +61,7 @@ def _exact_mean(windows: Windows, x: jax.Array, dtype: Any) -> jax.Array:
         return means.agreed(marks.summary, means.divide(_total(windows, x), count))
     # Equal cells need no pass of their own to be seen: their sum is what the same additions
     # make of the first cell alone.
-    first = windows.first_cells(x)
+    first = windows.cell(x, windows.start)
     total, flat = (
         windows.reduce(SUM._replace(along=functools.partial(_add_in_order, moves), moves=moves), y)
         for y, moves in ((x, True), (first, False))
@@ -121,6 +122,9 @@ def _named(how: Statistic, windows: Windows, series: Sequence[jax.Array], valid:
     elif name in ("max", "min"):
         x = _masked(windows, cast(x, accumulator(dtype)), monoid(name, dtype).identity)
         result = windows.reduce(extremes.extreme(name, dtype), x).summary
+    elif name == "quantile":
+        result = quantile(how, windows, x)
+        dtype = dtype if how.method == "linear" else x.dtype
     elif name in ("argmax", "argmin"):
         result = _place(name[3:], windows, cast(x, accumulator(x.dtype)))
     else:
@@ -198,7 +202,11 @@ def statistic(
         results = _combined(fn, windows, x)
         blanks = [np.nan if how.min_count else 0 if fill is None else fill for fill in fills]
     else:
-        results, blanks = [_named(how, windows, x, valid)], [-1 if "arg" in name else np.nan]
+        results = [_named(how, windows, x, valid)]
+        floats = jnp.issubdtype(results[0].dtype, jnp.inexact)
+        blanks = [
+            -1 if "arg" in name else np.nan if floats else 0 if fills[0] is None else fills[0]
+        ]
     if valid is None:
         return results  # type: ignore[no-any-return]
     return [where(valid, y, blank) for y, blank in zip(results, blanks, strict=True)]

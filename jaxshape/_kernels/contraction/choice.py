@@ -101,7 +101,7 @@ def choose(
         ),
     )
     size = c.sizes[label]
-    block = size * room // needs
+    block = size * room // needs // 4  # a pass holds their product too, and its input
     if shiftable and label in fixed:
         block = max(block, size * MOST_PRODUCTS // c.count(fixed))
     return Loop(label, _even(size, min(max(block, 1), size - 1)))
