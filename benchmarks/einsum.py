@@ -20,7 +20,9 @@ def on_windows(subscripts, size, step=1, axes=(1, 2), **geometry):
     """The work through a view, and through built windows."""
     geometry = {"padding": "same"} | geometry
     return {
-        "jaxshape": lambda x, y: js.einsum(subscripts, js.view(x).unfold(axes, size, step, **geometry), y),
+        "jaxshape": lambda x, y: js.einsum(
+            subscripts, js.view(x).unfold(axes, size, step, **geometry), y
+        ),
         "built": lambda x, y: jnp.einsum(subscripts, js.unfold(x, axes, size, step, **geometry), y),
     }
 
@@ -29,13 +31,18 @@ def shifted(x, size, rank=2):
     """Each tap, with `x` as that tap sees it."""
     x = jnp.pad(x, [(0, 0), *[(size // 2,) * 2] * rank, (0, 0)])
     for tap in itertools.product(range(size), repeat=rank):
-        yield tap, x[:, *(slice(j, j + n - size + 1) for j, n in zip(tap, x.shape[1:], strict=False))]
+        yield (
+            tap,
+            x[:, *(slice(j, j + n - size + 1) for j, n in zip(tap, x.shape[1:], strict=False))],
+        )
 
 
 def convolve(x, kernel, groups=1):
     space = "HW"[: x.ndim - 2]
     numbers = f"N{space}C", f"{space}IO", f"N{space}C"
-    return lax.conv_general_dilated(x, kernel, (1,) * len(space), "SAME", None, None, numbers, groups)
+    return lax.conv_general_dilated(
+        x, kernel, (1,) * len(space), "SAME", None, None, numbers, groups
+    )
 
 
 def both_ways(table, case, fns, args, torches=()):
@@ -51,7 +58,11 @@ def both_ways(table, case, fns, args, torches=()):
         times, ours = race(programs, tolerance=1e-2), programs["jaxshape"]
         if forms := [t for name, t in times.items() if name.startswith("torch:")]:
             times["torch"] = min(forms)
-        table.row(label, times, f"scratch {ours.scratch / cells:.1f}, compiles in {ours.compile_seconds:.1f} s")
+        table.row(
+            label,
+            times,
+            f"scratch {ours.scratch / cells:.1f}, compiles in {ours.compile_seconds:.1f} s",
+        )
 
 
 def _channels_first(x):
@@ -84,7 +95,10 @@ def depthwise():
             "lax": lambda x, k: convolve(x, k[..., None, :], x.shape[-1]),
             "shifts": lambda x, k: sum(y * k[tap] for tap, y in shifted(x, len(k), k.ndim - 1)),
         }
-        forms = [("torch:last", _torch_depthwise, torch.clone), ("torch:first", _torch_depthwise, _channels_first)]
+        forms = [
+            ("torch:last", _torch_depthwise, torch.clone),
+            ("torch:first", _torch_depthwise, _channels_first),
+        ]
         args = sample(*shape), sample(*(size,) * rank, shape[-1])
         both_ways(table, f"{'x'.join([str(size)] * rank)} of {shape}", fns, args, forms)
 
@@ -97,14 +111,21 @@ def local():
     forms = [("torch", partial(_torch_windows, subscripts), torch.clone)]
     both_ways(table, "a filter for each pixel", fns, (x, sample(*IMAGE[:3], 7, 7)), forms)
     fns = on_windows(subscripts := "bhwcij,bhwc->bhwij", 7)
-    fns["shifts"] = lambda x, q: jnp.stack([(y * q).sum(-1) for _, y in shifted(x, 7)], -1).reshape(*IMAGE[:3], 7, 7)
-    forms = [("torch", partial(_torch_windows, subscripts), torch.clone), ("torch loop", _torch_taps, torch.clone)]
+    fns["shifts"] = lambda x, q: jnp.stack([(y * q).sum(-1) for _, y in shifted(x, 7)], -1).reshape(
+        *IMAGE[:3], 7, 7
+    )
+    forms = [
+        ("torch", partial(_torch_windows, subscripts), torch.clone),
+        ("torch loop", _torch_taps, torch.clone),
+    ]
     both_ways(table, "correlation", fns, (x, x[::-1]), forms)
 
 
 def _masked_scores(k, q):
     position = jnp.arange(q.shape[1])
-    return jnp.where(jnp.abs(position[:, None] - position) <= 128, jnp.einsum("bqc,bkc->bqk", q, k), 0)
+    return jnp.where(
+        jnp.abs(position[:, None] - position) <= 128, jnp.einsum("bqc,bkc->bqk", q, k), 0
+    )
 
 
 def dense():
@@ -115,14 +136,27 @@ def dense():
         "jaxshape": on_windows("bhwcij,ijco->bhwo", 16, 16)["jaxshape"],
         "lax": lambda x, k: jnp.einsum("bhiwjc,ijco->bhwo", x.reshape(8, 14, 16, 14, 16, 3), k),
     }
-    both_ways(table, "16x16 patches, beside jnp.einsum", fns, (sample(8, 224, 224, 3), sample(16, 16, 3, 384) - 0.5))
-    fns = {"jaxshape": partial(js.einsum, "bij,bjk->bik"), "lax": partial(jnp.einsum, "bij,bjk->bik")}
+    both_ways(
+        table,
+        "16x16 patches, beside jnp.einsum",
+        fns,
+        (sample(8, 224, 224, 3), sample(16, 16, 3, 384) - 0.5),
+    )
+    fns = {
+        "jaxshape": partial(js.einsum, "bij,bjk->bik"),
+        "lax": partial(jnp.einsum, "bij,bjk->bik"),
+    }
     both_ways(table, "plain arrays, beside jnp.einsum", fns, (sample(8, 256, 256),) * 2)
     q, ours = sample(8, 4096, 64), on_windows("bnct,bnc->bnt", 257, axes=1)["jaxshape"]
-    for case, make in ("a band of 257 in (8, 4096, 64), beside dense", Jitted), ("its gradient", gradients):
+    for case, make in (
+        ("a band of 257 in (8, 4096, 64), beside dense", Jitted),
+        ("its gradient", gradients),
+    ):
         programs = {"jaxshape": make(ours, q, q), "lax": make(_masked_scores, q, q)}
         cells = 2 * q.nbytes + q.nbytes * 257 / 64
-        table.row(case, race(programs, ["lax"]), f"scratch {programs['jaxshape'].scratch / cells:.1f}")
+        table.row(
+            case, race(programs, ["lax"]), f"scratch {programs['jaxshape'].scratch / cells:.1f}"
+        )
 
 
 def large():
@@ -132,7 +166,9 @@ def large():
         subscripts = "bhwcij,ijc->bhwc" if rank == 2 else "bnct,tc->bnc"
         ours = on_windows(subscripts, size, axes=(1, 2)[:rank])["jaxshape"]
         fns = {"jaxshape": ours, "lax": lambda x, k: convolve(x, k[..., None, :], x.shape[-1])}
-        both_ways(table, f"{size} of {shape}", fns, (sample(*shape), sample(*(size,) * rank, shape[-1])))
+        both_ways(
+            table, f"{size} of {shape}", fns, (sample(*shape), sample(*(size,) * rank, shape[-1]))
+        )
 
 
 TABLES = [depthwise, local, dense, large]

@@ -73,7 +73,9 @@ def _wait_for_idle_cores():
 
 def _as_numpy(result):
     result = result[0] if isinstance(result, tuple) else result
-    return np.asarray(result.detach().float().cpu() if hasattr(result, "cpu") else result, np.float32)
+    return np.asarray(
+        result.detach().float().cpu() if hasattr(result, "cpu") else result, np.float32
+    )
 
 
 def race(contenders, unchecked=(), rounds=7, tolerance=1e-3):
@@ -88,7 +90,9 @@ def race(contenders, unchecked=(), rounds=7, tolerance=1e-3):
         expected = result if expected is None else expected
         if name not in ("copy", "read", *unchecked):
             actual = result.reshape(expected.shape).flat[::97]
-            np.testing.assert_allclose(actual, expected.flat[::97], tolerance, tolerance, err_msg=name)
+            np.testing.assert_allclose(
+                actual, expected.flat[::97], tolerance, tolerance, err_msg=name
+            )
         _wait_for_idle_cores()
         best[name] = _once(fn)
     for turn in range(rounds):

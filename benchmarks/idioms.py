@@ -75,5 +75,3 @@ def fold_by_loop(w, length, step):
         return lax.dynamic_update_slice_in_dim(x, cells + w[:, i].swapaxes(1, 2), i * step, 1)
 
     return lax.fori_loop(0, w.shape[1], add, jnp.zeros((w.shape[0], length, w.shape[2]), w.dtype))
-
-

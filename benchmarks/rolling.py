@@ -30,9 +30,17 @@ def _row(table, name, shape, axis, size, causal=False, gaps=False):
 
     program = Jitted(ours, jnp.asarray(x))
     # bottleneck counts an index from the end, and its running sums drift in float32.
-    times = race({"jaxshape": program, "bottleneck": theirs}, ["bottleneck"] * (name == "argmax"), tolerance=2e-2)
+    times = race(
+        {"jaxshape": program, "bottleneck": theirs},
+        ["bottleneck"] * (name == "argmax"),
+        tolerance=2e-2,
+    )
     case = f"{size}, {shape}, axis {axis}" + ", causal" * causal + ", 10% missing" * gaps
-    table.row(case, times, f"scratch {program.scratch / x.nbytes:.1f}, compiles in {program.compile_seconds:.1f} s")
+    table.row(
+        case,
+        times,
+        f"scratch {program.scratch / x.nbytes:.1f}, compiles in {program.compile_seconds:.1f} s",
+    )
 
 
 def _statistic(name, gaps):
@@ -75,11 +83,15 @@ def images():
         *(("median", size, None) for size in (3, 5, 7, 9, 15)),
         ("max", 15, disk),
     ]:
-        ours = partial(js.reduce_windows, axis=(0, 1), size=size, padding="centered", pad_mode="symmetric")
+        ours = partial(
+            js.reduce_windows, axis=(0, 1), size=size, padding="centered", pad_mode="symmetric"
+        )
         program = Jitted(partial(ours, reduce=name, footprint=footprint), x)
         theirs = ndimage.median_filter if name == "median" else ndimage.maximum_filter
         shape = np.ones((size, size)) if footprint is None else footprint
-        times = race({"jaxshape": program, "scipy": partial(theirs, np.asarray(x), footprint=shape)})
+        times = race(
+            {"jaxshape": program, "scipy": partial(theirs, np.asarray(x), footprint=shape)}
+        )
         case = f"{name}, {size}x{size}" if footprint is None else "max, a disk of radius 7"
         table.row(case, times, f"compiles in {program.compile_seconds:.1f} s")
 

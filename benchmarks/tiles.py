@@ -17,12 +17,27 @@ def volumes():
     table = Table("Tiles at half overlap, with Gaussian weights", "monai")
     for side, tile in (256, 96), (128, 32), (256, 32):
         x = sample(1, 1, side, side, side)
-        ours = Jitted(lambda x, n=tile: js.map_tiles(model, x, (2, 3, 4), n, n // 2, weights="gaussian"), x)
-        theirs = partial(sliding_window_inference, to_torch(x), tile, predictor=model, overlap=0.5, mode="gaussian")
-        times = race({"jaxshape": ours} | {f"by {n}": partial(theirs, sw_batch_size=n) for n in (1, 4)})
+        ours = Jitted(
+            lambda x, n=tile: js.map_tiles(model, x, (2, 3, 4), n, n // 2, weights="gaussian"), x
+        )
+        theirs = partial(
+            sliding_window_inference,
+            to_torch(x),
+            tile,
+            predictor=model,
+            overlap=0.5,
+            mode="gaussian",
+        )
+        times = race(
+            {"jaxshape": ours} | {f"by {n}": partial(theirs, sw_batch_size=n) for n in (1, 4)}
+        )
         count = js.shapes.unfold((side,), 0, tile, tile // 2, tail="shift")[0] ** 3
         notes = f"scratch {ours.scratch / x.nbytes:.2f}, compiles in {ours.compile_seconds:.1f} s"
-        table.row(f"{side}^3 in {count} tiles of {tile}^3", times | {"monai": min(times["by 1"], times["by 4"])}, notes)
+        table.row(
+            f"{side}^3 in {count} tiles of {tile}^3",
+            times | {"monai": min(times["by 1"], times["by 4"])},
+            notes,
+        )
 
 
 TABLES = [volumes]

@@ -60,7 +60,10 @@ def scaling():
         + "|---" * 7
         + "|"
     )
-    ops = {reduce: partial(js.reduce_windows, axis=1, reduce=reduce) for reduce in ("mean", "max", "var", "median")}
+    ops = {
+        reduce: partial(js.reduce_windows, axis=1, reduce=reduce)
+        for reduce in ("mean", "max", "var", "median")
+    }
     ops["map_windows"] = lambda x, size: js.map_windows(
         lambda w: jnp.tanh(w).sum(1), x, 1, size, 20, batch_size=16
     )

@@ -263,3 +263,13 @@ def test_programs_with_an_index_serialise(name):
     ):
         blob = jax.export.export(jax.jit(fn))(jnp.int32(0)).serialize()
         equal(jax.export.deserialize(blob).call(jnp.int32(1)), REPORTED[name](x, 1))
+
+
+@pytest.mark.parametrize("shape", [(3, 40), (2, 600), (3000,), (2, 2, 4096)])
+def test_each_kernel_that_rolls_single_cells(shape):
+    x = ref.cells(shape)
+    for shift in 1, 375, -1, 1024:
+        fixed = jax.jit(lambda x, s=shift: (js.roll(x, s, -1), js.roll(x, s)))(x)
+        for out, axis in zip(fixed, (-1, None), strict=True):
+            equal(out, np.roll(x, shift, axis))
+            equal(js.roll(x, jnp.int32(shift), axis), np.roll(x, shift, axis))

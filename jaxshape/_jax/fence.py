@@ -29,20 +29,30 @@ def stored(target: Target, x: jax.Array) -> jax.Array:
     return lax.fori_loop(jnp.int32(0), trips, lambda _, y: lax.full_like(y, 0), x)  # type: ignore[no-any-return]
 
 
+def stored_for(target: Target, x: jax.Array, reads: float) -> jax.Array:
+    """`x`, stored if that beats making it again for each of so many `reads` of a cell.
+
+    XLA's own choice is only known to be poor on a CPU, where it repeats an activation for each.
+    """
+    return stored(target, x) if target.cpu and reads >= (1.5 if target.local else 4) else x
+
+
 @dataclass(frozen=True)
 class _Fence:
     forward: bool
     backward: bool
-    everywhere: bool = True
+    reads: float | None = None
 
     def shape(self, shape: Shape) -> Shape:
         return shape
 
     def run(self, target: Target, x: jax.Array, /, *_: jax.Array) -> jax.Array:
-        return stored(target, x) if self.forward and (self.everywhere or target.cpu) else x
+        if not self.forward:
+            return x
+        return stored(target, x) if self.reads is None else stored_for(target, x, self.reads)
 
     def pull(self, place: int, cotangent: jax.Array, /, *_: jax.Array) -> jax.Array:
-        return linear.apply(_Fence(self.backward, self.forward, self.everywhere), cotangent)
+        return linear.apply(_Fence(self.backward, self.forward, self.reads), cotangent)
 
     def batched(self, x: jax.Array, /, *_: jax.Array) -> jax.Array:
         return linear.apply(self, x)
@@ -53,10 +63,9 @@ def fence(x: jax.Array) -> jax.Array:
     return linear.apply(_Fence(True, True), x)
 
 
-def fence_input(x: jax.Array, everywhere: bool = True) -> jax.Array:
+def fence_input(x: jax.Array, reads: float | None = None) -> jax.Array:
     """As `fence`, for a kernel's input, whose gradient is free to fuse into what made it.
 
-    A fence that is only for speed need not be `everywhere`: XLA's own choice is only known to be
-    poor on a CPU, where it would repeat an activation for each cell of a window.
+    Given the `reads` of each cell, it is only for speed, and so only where that pays.
     """
-    return linear.apply(_Fence(True, False, everywhere), x)
+    return linear.apply(_Fence(True, False, reads), x)

@@ -12,6 +12,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
+from jaxshape._jax.fence import fence
 from jaxshape._jax.stand_in import stand_in
 from jaxshape._kernels import means
 from jaxshape._kernels.arrays import Monoid, along, cut, monoid, split, where
@@ -66,8 +67,8 @@ def indices(geometry: Geometry, numbers: jax.Array) -> list[jax.Array]:
     found = []
     for axis in reversed(geometry.axes):
         count = jnp.asarray(1 if axis.count == 0 else axis.count, numbers.dtype)
-        numbers, index = jnp.divmod(numbers, count)
-        found.append(index)
+        found.append(lax.rem(numbers, count))
+        numbers = lax.div(numbers, count)
     return found[::-1]
 
 
@@ -76,7 +77,7 @@ def _corners(geometry: Geometry, numbers: jax.Array) -> jax.Array:
     for axis, index in zip(geometry.axes, indices(geometry, numbers), strict=True):
         start, gap = starts(bare := axis.after_padding(), index.astype(dtype)), bare.dilation
         columns.append(start if gap == 1 else start % gap * _rows(axis) + start // gap)
-    return jnp.stack(columns, axis=1)
+    return fence(jnp.stack(columns, axis=1))  # or this is worked out again for each cell
 
 
 def take(geometry: Geometry, x: jax.Array, numbers: jax.Array) -> jax.Array:

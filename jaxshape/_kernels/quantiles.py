@@ -89,7 +89,9 @@ def _over_cells(windows: Windows, step: Callable[..., Any], state: Any, *arrays:
         parts = list(arrays)
         for axis, tap in zip(row.axes, corner, strict=True):
             parts = [
-                lax.dynamic_slice_in_dim(x, tap * axis.dilation, axis.reach, axis.position, allow_negative_indices=False)
+                lax.dynamic_slice_in_dim(
+                    x, tap * axis.dilation, axis.reach, axis.position, allow_negative_indices=False
+                )
                 for x in parts
             ]
         parts = list(map(fence, parts))

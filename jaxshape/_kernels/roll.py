@@ -13,7 +13,9 @@ from jax import lax
 from jaxshape._jax import linear
 from jaxshape._jax.fence import fence
 from jaxshape._jax.target import Target
+from jaxshape._kernels.arrays import along, cut
 from jaxshape._types.dims import Dim, Shape, replaced, symbolic
+from jaxshape._types.dtypes import index_dtype
 
 
 @dataclass(frozen=True)
@@ -61,9 +63,38 @@ def _roll(x: jax.Array, shift: Any, axis: int) -> jax.Array:
     return lax.dynamic_slice_in_dim(twice, start, length, axis, allow_negative_indices=False)
 
 
+def _roll_cells(x: jax.Array, shift: Any, axis: int) -> jax.Array:
+    """Roll the innermost axis, where `_roll` takes a remainder for each cell unless LLVM drops it."""
+    length, traced = x.shape[axis], isinstance(shift, jax.Array)
+    cells = lax.iota(index_dtype(length), length)
+    if traced and 16 < length < 512:
+        return jnp.take(
+            x, fence((cells - shift.reshape(()).astype(cells.dtype)) % length), axis, mode="clip"
+        )
+    if not traced and 512 <= length < 8192:
+        ahead = along(cells < shift, x.ndim, [axis])
+        return jnp.where(ahead, cut(x, axis, length - shift, length), cut(x, axis, -shift, length))
+    piece = next((n for n in range(min(length // 8, 4096), 255, -1) if length % n == 0), None)
+    if piece is None or not (traced or x.size == length):
+        return _roll(x, shift, axis)
+    # Copy whole pieces, then mend the one that crosses the end.
+    whole, rest = jnp.divmod(jnp.reshape(shift, ()).astype(index_dtype(length)) % length, piece)
+    starts = (piece * (lax.iota(whole.dtype, length // piece) - whole) - rest) % length
+
+    def take(y: jax.Array, start: jax.Array) -> jax.Array:
+        return lax.dynamic_slice_in_dim(y, start, piece, axis, allow_negative_indices=False)
+
+    pieces = fence(jax.vmap(take, (None, 0), axis)(x, fence(starts)))
+    ends = lax.concatenate([cut(x, axis, length - piece, piece), cut(x, axis, 0, piece)], axis)
+    seam = lax.expand_dims(take(ends, piece - rest), (axis,))
+    return fence(lax.dynamic_update_slice_in_dim(pieces, seam, whole, axis)).reshape(x.shape)
+
+
 def _roll_on_cpu(x: jax.Array, shift: Any, axis: int) -> jax.Array:
     """As `_roll`, with rows of 17 to 95 cells split: LLVM unrolls them, then gathers across."""
     row = math.prod(x.shape[axis + 1 :])
+    if row == 1 and np.size(shift) == 1 and not symbolic(x.shape[axis], shift):
+        return _roll_cells(x, shift, axis)
     if symbolic(row) or not 16 < row < 96 or row % 8 or math.prod(np.shape(shift)[axis:]) != 1:
         return _roll(x, shift, axis)
     if isinstance(shift, jax.Array):

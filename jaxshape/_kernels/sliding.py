@@ -26,8 +26,8 @@ from jaxshape._types.dtypes import index_dtype
 from jaxshape._types.geometry import Axis, Geometry
 from jaxshape._types.statistic import Footprint
 
-# A window of up to this many runs is merged in one pass.
-MOST_TERMS = 8
+# A window of up to this many runs is merged in one pass. A longer one is fastest by fours.
+MOST_TERMS, BEST_TERMS = 8, 4
 # Blocks at least this long, which no window splits, are reduced as an axis of their own.
 LONG_BLOCK = 16
 
@@ -51,13 +51,12 @@ class Run(NamedTuple):
 class Reduction(NamedTuple):
     """How to `merge` the summaries of runs, in their order.
 
-    `along` reduces a whole axis of a summary, if there is a faster way. `terms` is how many runs to
-    merge in a pass. `store` ends a pass. Unless it `moves`, every cell of a window is its first.
+    `along` reduces a whole axis of a summary, if there is a faster way. `store` ends a pass. Unless
+    it `moves`, every cell of a window is its first.
     """
 
     merge: Callable[[Sequence[Run]], Any]
     along: Callable[[Any, int, int], Any] | None = None
-    terms: int = 4
     store: Callable[[Any], Any] = functools.partial(jax.tree.map, fence)
     moves: bool = True
 
@@ -116,12 +115,12 @@ def _repeated(how: Reduction, run: Run, times: int) -> Run:
     return _merged(how, [half, half] + [run] * (times % 2))
 
 
-def _terms(preferred: int, size: int, step: int) -> int:
+def _terms(size: int, step: int) -> int:
     """How many runs to merge next. A factor of the step also shortens the array."""
 
     def merit(terms: int) -> tuple[int, int]:
         # What a pass leaves over is merged at the end, which keeps its input in memory.
-        return math.gcd(terms, step), 2 * (size % terms == 0) - abs(terms - preferred)
+        return math.gcd(terms, step), 2 * (size % terms == 0) - abs(terms - BEST_TERMS)
 
     return max(range(MOST_TERMS, 1, -1), key=merit)
 
@@ -148,7 +147,7 @@ def _slide(how: Reduction, run: Run, axis: Axis) -> Run:
         return _slide(how, _blocks(how, run, axis, block), outer)
     parts, done = [], 0
     if size > MOST_TERMS:
-        terms = _terms(how.terms, size, axis.step)
+        terms = _terms(size, axis.step)
         groups = size // terms
         step = math.gcd(axis.step, terms * dilation)
         outer = replace(

@@ -16,6 +16,7 @@ from jaxshape._kernels.arrays import cut, monoid, where
 from jaxshape._kernels.moments import comoments
 from jaxshape._kernels.quantiles import quantile
 from jaxshape._kernels.sliding import MOST_TERMS, Run, Windows, pairwise
+from jaxshape._types.dims import Shape
 from jaxshape._types.dtypes import accumulator, cast, index_dtype, inexact, statistic_dtype
 from jaxshape._types.geometry import Geometry
 from jaxshape._types.statistic import Statistic
@@ -99,9 +100,11 @@ def _spread(how: Statistic, windows: Windows, series: Sequence[jax.Array], valid
         scale = root(variances[0]) * root(variances[1])
         ratio = moment / where(scale != 0, scale, 1)
         return where(scale != 0, jnp.clip(ratio, -1, 1), np.nan)
-    if how.ddof:
-        count = jnp.asarray(windows.count()).astype(moment.dtype)
-        moment *= count / jnp.maximum(count - how.ddof, 1)
+    count = windows.count()
+    if isinstance(count, jax.Array):
+        moment /= jnp.maximum(count.astype(moment.dtype) - how.ddof, 1)
+    else:
+        moment /= float(max(count - how.ddof, 1))
     return root(moment) if how.name == "std" else moment
 
 
@@ -151,19 +154,22 @@ def _combined(fn: Callable[[Any, Any], Any], windows: Windows, x: Any) -> Any:
     return windows.reduce(SUM._replace(merge=merge, along=None), x).summary
 
 
-def cellwise(fn: Any, tree: Any, ranks: Sequence[int], geometry: Geometry, from_end: bool) -> Any:
+def cellwise(
+    fn: Any, tree: Any, shapes: Sequence[Shape], geometry: Geometry, from_end: bool
+) -> Any:
     """`fn` of two pytrees of one cell each, as a function of two lists of arrays of one rank.
 
-    `ranks` are the arrays' own, which lack leading axes if `from_end`, and else trailing ones.
+    `shapes` are the arrays' own, which lack leading axes if `from_end`, and else trailing ones.
     """
+    ranks = [max(len(shape), 1) for shape in shapes]
 
     def one(combine: Any, a: list[jax.Array], b: list[jax.Array]) -> list[jax.Array]:
         def own(cells: list[jax.Array]) -> Any:
             full = [lax.expand_dims(y, geometry.positions) for y in cells]
-            shapes = (
+            kept = (
                 y.shape[-n:] if from_end else y.shape[:n] for y, n in zip(full, ranks, strict=True)
             )
-            return jax.tree.unflatten(tree, list(map(lax.reshape, full, shapes)))
+            return jax.tree.unflatten(tree, list(map(lax.reshape, full, kept)))
 
         pairs = zip(jax.tree.leaves(combine(own(a), own(b))), a, strict=True)
         return [y.reshape(like.shape) for y, like in pairs]
@@ -187,10 +193,9 @@ def statistic(
     There are two arrays for "cov" and "corr". For `fn` there may be any number, and as many results.
     """
     name = how.name
-    # These rest on each cell having one value. For the rest it saves repeating what made `x`.
-    once = name not in ("sum", "max", "min", "fn")
-    if once or geometry.reads >= 1.5:
-        x, masks = jax.tree.map(lambda y: fence_input(y, once), (x, masks))
+    # All but these rest on each cell having one value, however often it is read.
+    reads = geometry.reads if name in ("sum", "max", "min", "fn") else None
+    x, masks = jax.tree.map(lambda y: fence_input(y, reads), (x, masks))
     present = functools.reduce(jnp.logical_and, masks) if masks else None
     windows = Windows(geometry, how.footprint, present)
     least, valid = max(how.min_count or 0, how.ddof + 1), None

@@ -15,7 +15,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jaxshape._kernels.arrays import cut
+from jaxshape._kernels.arrays import along, cut
 from jaxshape._kernels.lines import has_lines, lines_of, shown
 from jaxshape._types.dims import Shape, at_least
 from jaxshape._types.dtypes import index_dtype
@@ -54,6 +54,17 @@ class Box:
         layout = replace(Layout.whole(self.extents), base=x.shape)
         return Rows(layout, self.corner).scatter(lax.scatter, x, part, ok)
 
+    def merge(self, x: jax.Array, part: jax.Array, ok: Any) -> jax.Array:
+        """As `put`, in one pass over all of `x`, for where that is being copied anyway."""
+        for axis, (start, extent) in enumerate(zip(self.corner, self.extents, strict=True)):
+            if extent != x.shape[axis]:
+                at = lax.iota(self.index_dtype, x.shape[axis]) - start
+                ok &= along((at >= 0) & (at < extent), x.ndim, [axis])
+                part = (
+                    part if extent == 1 else jnp.take(part, jnp.maximum(at, 0), axis, mode="clip")
+                )
+        return jnp.where(ok, part, x)
+
     def show(self, x: jax.Array, whole: bool = False) -> jax.Array:
         """The view of `x`, which is the box's part or, if the corner is static, may be `whole`."""
         x, places = shown(
@@ -74,12 +85,12 @@ class Rows:
     def __init__(self, layout: Layout, origin: Sequence[Any]) -> None:
         sliced: dict[int, int] = {}
         for position, axis in enumerate(layout.axes):
-            for along in axis.moved if len(axis.moved) == 1 else ():
-                if axis.steps[along] == 1 and at_least(layout.base[along], axis.size):
-                    sliced[along] = position
+            for own in axis.moved if len(axis.moved) == 1 else ():
+                if axis.steps[own] == 1 and at_least(layout.base[own], axis.size):
+                    sliced[own] = position
         indexed = [p for p in range(len(layout.axes)) if p not in sliced.values()]
         counts = [layout.shape[position] for position in indexed]
-        self.order = indexed + [sliced[along] for along in sorted(sliced)]
+        self.order = indexed + [sliced[own] for own in sorted(sliced)]
         self.sizes = [
             layout.shape[sliced[a]] if a in sliced else 1 for a in range(len(layout.base))
         ]
@@ -90,11 +101,11 @@ class Rows:
         ) or (0,)
         dtype = index_dtype(*layout.base)
         columns = []
-        for along in self.placed:
-            column = jnp.full((*counts, 1), origin[along], dtype)
+        for own in self.placed:
+            column = jnp.full((*counts, 1), origin[own], dtype)
             for k, axis in enumerate(layout.axes[position] for position in indexed):
-                if along in axis.moved:
-                    column += lax.broadcasted_iota(dtype, column.shape, k) * axis.steps[along]
+                if own in axis.moved:
+                    column += lax.broadcasted_iota(dtype, column.shape, k) * axis.steps[own]
             columns.append(column)
         self.index = lax.concatenate(columns, len(counts))
         self.unique = not layout.repeats()
@@ -132,11 +143,14 @@ def read(x: jax.Array, layout: Layout, origin: Sequence[Any]) -> jax.Array:
 
 
 def write(
-    x: jax.Array, layout: Layout, origin: Sequence[Any], values: jax.Array, ok: Any
+    x: jax.Array, layout: Layout, origin: Sequence[Any], values: jax.Array, ok: Any, copies: bool
 ) -> jax.Array:
-    """`x` with `values` in the cells of `layout`, which shows none twice, if `ok`."""
+    """`x` with `values` in the cells of `layout`, which shows none twice, if `ok`.
+
+    If the caller `copies` all of `x` in any case, the write joins that pass.
+    """
     if has_lines(layout) and math.prod((box := Box(layout, origin)).extents) == values.size:
-        return box.put(x, box.unshow(values), ok)
+        return (box.merge if copies else box.put)(x, box.unshow(values), ok)
     return Rows(layout, origin).scatter(lax.scatter, x, values, ok)
 
 

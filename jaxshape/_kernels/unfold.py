@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from jaxshape._jax import linear
-from jaxshape._jax.fence import fence, stored
+from jaxshape._jax.fence import fence, stored_for
 from jaxshape._jax.target import Target
 from jaxshape._kernels import overlap
 from jaxshape._kernels.arrays import cut, monoid, split, where
@@ -40,9 +40,7 @@ class Unfold:
 
     def run(self, target: Target, x: jax.Array, /, *_: jax.Array) -> jax.Array:
         x, geometry = pad_axes(x, self.geometry.axes), self.geometry.after_padding()
-        if target.cpu and geometry.reads >= 1.5:  # or what made `x` is repeated for each read
-            x = stored(target, x)
-        return _copy_out(x, geometry, target.cpu)
+        return _copy_out(stored_for(target, x, geometry.reads), geometry, target.cpu)
 
     def pull(self, place: int, cotangent: jax.Array, /, *_: jax.Array) -> jax.Array:
         return fold(self.geometry, cotangent)

@@ -40,15 +40,16 @@ def get(stages: Sequence[Stage], x: jax.Array, places: Sequence[Place], blank: A
 
 
 def write(
-    stages: Sequence[Stage], x: jax.Array, values: jax.Array, places: Sequence[Place]
+    stages: Sequence[Stage], dtype: Any, x: jax.Array, values: jax.Array, places: Sequence[Place]
 ) -> jax.Array:
-    """`x` with `values` in the view's cells, which it shows at most once each."""
-    layout = stages[-1].layout
+    """`x` with `values` in the view's cells, each shown at most once. They stand for `dtype`'s."""
+    layout, (origin, ok, _) = stages[-1].layout, places[-1]
     values = jnp.broadcast_to(values, layout.shape)
     if len(stages) == 1:
-        return strided.write(
-            x.reshape(layout.base), layout, places[0].origin, values, places[0].ok
-        ).reshape(x.shape)
+        as_bits = jnp.issubdtype(dtype, jnp.floating) and jnp.issubdtype(x.dtype, jnp.integer)
+        return strided.write(x.reshape(layout.base), layout, origin, values, ok, as_bits).reshape(
+            x.shape
+        )
     # Padding is not affine, so ask the view itself which cell it shows where.
     dtype = index_dtype(x.size + values.size)
     none = jnp.asarray(-1, dtype)

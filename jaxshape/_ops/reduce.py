@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
+from jax import lax
 from jax.typing import ArrayLike
 
 from jaxshape._jax.dispatch import compiled
@@ -19,6 +20,7 @@ from jaxshape._sharding import mesh
 from jaxshape._sharding.windows import Operand, masks, read
 from jaxshape._types.dims import Ints
 from jaxshape._types.dtypes import cast
+from jaxshape._types.geometry import Geometry
 
 
 def reduce_windows(
@@ -90,35 +92,36 @@ def _reduce_windows(
     how = plan.statistic(call, geometry, reduce, *settings)
     dtypes = dtypes or [leaf.dtype for leaf in given]
     plan.check_data(call, how, geometry, given, dtypes, where)
-    # One rank for all, so that one geometry serves. The mask lines up with the lowest.
-    lowest = min(shapes, key=len)
-    mask = [] if where is None else [(1,) * (len(lowest) - where.ndim) + where.shape]
-    aligned = plan.aligned(shapes + mask, asked.axis)
-    leaves = [
-        cast(y, dtype).reshape(shape)
-        for y, dtype, shape in zip(given, dtypes, aligned, strict=False)
-    ]
+    leaves, where = plan.aligned(list(map(cast, given, dtypes)), where, asked.axis)
     fills = [
-        fill if fill is None else cast(fill, dtype)
-        for fill, dtype in zip(fills, dtypes, strict=True)
+        fill if fill is None else cast(fill, y.dtype) for fill, y in zip(fills, leaves, strict=True)
     ]
     for leaf in leaves:
         windows.check_even(call, geometry, leaf)
-    operands = [
-        Operand(leaf, geometry.axes, fill) for leaf, fill in zip(leaves, fills, strict=True)
-    ]
-    present = masks(
-        geometry, leaves[0].ndim, where if where is None else where.reshape(aligned[-1])
-    )
-    ranks = [max(len(shape), 1) for shape in shapes]
-    combine = fn and kernel.cellwise(fn, tree, ranks, geometry, plan.from_end(call, asked.axis))
+    combine = fn and kernel.cellwise(fn, tree, shapes, geometry, plan.from_end(call, asked.axis))
     specs = [jax.P(*mesh.spec_of(leaf)) for leaf in (leaves if fn else leaves[:1])]
-    results = read(
-        functools.partial(kernel.statistic, how), geometry, specs, operands, present, combine, fills
-    )
+
+    def of(piece: Geometry) -> Any:
+        operands = [Operand(y, piece.axes, fill) for y, fill in zip(leaves, fills, strict=True)]
+        present = masks(piece, leaves[0].ndim, where)
+        return read(
+            functools.partial(kernel.statistic, how),
+            piece,
+            specs,
+            operands,
+            present,
+            combine,
+            fills,
+        )
+
+    pieces = zip(*map(of, plan.pieces(how, geometry, leaves[0], where)), strict=True)
     results = [
-        weakly(y.reshape(own.put(like.shape, own.counts)), like, *given * (not fn))
-        for y, like, own in zip(results, given, geometries, strict=False)
+        weakly(
+            lax.concatenate(ys, geometry.positions[0]).reshape(own.put(like.shape, own.counts)),
+            like,
+            *given * (not fn),
+        )
+        for ys, like, own in zip(pieces, given, geometries, strict=False)
     ]
     return jax.tree.unflatten(tree, results) if fn else results[0]
 

@@ -2,6 +2,8 @@
 
 import functools
 import inspect
+import itertools
+from dataclasses import replace
 from typing import Any
 
 import jax
@@ -15,7 +17,7 @@ from jaxshape._plan.call import Call
 from jaxshape._plan.inputs import as_array, as_arrays, on_host
 from jaxshape._plan.windows import Windowing
 from jaxshape._sharding import mesh
-from jaxshape._types.dims import Shape
+from jaxshape._types.dims import Shape, ceil_div, symbolic
 from jaxshape._types.dtypes import statistic_dtype
 from jaxshape._types.geometry import Geometry
 from jaxshape._types.statistic import Statistic
@@ -57,14 +59,20 @@ def from_end(call: Call, axis: Any) -> bool:
     return call.arg("axis", axis).integers()[0] < 0
 
 
-def aligned(shapes: list[Shape], axis: Any) -> list[Shape]:
-    """`shapes` at one rank, in which `axis` names the same positions in all."""
+def aligned(arrays: list[jax.Array], where: Any, axis: Any) -> tuple[list[jax.Array], Any]:
+    """`arrays` and their mask at one rank, in which `axis` names the same positions in all."""
+    shapes = [x.shape for x in arrays]
     rank, arg = max(1, *map(len, shapes)), Call(NAME, shapes[0]).arg("axis", axis)
     signs = {a < 0 for a in arg.integers()}
     if len(signs) > 1 and len(set(map(len, shapes))) > 1:
         raise arg.error(f"must count from one end, since the arrays have shapes {shapes}")
-    ones = [(1,) * (rank - len(shape)) for shape in shapes]
-    return [o + s if True in signs else s + o for o, s in zip(ones, shapes, strict=True)]
+
+    def one(x: jax.Array, own: int) -> jax.Array:
+        before = (rank if True in signs else own) - x.ndim
+        return x.reshape((1,) * before + x.shape + (1,) * (rank - before - x.ndim))
+
+    lowest = min(map(len, shapes))  # which the mask broadcasts to
+    return [one(x, x.ndim) for x in arrays], None if where is None else one(where, lowest)
 
 
 def geometries(x: Any, asked: Windowing, reduce: Any, footprint: Any) -> tuple[Geometry, ...]:
@@ -208,3 +216,32 @@ def combining(fn: Any, x: Any, axis: Any, dtypes: Any = None) -> Traced:
     if dtypes:
         raise arg.error(f"must return the dtype that it is given, {dtypes}", TypeError)
     return combining(fn, x, axis, [result.dtype for result in results])
+
+
+def pieces(how: Statistic, geometry: Geometry, x: jax.Array, where: Any) -> list[Geometry]:
+    """The windows in up to three stretches, so that few of them pay for omitted padding."""
+    axis, *others = geometry.axes
+    cheap = how.name in ("sum", "max", "min") or where is not None or axis.mode != "omit"
+    split = mesh.shards(x, axis.position) * mesh.auto_devices(x) > 1
+    if (
+        cheap
+        or others
+        or split
+        or symbolic(axis.count)
+        or axis.sparse
+        or axis.back
+        or any(axis.repeats)
+    ):
+        return [geometry]
+    first = ceil_div(axis.pad[0], axis.step)
+    stop = min((axis.pad[0] + axis.kept - axis.extent) // axis.step + 1, axis.count)
+    if stop - first < max(3 * axis.count // 4, 256):
+        return [geometry]
+    found = []
+    for begin, end in itertools.pairwise(sorted({0, first, stop, axis.count})):
+        low = begin * axis.step - axis.pad[0]
+        high = axis.kept - low - (end - begin - 1) * axis.step - axis.extent
+        crop = axis.crop[0] + max(low, 0), axis.crop[1] + max(high, 0)
+        own = replace(axis, count=end - begin, crop=crop, pad=(max(-low, 0), max(-high, 0)))
+        found.append(geometry.with_axis(own.simplified()))
+    return found

@@ -42,7 +42,10 @@ def get(view: Viewed) -> jax.Array:
 
 def write(view: Viewed, values: jax.Array) -> jax.Array:
     """The array with `values`, of its dtype, in the view's cells."""
-    kernel, shares = functools.partial(views.write, view.stages), values.shape != view.shape
+    kernel, shares = (
+        functools.partial(views.write, view.stages, values.dtype),
+        values.shape != view.shape,
+    )
     return mesh.run_move(kernel, mesh.spec_of(view.x), view.x, values, view.places, shares=shares)
 
 

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 
 from jaxshape._kernels.contraction import band, convolution, shifts
-from jaxshape._kernels.contraction.terms import subscripts
+from jaxshape._kernels.contraction.terms import elementwise, subscripts
 from jaxshape._types.contraction import Contraction, rough
 from jaxshape._types.dims import ceil_div, symbolic
 
@@ -15,6 +15,8 @@ from jaxshape._types.dims import ceil_div, symbolic
 MOST_PRODUCTS = 64
 # Windows may be built if they are at most so many times all the arrays, or have so few cells.
 MOST_GROWTH, FEW_CELLS = 2, 2**12
+# A tap with so many cells is worth a pass of its own, and so many passes are written out.
+MANY_CELLS, MOST_UNROLLED = 2**15, 8
 
 
 class Built(NamedTuple):
@@ -30,6 +32,7 @@ class Loop(NamedTuple):
 
     label: int
     block: int
+    unrolled: bool = False
 
 
 def scratch(c: Contraction) -> int:
@@ -92,6 +95,17 @@ def choose(
         return found
     free = [k for k, size in enumerate(c.sizes) if not symbolic(size) and size > 1]
     loops = [k for k in free if k in taps] or free
+    # A product that is summed at once runs fastest a tap at a time, if that is enough work.
+    by_taps = (
+        cpu and taps and elementwise(c) and not shiftable and needs >= MANY_CELLS * c.count(taps)
+    )
+    if by_taps and loops[0] in taps:
+        size, last = c.sizes[loops[0]], len(taps) == 1
+        return Loop(
+            loops[0],
+            _even(size, MOST_UNROLLED) if last and size > MOST_UNROLLED else 1,
+            last and size <= MOST_UNROLLED,
+        )
     if needs <= room or not loops:
         return Built()
     label = min(

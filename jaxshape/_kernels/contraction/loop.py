@@ -1,5 +1,6 @@
 """A contraction as a loop over blocks of one label, each of which is a smaller contraction."""
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,6 +10,7 @@ from jax import lax
 
 from jaxshape._jax.fence import stored
 from jaxshape._jax.target import Target
+from jaxshape._kernels.arrays import cut
 from jaxshape._kernels.contraction.terms import Runner, zeros_for
 from jaxshape._types.contraction import Contraction
 from jaxshape._types.dtypes import index_dtype
@@ -21,6 +23,7 @@ def run(
     c: Contraction,
     label: int,
     block: int,
+    unrolled: bool,
     arrays: Sequence[jax.Array],
 ) -> jax.Array:
     """The sum, of tidy terms, `block` values of `label` at a time."""
@@ -39,6 +42,8 @@ def run(
     def take(x: jax.Array, box: Layout, along: int, start: Any) -> jax.Array:
         if along < 0:
             return x
+        if unrolled:
+            return cut(x, along, start, box.base[along])
         x = lax.dynamic_slice_in_dim(x, start, box.base[along], along, allow_negative_indices=False)
         return stored(target, x) if target.cpu else x  # where a fused one would not be vectorised
 
@@ -58,13 +63,17 @@ def run(
             total, stored(target, both), start, along, allow_negative_indices=False
         )
 
-    firsts = block * lax.iota(index_dtype(*(n for term in c.terms for n in term.base)), blocks)
     moved = result.axes[label].moved
-    if moved and result.running_along(moved[0]) == [label]:  # each block has its own cells
+    apart = moved and result.running_along(moved[0]) == [label]  # each block has its own cells
+    if unrolled and apart:
+        return lax.concatenate([part(first, 1) for first in range(blocks)], moved[0])
+    total = zeros_for(result, arrays[0])
+    if unrolled:
+        return functools.reduce(lambda y, first: add(y, first, 1), range(blocks), total)
+    firsts = block * lax.iota(index_dtype(*(n for term in c.terms for n in term.base)), blocks)
+    if apart:
         parts = jnp.moveaxis(lax.map(lambda first: part(first, block), firsts), 0, moved[0])
         parts = lax.collapse(parts, moved[0], moved[0] + 2)
         return lax.concatenate([parts, part(blocks * block, left)], moved[0]) if left else parts
-    total, _ = lax.scan(
-        lambda y, first: (add(y, first, block), None), zeros_for(result, arrays[0]), firsts
-    )
+    total, _ = lax.scan(lambda y, first: (add(y, first, block), None), total, firsts)
     return add(total, blocks * block, left) if left else total

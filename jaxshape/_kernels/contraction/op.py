@@ -53,7 +53,7 @@ def _run_tidy(
     again = functools.partial(_run, target, finite)
     how = choice.choose(c, target.cpu, jnp.issubdtype(arrays[0].dtype, jnp.floating), finite)
     if isinstance(how, choice.Built):
-        return terms.built(target.cpu, c, arrays)
+        return terms.built(target, c, arrays)
     if isinstance(how, choice.Shifts):
         return shifts.run(target, c, arrays)
     if isinstance(how, choice.Loop):
@@ -69,5 +69,8 @@ def _run_tidy(
     if risky is None:
         return fast(arrays)
     # This operand meets zeros that are no part of the sum, where a NaN or an infinity would spread.
-    careful = functools.partial(_run_tidy, target, False, c)
-    return lax.cond(jnp.isfinite(arrays[risky]).all(), fast, careful, arrays)  # type: ignore[no-any-return]
+    # The fast way runs outside the branch, where XLA:CPU has its best convolution.
+    careful = functools.partial(_run_tidy, target, False, c, arrays)
+    return lax.cond(
+        jnp.isfinite(arrays[risky]).all(), lambda y: y, lambda _: careful(), fast(arrays)
+    )  # type: ignore[no-any-return]

@@ -1,19 +1,23 @@
 """Rewriting a contraction's terms, and running one whose windows are few enough to build."""
 
 import functools
+import math
 import string
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import jax
 import jax.numpy as jnp
 from jax import lax
 
+from jaxshape._jax.fence import stored
+from jaxshape._jax.target import Target
 from jaxshape._jax.types import varying_like
 from jaxshape._kernels import strided
 from jaxshape._kernels.arrays import along, cut
 from jaxshape._kernels.lines import factored, lines_of
 from jaxshape._types.contraction import Contraction, rough
+from jaxshape._types.dims import ceil_div, symbolic
 from jaxshape._types.layout import Layout, Stride
 
 # A linear map of a term's array, with the layout that shows the same cells of what it returns.
@@ -69,31 +73,65 @@ def subscripts(c: Contraction) -> str:
     return f"{','.join(words[:-1])}->{words[-1]}"
 
 
-def built(cpu: bool, c: Contraction, arrays: Sequence[jax.Array]) -> jax.Array:
+def elementwise(c: Contraction) -> bool:
+    """Whether the sum has no matrix product in it: some operand has every label, or none is summed."""
+    labels = [c.labels(term) for term in range(len(c.terms) - 1)]
+    return (held := set().union(*labels)) in labels or not c.summed & held
+
+
+def _thinned(target: Target, factors: Sequence[jax.Array], axes: Sequence[int]) -> jax.Array:
+    """The product, with slices of one of `axes` added in its own loop.
+
+    XLA:CPU would store all of it to reduce it.
+    """
+    shape = jnp.broadcast_shapes(*(y.shape for y in factors))
+    for axis in sorted(axes, reverse=True):
+        length, lanes = shape[axis], 16 if axis == len(shape) - 1 else 1
+        if symbolic(length) or (terms := min(length // lanes, 32)) < 2:
+            continue
+        terms = next((n for n in range(terms, terms // 2, -1) if length % (n * lanes) == 0), terms)
+        if not (target.local or lanes > 1) or any(y.shape[axis] != length for y in factors):
+            continue  # it may be split over devices, or its last slice padded for one factor alone
+        width = ceil_div(length, terms)
+        slices = ([cut(y, axis, k * width, width) for y in factors] for k in range(terms))
+        return stored(
+            target, functools.reduce(lax.add, (math.prod(ys[1:], start=ys[0]) for ys in slices))
+        )
+    return functools.reduce(jnp.multiply, factors)
+
+
+def _multiplied(target: Target, c: Contraction, values: Sequence[jax.Array]) -> jax.Array:
+    """`jnp.einsum` as a product and a sum, which XLA:CPU runs faster than a batched dot."""
+    labels = [sorted(c.labels(term)) for term in range(len(values))]
+    widest = c.terms[labels.index(max(labels, key=len))]
+    order = sorted(
+        set().union(*labels), key=lambda k: (widest.axes[k].moved, -abs(sum(widest.axes[k].steps)))
+    )
+    spread = (
+        along(y, len(order), [order.index(k) for k in own])
+        for y, own in zip(values, labels, strict=True)
+    )
+    summed = [axis for axis, k in enumerate(order) if k in c.summed]
+    product = lax.reduce_sum(_thinned(target, list(spread), summed), summed)
+    kept = [k for k in order if k not in c.summed]
+    return product.transpose([kept.index(k) for k in sorted(kept)])
+
+
+def built(target: Target, c: Contraction, arrays: Sequence[jax.Array]) -> jax.Array:
     """Build each operand's windows, multiply, and add the result's back."""
     values = [
         strided.read(x, only_moving(t), t.origin) for x, t in zip(arrays, c.terms, strict=False)
     ]
-    labels = [sorted(c.labels(term)) for term in range(len(arrays))]
-    held, kept = sorted(set().union(*labels)), sorted(c.labels(-1))
-    product: Any
-    if cpu and (held in labels or not c.summed & set(held)):  # XLA:CPU's batched dot is slower
-        spread = (
-            along(y, len(held), list(map(held.index, own)))
-            for y, own in zip(values, labels, strict=True)
-        )
-        product = lax.reduce_sum(
-            functools.reduce(jnp.multiply, spread), [a for a, k in enumerate(held) if k not in kept]
-        )
+    held = set().union(*map(c.labels, range(len(arrays))))
+    if target.cpu and elementwise(c):
+        product = _multiplied(target, c, values)
     else:
         product = jnp.einsum(subscripts(c), *values, precision=c.precision)
-    for label in c.summed - set(held):
+    for label in c.summed - held:
         product *= jnp.asarray(c.sizes[label]).astype(product.dtype)
     result = only_moving(c.terms[-1])
-    product = lax.broadcast_in_dim(
-        product, result.shape, [a for a, k in enumerate(kept) if k in held]
-    )
+    own = [axis for axis, k in enumerate(sorted(c.labels(-1))) if k in held]
     pull = jax.linear_transpose(
         lambda y: strided.read(y, result, result.origin), zeros_for(result, product)
     )
-    return pull(product)[0]  # type: ignore[no-any-return]
+    return pull(lax.broadcast_in_dim(product, result.shape, own))[0]  # type: ignore[no-any-return]
