@@ -8,19 +8,26 @@ BIN = $(VENV)/bin
 BENCH = MALLOC_MMAP_THRESHOLD_=4000000000 MALLOC_TRIM_THRESHOLD_=16000000000 MALLOC_ARENA_MAX=1 \
 	PYTHONPATH=examples:tests $(BIN)/python
 
-.PHONY: demo examples models test lint docs pictures bench bench-models bench-sharding
+.PHONY: demo examples models test test-sweeps check-device lint docs pictures bench bench-models bench-sharding
 
 demo: $(VENV)/.examples
 	$(BIN)/python examples/photo.py $(ARGS)
 
 examples: demo
-	for name in stft tiles longformer stencil; do $(BIN)/python examples/$$name.py || exit; done
+	for name in series stft tiles longformer neighbourhood stencil; do $(BIN)/python examples/$$name.py || exit; done
 
 models: $(VENV)/.models
 	$(BIN)/python examples/check_models.py $(ARGS)
 
 test: $(VENV)/.test
-	$(BIN)/python -m pytest -q -n auto --dist worksteal $(ARGS)
+	$(BIN)/python -m pytest -q -n auto --dist worksteal -m 'not sweep' $(ARGS)
+
+test-sweeps: $(VENV)/.test
+	$(BIN)/python -m pytest -q -n auto --dist worksteal -m sweep $(ARGS)
+
+# This one uses $(PYTHON) as it is, since that has the JAX for the accelerator.
+check-device:
+	$(PYTHON) -m benchmarks.device $(ARGS)
 
 lint: $(VENV)/.lint
 	$(BIN)/ruff check .

@@ -6,7 +6,8 @@ exclude_docs: |
   *.py
   __pycache__/
 nav:
-  - Guide: index.md
+  - Start: index.md
+  - Guide: guide.md
   - API reference: api.md
   - Porting: porting.md
   - Sharding and export: scaling.md

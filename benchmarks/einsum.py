@@ -1,9 +1,11 @@
 """Computing on views, beside `lax.conv`, built windows, hand-written shifts and torch."""
 
 import itertools
+import os
 from functools import partial
 
 import jax.numpy as jnp
+import numpy as np
 import torch
 import torch.nn.functional as F
 from jax import lax
@@ -171,4 +173,44 @@ def large():
         )
 
 
-TABLES = [depthwise, local, dense, large]
+def _drawn(seed):
+    """A kind of work, with random sizes, steps, dilations, channels and layout."""
+    rng = np.random.default_rng(seed)
+    rank, channels = int(rng.integers(1, 3)), int(rng.choice([1, 3, 8, 32, 128]))
+    size = int(rng.choice([2, 3, 5, 9, 16, 33, 100] if rank == 1 else [2, 3, 5, 7, 11]))
+    step, dilation = int(rng.choice([1, 1, 1, 2, max(size // 2, 1)])), int(rng.choice([1, 1, 2]))
+    side = max(round((2 ** rng.uniform(15, 19) / channels) ** (1 / rank)), 2 * size)
+    space, taps, last = "hw"[:rank], "ij"[:rank], rng.random() < 0.6
+    image = f"b{space}c" if last else f"bc{space}"
+    other, result = [
+        (f"{taps}c", image),
+        (f"b{space}{taps}", image),
+        (image, f"b{space}{taps}"),
+        (f"{taps}co", image.replace("c", "o")),
+    ][seed % 4]
+    sizes = {"b": 2, "c": channels, "o": int(rng.choice([1, 4, 32]))} | dict.fromkeys(taps, size)
+    shapes = [
+        [(sizes | dict.fromkeys(space, n))[k] for k in word]
+        for word, n in ((image, side), (other, -(-side // step)))
+    ]
+    axes, subscripts = [image.index(k) for k in space], f"{image}{taps},{other}->{result}"
+    case = (
+        f"{seed}: {subscripts} {shapes[0]}, size {size}, step {step}, dilation {dilation}"
+        + f", {sizes['o']} out" * ("o" in other)
+    )
+    return (
+        case,
+        on_windows(subscripts, size, step, axes, dilation=dilation),
+        [sample(*shape) for shape in shapes],
+    )
+
+
+def sweep():
+    table = Table("Random work, beside building the windows", "built")
+    for seed in range(*map(int, os.environ.get("SWEEP_SEEDS", "0:64").split(":"))):
+        both_ways(table, *_drawn(seed))
+    table.close()
+    print(f"\n{sum(ratio < 1 / 1.25 for ratio in table.ratios['built'])} are over 25% slower.")
+
+
+TABLES = [depthwise, local, dense, large, sweep]

@@ -1,8 +1,12 @@
 """The example models, beside the same models with plain JAX in the place of jaxshape."""
 
+import tempfile
 from functools import partial
+from pathlib import Path
 from unittest import mock
 
+import check_models
+import convnext
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -11,7 +15,7 @@ import swin
 import whisper
 from jax import lax
 
-from benchmarks.harness import Jitted, Table, race
+from benchmarks.harness import Jitted, Table, race, sample
 
 
 def _frames(sound):
@@ -47,17 +51,44 @@ def _relative_bias(table, size):
 
 def _compare(table, case, module, plain, forward, *args):
     def loss(weights, x):
-        return (jax.vmap(forward, (None, 0))(weights, x) ** 2).mean()
+        return (forward(weights, x) ** 2).mean()
 
     def gradients(weights, x):
         to_weights, to_input = jax.grad(loss, (0, 1))(weights, x)
         return jnp.stack([jnp.abs(g).mean() for g in (to_input, *to_weights.values())])
 
-    for way, fn in ("forward", jax.vmap(forward, (None, 0))), ("gradient", gradients):
+    for way, fn in ("forward", forward), ("gradient", gradients):
         ours = Jitted(partial(fn), *args)
         with mock.patch.multiple(module, **plain):
             theirs = Jitted(partial(fn), *args)
         table.row(f"{case}, {way}", race({"jaxshape": ours, "plain": theirs}))
+
+
+def _depthwise(x, kernel):
+    numbers = "NHWC", "OIHW", "NHWC"
+    return lax.conv_general_dilated(x, kernel, (1, 1), "SAME", None, None, numbers, x.shape[-1])
+
+
+def _patches(x, kernel):
+    numbers = "NHWC", "OIHW", "NHWC"
+    return lax.conv_general_dilated(x, kernel, kernel.shape[2:], "VALID", dimension_numbers=numbers)
+
+
+def convnext_tiny():
+    table = Table("ConvNeXt-T on a batch of two at 224x224, beside lax.conv", "plain")
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(check_models.random_convnext(folder))
+        config, weights = pretrained.settings(path), pretrained.weights(path)
+    plain = {"depthwise": _depthwise, "patches": _patches}
+    _compare(
+        table,
+        "ConvNeXt-T",
+        convnext,
+        plain,
+        partial(convnext.forward, config),
+        weights,
+        sample(2, 224, 224, 3),
+    )
 
 
 def models():
@@ -69,13 +100,13 @@ def models():
         "Whisper",
         whisper,
         plain,
-        lambda w, x: whisper.forward(w, x)[1],
+        jax.vmap(lambda w, x: whisper.forward(w, x)[1], (None, 0)),
         weights,
         jnp.asarray(pretrained.clips()),
     )
     folder = pretrained.folder(pretrained.SWIN)
     forward, weights = (
-        partial(swin.forward, pretrained.settings(folder)),
+        jax.vmap(partial(swin.forward, pretrained.settings(folder)), (None, 0)),
         pretrained.weights(folder),
     )
     plain = {"partition": _partition, "reassemble": _reassemble, "relative_bias": _relative_bias}
@@ -91,4 +122,4 @@ def models():
         )
 
 
-TABLES = [models]
+TABLES = [convnext_tiny, models]

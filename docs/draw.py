@@ -16,11 +16,13 @@ NAMES = {
     "x": jnp.arange(1, 8),
     "m": jnp.arange(1, 13).reshape(3, 4),
     "w": js.unfold(jnp.arange(1, 8), 0, 3, 2),
+    "v": js.view(jnp.arange(1, 8)).unfold(0, 3, 2),
+    "k": jnp.array([1, 0, 2]),
     "i": jnp.array([1, 6, 11]),
     "c": js.unravel_index(jnp.array([1, 6, 11]), (3, 4)),
 }
 PICTURES = {  # each panel is titled with the expression that it shows
-    "hero": ["x", "w = js.unfold(x, 0, 3, 2)", "js.fold(w, 0, 7, 2)"],
+    "hero": ["x", "v = js.view(x).unfold(0, 3, 2)", "k", "js.einsum('it,t->i', v, k)"],
     "unfold": ["x", "js.unfold(x, 0, 3, 2)", "js.unfold(x, 0, 3, 3, tail='pad')"],
     "fold": ["w", "js.fold(w, 0, 7, 2)", "js.fold(w, 0, 7, 2, reduce='mean')"],
     "reduce_windows": ["x", "js.reduce_windows(x, 0, 3, 2)"],
@@ -45,7 +47,8 @@ def draw(name, titles):
     figure, axes = plt.subplots()
     left, tallest = 0, 0
     for title in titles:
-        result = np.asarray(eval(title.split(" = ")[-1], dict(NAMES)))
+        value = eval(title.split(" = ")[-1], dict(NAMES))
+        result = np.asarray(value.get() if isinstance(value, js.View) else value)
         grid = np.atleast_2d(result)
         axes.text(left, -0.85, title, family="monospace", size=9)
         axes.text(left, -0.3, f"shape {result.shape}", size=8, color="0.4")

@@ -1,7 +1,6 @@
 """Longformer's banded attention from views, checked against dense masked attention.
 
-Each query attends to the keys within `reach` of it. A block of queries meets one window of keys in
-a matrix product, and the scores that count are a band of that product, read and written as a view.
+Each query attends to the keys within `reach` of it. The windows of keys and values are never built.
 """
 
 import jax
@@ -10,24 +9,15 @@ import jax.numpy as jnp
 import jaxshape as js
 
 
-def band(blocks, reach):
-    """Of (..., reach, 3 * reach) matrices, the 2 * reach + 1 entries from the diagonal on."""
-    return js.view(blocks).unfold(-1, 2 * reach + 1).diagonal(0, -3, -2)
-
-
 def banded_attention(q, k, v, reach):
-    """Attention over (batch, heads, length, features), where `reach` divides the length."""
+    """Attention over (batch, heads, length, features)."""
 
-    def around(x):  # each block of `reach` positions, with the block before and the one after
-        return js.unfold(x, 2, 3 * reach, reach, padding=reach, window_axis="adjacent")
+    def around(x):
+        return js.view(x).unfold(2, 2 * reach + 1, padding=reach)
 
-    queries = js.view(q).unfold(2, reach, reach).get()
-    products = jnp.einsum("bhnfq,bhnkf->bhnqk", queries, around(k)) / q.shape[-1] ** 0.5
-    real = around(jnp.ones((1, 1, q.shape[2]), bool))
-    real = js.view(real).unfold(-1, reach).get()
-    weights = jax.nn.softmax(band(products, reach).get(), axis=-2, where=real)
-    spread = band(jnp.zeros_like(products), reach).set(weights)
-    return jnp.einsum("bhnqk,bhnkf->bhnqf", spread, around(v)).reshape(q.shape)
+    scores = js.einsum("bhnf,bhnft->bhnt", q, around(k)) / q.shape[-1] ** 0.5
+    real = around(jnp.ones((1, 1, q.shape[2]), bool)).get()
+    return js.einsum("bhnt,bhnft->bhnf", jax.nn.softmax(scores, where=real), around(v))
 
 
 def dense_attention(q, k, v, reach):

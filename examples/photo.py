@@ -14,22 +14,17 @@ PATCH, NOISE, STEPS = 16, 0.1, 60
 @jax.jit
 def find(photo, patch):
     """The top left corner of the window that is most like `patch`. Both are grey."""
-
-    def row_of_windows(strip):  # all windows at once would take 256 times the photo's memory
-        windows = js.unfold(strip, 1, PATCH)
-        return ((windows - patch[:, None]) ** 2).sum((0, 2))
-
-    distances = js.map_windows(row_of_windows, photo, 0, PATCH)
+    windows = js.view(photo).unfold((0, 1), PATCH)  # built, they would be 256 times the photo
+    squares = js.reduce_windows(photo**2, (0, 1), PATCH)
+    distances = squares - 2 * js.einsum("hwij,ij->hw", windows, patch, precision="highest")
     return js.unravel_index(distances.argmin(), distances.shape)
 
 
 def roughness(photo):
-    """Total variation by `roll`, and the spread within each 3x3 patch by `unfold`."""
+    """Total variation by `roll`, and the spread within each 3x3 patch by a view."""
     edges = sum((photo - js.roll(photo, 1, axis)) ** 2 for axis in (0, 1))
-    patches = js.unfold(
-        photo, (0, 1), 3, padding="same", pad_mode="reflect", window_axis="adjacent"
-    )
-    spread = ((patches - photo[:, :, None, None]) ** 2).mean((2, 3))
+    patches = js.view(photo).unfold((0, 1), 3, padding="same", pad_mode="reflect")
+    spread = patches.var((3, 4)) + (patches.mean((3, 4)) - photo) ** 2
     return sum(jnp.sqrt(squares.sum(-1) + 1e-3).sum() for squares in (edges, spread))
 
 

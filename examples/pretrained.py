@@ -16,14 +16,16 @@ WHISPER, SWIN = "openai/whisper-tiny", "microsoft/swin-tiny-patch4-window7-224"
 FILES = ["config.json", "preprocessor_config.json", "model.safetensors"]
 
 
-def folder(model):
+def folder(model, files=FILES):
     """`model` if it is a folder, and otherwise the download of the model of that name."""
-    path = Path(
-        model
-        if Path(model).is_dir()
-        else huggingface_hub.snapshot_download(model, allow_patterns=FILES)
-    )
-    if missing := [name for name in FILES if not (path / name).exists()]:
+    try:
+        local = Path(model).is_dir()
+        path = Path(
+            model if local else huggingface_hub.snapshot_download(model, allow_patterns=files)
+        )
+    except (OSError, ValueError) as error:
+        raise SystemExit(f"{model} is no folder, and cannot be downloaded: {error}") from None
+    if missing := [name for name in files if not (path / name).exists()]:
         raise SystemExit(f"{model} has no {', '.join(missing)}")
     return path
 

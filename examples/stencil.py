@@ -11,8 +11,8 @@ LAPLACIAN = np.array([[1, 4, 1], [4, -20, 4], [1, 4, 1]], np.float32) / 6
 
 
 def step(heat, _):
-    around = js.unfold(heat, (0, 1), 3, padding="same", pad_mode="wrap")
-    heat = heat + 0.2 * (around * LAPLACIAN[None, None]).sum((2, 3))
+    around = js.view(heat).unfold((0, 1), 3, padding="same", pad_mode="wrap")
+    heat = heat + 0.2 * js.einsum("hwij,ij->hw", around, LAPLACIAN)
     return heat + 0.3 * jnp.tanh(js.roll(heat, 1, 1) - heat), None
 
 

@@ -31,6 +31,8 @@ def filtered(sound, keep):
 
 def main():
     args = media.arguments(__doc__, media.SPEECH, "stft.png")
+    heard = args.out.with_name(f"{args.out.stem}-filtered.wav")
+    media.check_apart(heard, args.path)
     sound, rate = media.read_sound(args.path)
     hertz = np.fft.rfftfreq(SIZE, 1 / rate)
     print(f"{args.path.name}: {len(sound) / rate:.1f} s at {rate} Hz")
@@ -44,7 +46,8 @@ def main():
 
     shown = (1 + np.log10(power / before.max()).T[::-1] / 8 for power in (before, after))
     media.save_panels(args.out, dict(zip(("before", "after"), shown, strict=True)))
-    soundfile.write(args.out.with_suffix(".wav"), np.asarray(low), rate)
+    soundfile.write(heard, np.asarray(low), rate)
+    print(f"saved {heard}")
 
 
 if __name__ == "__main__":

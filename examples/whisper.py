@@ -36,9 +36,7 @@ def log_mel(sound, bands):
 
 def convolve(x, kernel, step):
     """(time, channels) by a kernel of (outputs, channels, taps)."""
-    return jnp.einsum(
-        "tkc,ock->to", js.unfold(x, 0, 3, step, padding=1, window_axis="adjacent"), kernel
-    )
+    return js.einsum("tck,ock->to", js.view(x).unfold(0, 3, step, padding=1), kernel)
 
 
 def forward(weights, sound):

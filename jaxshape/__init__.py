@@ -1,5 +1,8 @@
 """Tensor views for JAX: windows, strides, rolls and diagonals as pure, fast, exact functions."""
 
+import contextlib
+import importlib.metadata
+
 from jaxshape import shapes
 from jaxshape._ops.axes import expand_dims, squeeze
 from jaxshape._ops.coordinates import ravel_multi_index, unravel_index
@@ -12,6 +15,9 @@ from jaxshape._ops.slices import narrow, select
 from jaxshape._ops.strided import as_strided, diagonal
 from jaxshape._ops.unfold import unfold
 from jaxshape._ops.view import View, view
+
+with contextlib.suppress(importlib.metadata.PackageNotFoundError):  # a clone, not installed
+    __version__ = importlib.metadata.version("jaxshape")
 
 __all__ = [
     "View",

@@ -2,6 +2,7 @@
 
 import doctest
 import re
+import tomllib
 from pathlib import Path
 
 import jax
@@ -33,8 +34,14 @@ def test_each_public_name_has_an_example_and_a_reference(name):
 
 
 @pytest.mark.parametrize(
-    "page", ["README.md", "docs/index.md", "docs/porting.md", "docs/scaling.md"]
+    "page", ["README.md", "docs/index.md", "docs/guide.md", "docs/porting.md", "docs/scaling.md"]
 )
 def test_pages(page):
     text = re.sub(r"^```.*$", "", (ROOT / page).read_text(), flags=re.M)
     assert run([doctest.DocTestParser().get_doctest(text, {}, page, page, 0)]) > 0
+
+
+def test_the_version_is_that_of_the_package():
+    assert (
+        js.__version__ == tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["version"]
+    )

@@ -7,6 +7,7 @@ import jax
 import media
 import numpy as np
 import pytest
+import safetensors.numpy
 import soundfile
 from PIL import Image
 from table import close
@@ -48,14 +49,60 @@ def test_stft(run, tmp_path):
     assert figures(r"fell by (\S+) dB", text)[0] > 30
 
 
+def test_stft_leaves_its_input_alone(run, tmp_path):
+    soundfile.write(song := tmp_path / "song.wav", np.sin(np.arange(999.0)), 8000)
+    before = song.read_bytes()
+    run("stft", song, "--out", tmp_path / "song.png")
+    assert song.read_bytes() == before
+    with pytest.raises(SystemExit, match="would overwrite the input"):
+        run("stft", tmp_path / "song-filtered.wav", "--out", tmp_path / "song.png")
+
+
 def test_tiles(run, tmp_path):
-    text = run("tiles", cropped(tmp_path, "retina.jpg", 400), "--out", tmp_path / "out.png")
-    butted, blended = figures(r"(\S+) side by side, (\S+) blended", text)
-    assert butted > 2
-    assert abs(blended - 1) < 0.1
+    rng, weights = np.random.default_rng(0), {}
+    blocks = [f"layer{stage}.{block}." for stage in (1, 2) for block in (0, 1)]
+    layers = [("conv1", "bn1", 3, 7), ("layer2.0.downsample.0", "layer2.0.downsample.1", 4, 1)]
+    for conv, norm, inputs, size in layers + [
+        (f"{b}conv{k}", f"{b}bn{k}", 4, 3) for b in blocks for k in (1, 2)
+    ]:
+        weights[f"{conv}.weight"] = rng.normal(0.02, 0.2, (4, inputs, size, size)).astype("f4")
+        weights |= {
+            f"{norm}.{name}": np.ones(4, "f4")
+            for name in ("weight", "bias", "running_mean", "running_var")
+        }
+    safetensors.numpy.save_file(weights, tmp_path / "model.safetensors")
+    text = run(
+        "tiles",
+        cropped(tmp_path, "retina.jpg", 403),
+        "--out",
+        tmp_path / "out.png",
+        "--model",
+        tmp_path,
+    )
+    butted, trimmed = figures(r"(\S+) side by side, (\S+) with a crop", text)
+    assert butted > 0.01
+    assert trimmed < 1e-5
 
 
-@pytest.mark.parametrize("name", ["longformer", "stencil"])
+def test_series(run, tmp_path):
+    text = run("series", "--out", tmp_path / "out.png")
+    assert figures(r"(\d+) weeks, (\d+) of them missing", text) == [2284, 59]
+    assert figures(r"within (\S+) of pandas", text)[0] < 1e-3
+    assert (tmp_path / "out.png").exists()
+
+
+def test_a_huge_photo_is_shrunk(tmp_path, monkeypatch):
+    monkeypatch.setattr(media, "MOST_PIXELS", 100)
+    Image.new("L", (30, 30), 255).save(tmp_path / "in.png")
+    close(media.read_photo(tmp_path / "in.png"), np.ones((10, 10, 3)))
+
+
+def test_a_nan_spoils_one_pixel(tmp_path):
+    Image.fromarray(np.float32([[1, np.nan, 2]])).save(tmp_path / "in.tiff")
+    close(media.read_photo(tmp_path / "in.tiff")[0, :, 0], [0.5, 0.75, 1])
+
+
+@pytest.mark.parametrize("name", ["longformer", "neighbourhood", "stencil"])
 def test_examples_that_check_themselves(run, name):
     gaps = [float(gap) for gap in re.findall(r"within ([\de.+-]+)", run(name))]
     assert len(gaps) >= 2

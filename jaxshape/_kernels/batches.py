@@ -136,7 +136,8 @@ def mean(geometry: Geometry, dtype: Any, sums: Sequence[jax.Array], fill: Any) -
     total, weight, marks = map(functools.partial(_unlaced, geometry), sums, ops)
     result = stand_in(
         lambda t, w, _: t / w,
-        lambda _, t, w, m: means.agreed(m, means.divide(t, w)),
+        # A weight for each channel, or XLA would store the map's reciprocal as a second one.
+        lambda _, t, w, m: means.agreed(m, means.divide(t, jnp.where(jnp.isnan(t), 1, w))),
         *(total, where(weight != 0, weight, 1), marks),
     )
     return where(weight != 0, cast(result, dtype), 0 if fill is None else fill)

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
+from jaxshape._jax.fence import stored_for
 from jaxshape._jax.stand_in import arrays_of, stand_in
 from jaxshape._jax.target import Target
 from jaxshape._jax.types import is_key, weakly
@@ -44,6 +45,7 @@ def move(fn: Callable[..., jax.Array], *args: Any, shares: bool = False) -> jax.
 
     def real(target: Target, *xs: jax.Array) -> Any:
         if target.cpu and _widened_on_cpu(dtype):
+            xs = (stored_for(target, xs[0], 2 if shares else 1), *xs[1:])
             return through(lax.bitcast_convert_type, unsigned(dtype), *xs)
         return call(*xs)
 

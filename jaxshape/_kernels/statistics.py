@@ -186,7 +186,7 @@ def statistic(
     x: list[jax.Array],
     masks: Sequence[jax.Array] = (),
     fn: Any = None,
-    fills: Any = None,
+    fills: Sequence[Any] = (None,),
 ) -> list[jax.Array]:
     """`how` of each window of the padded arrays `x`. A cell is present where all `masks` say.
 

@@ -40,7 +40,11 @@ class Unfold:
 
     def run(self, target: Target, x: jax.Array, /, *_: jax.Array) -> jax.Array:
         x, geometry = pad_axes(x, self.geometry.axes), self.geometry.after_padding()
-        return _copy_out(stored_for(target, x, geometry.reads), geometry, target.cpu)
+        if not jnp.issubdtype(
+            x.dtype, jnp.unsignedinteger
+        ):  # `move` has fenced what these stand for
+            x = stored_for(target, x, geometry.reads)
+        return _copy_out(x, geometry, target.cpu)
 
     def pull(self, place: int, cotangent: jax.Array, /, *_: jax.Array) -> jax.Array:
         return fold(self.geometry, cotangent)

@@ -37,7 +37,9 @@ def fold(
     """Put windows back where `unfold` took them from, combining those that overlap.
 
     With the defaults this is overlap-add, the adjoint of `unfold`. Floats narrower than 32 bits are
-    added in float32, and booleans with `or`.
+    added in float32, and booleans with `or`. A sum of integers keeps their dtype, and wraps as `+`
+    does: uint8 200s fold to 144, so cast to a wider type first. With x64 off, NumPy's float64
+    becomes float32; enable x64 to keep it.
 
     Args:
         windows: As `unfold` returns them. Their size is read from the shape.
@@ -50,10 +52,12 @@ def fold(
             to 0.
         tail: As in `unfold`.
         window_axis: As in `unfold`.
-        reduce: `"sum"`, `"mean"`, `"max"` or `"min"`. The mean of integers is a float. Windows that
-            tie for a maximum or a minimum share its gradient evenly.
+        reduce: `"sum"`, `"mean"`, `"max"` or `"min"`. The mean of integers is a float, and
+            that of equal cells is their value. Windows that tie for a maximum or a minimum share
+            its gradient evenly.
         weights: Factors for `"sum"` and `"mean"`, with one window's shape: an entry of the shape
-            per windowed axis. `"mean"` divides by their sum at each cell.
+            per windowed axis. `"mean"` divides by their sum at each cell. A weight of 0 keeps even
+            a NaN out. Or `"gaussian"` or `"linear"`, as in [`map_tiles`][jaxshape.map_tiles].
 
     Examples:
         >>> js.fold(jnp.array([[1, 2, 3], [10, 20, 30]]), 0, 4).tolist()

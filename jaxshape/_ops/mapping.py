@@ -34,14 +34,16 @@ def map_windows(
 
     Args:
         fn: A pure function of one window, which is a slice of `x` with `x`'s rank. It may return a
-            pytree. As with `jax.jit`, the compiled program is reused for the same function object.
-        x: The array.
+            pytree. It is traced at each call, so a module's new weights are seen, and it is
+            compiled again only if it computes something else. Under `jit` that trace happens once.
+        x: The array, or a dict of arrays that agree along `axis`; `fn` gets the same structure.
         axis: As in [`unfold`][jaxshape.unfold], like the other arguments that place the windows.
             `window_axis` has no effect, since a window keeps the axes of `x`.
         size: The cells in a window.
         step: The distance from one window to the next.
         batch_size: How many windows `fn` is vectorised over. By default, about as many as take
             the memory of `x`.
+        args: Further arguments of `fn`, such as weights, which are data and have gradients.
 
     Returns:
         The results, stacked on new leading axes, one per windowed axis.
@@ -79,17 +81,26 @@ def map_tiles(
     It holds one batch of tiles at a time, in the gradient too. The mean of integers is a float.
 
     Args:
-        fn: A pure function of one tile, which is a slice of `x`. It keeps the tile's rank, and its
-            extent along `axis`; other axes may change.
-        x: The array.
+        fn: A pure function of one tile, used as in [`map_windows`][jaxshape.map_windows]. Each leaf
+            of its result keeps the tiled axes in their places, and is blended on its own. A leaf
+            may scale those axes, as in super-resolution or a strided backbone, or lack a margin of
+            up to `crop`, as after a valid convolution. To tell which, `fn` is then also traced on
+            a tile of twice the size.
+        x: The array, or a dict of arrays that agree along `axis`; `fn` gets the same structure.
         axis: As in [`unfold`][jaxshape.unfold], like the other arguments that place the tiles.
             `window_axis` has no effect, since a tile keeps the axes of `x`.
-        size: The cells in a tile.
+        size: The cells in a tile. With `tail="shift"`, a shorter axis is padded at both ends by
+            `pad_mode`, and the result cropped.
         step: The distance from one tile to the next.
         fill_value: The constant to pad with, and the result where no weight lands.
-        weights: The weight of each cell of a tile, with an entry of the shape per tiled axis.
-            Weights that fall toward the edges hide the seams.
-        batch_size: How many tiles `fn` is vectorised over; by default, one.
+        weights: The weight of each cell of a tile, with an entry of the shape per tiled axis; 0
+            keeps even a NaN out. Or a name, which is never 0: `"gaussian"` has a sigma of an eighth
+            of the tile and a floor of 0.001, as in MONAI, and `"linear"` falls toward each edge.
+        crop: The margin of each tile that `fn` gets wrong, in cells of `x`: one for all axes, or one
+            each. It is left out of the blend, except at the array's own border. If it is at least a
+            convolutional network's reach, the result is that of the network run whole.
+        batch_size: How many tiles `fn` is vectorised over on each device; by default, one.
+        args: Further arguments of `fn`, such as weights, which are data and have gradients.
 
     Examples:
         >>> js.map_tiles(lambda t: t - t.min(), jnp.arange(6.0), 0, 4, 2).tolist()

@@ -43,23 +43,45 @@ def reduce_windows(
     q: float | None = None,
     method: str = "linear",
 ) -> Any:
-    """Reduce each window of `x`, in O(n log size) and without building the windows.
+    """Reduce each window of `x`, without building the windows.
 
     The result, dtype included, is that of reducing the window axes of `unfold`. So padding counts
-    as data: give `fill_value=-jnp.inf` to keep it out of a maximum. A NaN touches only the windows
-    that hold it.
+    as data unless `pad_mode="omit"`, and a NaN touches only the windows that hold it. Time grows
+    with the logarithm of the size; see [Performance](performance.md) for quantiles and footprints.
 
-    The gradient of `"max"` and `"min"` goes whole to the first cell of the window that attains it.
-    The gradient of `"std"` is 0 in a window whose cells are all equal.
+    The mean of equal cells is their value, and statistics of integers are right to the result's
+    precision. A sum of integers widens as `jnp.sum`'s does and then wraps: enable x64, or cast to a
+    float. With x64 off, NumPy's float64 becomes float32, which has seven digits: enable x64, or
+    subtract an offset first.
+
+    The gradient of an extreme or a quantile goes to the first cell of the window that has the value
+    chosen. That of `"std"` is 0 in a window whose cells are all equal.
 
     Args:
-        x: The array.
+        x: The array. For `"cov"` and `"corr"`, a pair of one shape. For a function, it may be a
+            dict of arrays that agree along `axis`.
         axis: As in [`unfold`][jaxshape.unfold], like the other arguments that place the windows.
             `window_axis` has no effect, since no window axes are left.
         size: The cells in a window.
         step: The distance from one window to the next.
-        reduce: `"sum"`, `"mean"`, `"min"`, `"max"`, `"var"` or `"std"` (both divide by the number
-            of cells), or an associative, commutative, cell-by-cell function of two arrays.
+        pad_mode: As in `unfold`, or `"omit"` for padding that is missing.
+        fill_value: The constant to pad with: for a dict, one for all or a dict. It is also what an
+            empty window gives for a function, and for a quantile that stays an integer.
+        reduce: `"sum"`, `"mean"`, `"min"`, `"max"`, `"var"`, `"std"`, `"median"`, `"quantile"`,
+            `"cov"` or `"corr"`. `"argmax"` or `"argmin"`, for the first such cell's place in the
+            flattened window. Or an associative function that combines two values like `x` cell by
+            cell, the earlier first. Over several axes it must commute too. It is traced at each
+            call, as `fn` is in [`map_windows`][jaxshape.map_windows].
+        where: Booleans that broadcast to `x`. A false cell is missing: it has no part in the
+            result or the gradient, even if it is NaN. An empty window gives 0 for a sum, the lowest
+            value for a maximum, the highest for a minimum, -1 for a place, and else NaN.
+        footprint: Static booleans of one window's shape: the cells of each window that count.
+        min_count: A window with fewer cells present gives NaN, or -1 for a place, and no gradient.
+        ddof: `"var"`, `"std"` and `"cov"` divide by the count less this, and give NaN where that is
+            not positive.
+        q: For `"quantile"`, one static number from 0 to 1.
+        method: `"linear"` interpolates between two cells. `"lower"` and `"higher"` pick one, and
+            keep the dtype.
 
     Examples:
         >>> js.reduce_windows(jnp.array([1.0, 3.0, 2.0, 6.0]), 0, 2, reduce="mean").tolist()
@@ -68,6 +90,9 @@ def reduce_windows(
         [[5, 7], [13, 15]]
         >>> js.reduce_windows(jnp.arange(1, 6), 0, 3, reduce=jnp.multiply).tolist()
         [6, 24, 60]
+        >>> x = jnp.array([1.0, jnp.nan, 3.0, 8.0, 4.0])
+        >>> js.reduce_windows(x, 0, 3, reduce="median", where=~jnp.isnan(x)).tolist()
+        [2.0, 5.5, 4.0]
     """
     x = plan.inputs(x, reduce)
     asked = Windowing(axis, size, step, dilation, padding, pad_mode, tail, window_axis)

@@ -42,11 +42,13 @@ def unfold(
         size: The cells in a window.
         step: The distance from one window to the next.
         dilation: The distance from one cell of a window to the next.
-        padding: `"valid"` for none, `"same"` for `ceil(n / step)` windows as in `lax`, `"causal"`
-            for windows that end at each cell, an integer, or `(low, high)`. With a tuple of axes: a
-            string, an integer, or one integer or pair per axis. A negative amount crops, before
-            any padding is made.
-        pad_mode: `"constant"`, `"reflect"`, `"symmetric"`, `"edge"` or `"wrap"`, as in `jnp.pad`.
+        padding: `"valid"` for none; `"same"` for `ceil(n / step)` windows, with an odd cell of
+            padding after, as in `lax`; `"centered"` for as many, with that cell before, as in
+            pandas and SciPy; `"causal"` for windows that end at each cell; an integer; or
+            `(low, high)`. With a tuple of axes: a string, an integer, or one string, integer or
+            pair per axis. A negative amount crops, before any padding is made.
+        pad_mode: `"constant"`, `"reflect"`, `"symmetric"`, `"edge"` or `"wrap"`, as in `jnp.pad`;
+            or one per axis.
         fill_value: The constant to pad with, which `x`'s dtype must hold. It may be traced.
         tail: What to do with cells after the last whole window. `"drop"` them; `"pad"` until a
             window reaches the end; `"shift"` one more window back so that it ends at the edge; or

@@ -223,6 +223,8 @@ class View:
     def add(self, values: ArrayLike) -> jax.Array:
         """A new array with `values` added to the viewed cells. Overlaps sum.
 
+        Narrow floats add in float32. Integers wrap as `+` does, so cast to a wider type first.
+
         Examples:
             >>> js.view(jnp.zeros(5, int)).unfold(0, 3).add(1).tolist()
             [1, 2, 3, 2, 1]

@@ -33,6 +33,8 @@ def _show(value: Any) -> str:
         keys = isinstance(value, jax.Array) and jnp.issubdtype(value.dtype, jax.dtypes.extended)
         small = value.size <= 16 and not keys
         return repr(value.tolist()) if small else f"<{value.dtype} array of shape {value.shape}>"
+    if type(value) in (list, tuple) and any(hasattr(item, "shape") for item in value):
+        return f"[{', '.join(map(_show, value))}]"
     return repr(value)
 
 

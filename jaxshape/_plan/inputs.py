@@ -28,7 +28,10 @@ def as_array(name: str, argument: str, value: Any) -> Any:
     for row in filter(np.ma.isMaskedArray, rows):
         on_host(arg, row)
     if any(isinstance(leaf, jax.Array) for leaf in rows):
-        return jnp.asarray(value)
+        try:
+            return jnp.asarray(value)
+        except (TypeError, ValueError) as error:
+            raise arg.error(f"does not stack into one array: {error}", TypeError) from None
     if hasattr(value, "__jax_array__"):
         return value.__jax_array__()
     try:

@@ -177,7 +177,11 @@ def blends(
         values.check_numbers(call.name, result)
         found.append([])
         for p, size, margin in zip(_tiled_axes(mapped, result), sizes, crops, strict=True):
-            twice = result.shape[p] != size and doubled() and doubled()[k].shape[p]
+            # A tile that keeps its size may yet have lost a margin, and then been enlarged.
+            unsure = result.shape[p] != size or any(
+                2 * n < size and size % (size - 2 * n) == 0 for n in range(1, margin + 1)
+            )
+            twice = unsure and doubled() and doubled()[k].shape[p]
             found[-1].append((p, *_scale(size, result.shape[p], twice or None, margin)))
     # A short axis is padded again, now by whole cells of every result.
     unit = math.lcm(*(scale.denominator for axes in found for _, scale, _ in axes))
