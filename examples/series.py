@@ -1,6 +1,6 @@
 """The trend and the seasons in a series with gaps: weekly CO2 at Mauna Loa, 1958 to 2001.
 
-The measurements are C. D. Keeling and T. P. Whorf's, in the public domain, as statsmodels ships them.
+The measurements are C. D. Keeling and T. P. Whorf's, in the public domain, from statsmodels.
 """
 
 import argparse

@@ -69,14 +69,23 @@ COVER = np.convolve(np.ones(501), np.ones(1000))
     [
         (lambda x: js.map_windows(jnp.sum, x, 0, 1000, batch_size=1), COVER),
         (lambda x: js.map_tiles(lambda t: t, x, 0, 1000, 1), np.ones(1500)),
-        (lambda x: js.map_windows(lambda w: w * x[0], jnp.ones_like(x), 0, 1, batch_size=1), 1500 * np.eye(1500)[0]),
+        (
+            lambda x: js.map_windows(lambda w: w * x[0], jnp.ones_like(x), 0, 1, batch_size=1),
+            1500 * np.eye(1500)[0],
+        ),
         (lambda x: js.view(x).unfold(0, 1000).get(), COVER),
         (lambda x: js.view(x)[:1].broadcast_to((1000,)).get(), 1000 * np.eye(1500)[0]),
-        (lambda x: js.as_strided(x, (1000, 2, 2), (0, 7, 5)), 1000 * np.isin(range(1500), [0, 5, 7, 12])),
-        (lambda x: js.unfold(x, 0, 1, padding=(999, 0), pad_mode="edge"), 1 + 999 * np.eye(1500)[0]),
+        (
+            lambda x: js.as_strided(x, (1000, 2, 2), (0, 7, 5)),
+            1000 * np.isin(range(1500), [0, 5, 7, 12]),
+        ),
+        (
+            lambda x: js.unfold(x, 0, 1, padding=(999, 0), pad_mode="edge"),
+            1 + 999 * np.eye(1500)[0],
+        ),
         (lambda x: js.view(ONES).set(x[0]), 1500 * np.eye(1500)[0]),
     ],
-)  # fmt: skip
+)
 def test_bfloat16_gradients_add_in_float32(fn, expected):
     out, pull = jax.vjp(fn, ONES)
     close(np.asarray(pull(jnp.ones_like(out))[0], float), expected, 2**-7)
@@ -93,11 +102,17 @@ WIDE = {
     "wrap": (lambda x: js.unfold(x, 0, 1, 2**30, pad_mode="wrap", **FAR)[:, 0], [1, 5, 9, 3, 7]),
     "reduce_windows": (lambda x: js.reduce_windows(x, 0, 2, 2**30, **FAR), [3, 0, 0, 0, 0]),
     "map_windows": (lambda x: js.map_windows(jnp.sum, x, 0, 2, 2**30, **FAR), [3, 0, 0, 0, 0]),
-    "map_tiles": (lambda x: js.map_tiles(jnp.negative, x, 0, 2, 2**30, tail="drop", **FAR), [-1, -2] + [0] * 8),
+    "map_tiles": (
+        lambda x: js.map_tiles(jnp.negative, x, 0, 2, 2**30, tail="drop", **FAR),
+        [-1, -2] + [0] * 8,
+    ),
     "fold": (lambda x: js.fold(x.reshape(5, 2), 0, 3, 2**30, reduce="mean", **FAR), [1, 2, 0]),
     "view": (lambda x: js.view(x).unfold(0, 2, 2**30, **FAR).get(), [[1, 2]] + [[0, 0]] * 4),
-    "dilation": (lambda x: js.unfold(x, 0, 5, 9, dilation=2**30, **FAR), [[1, 0, 0, 0, 0], [10, 0, 0, 0, 0]]),
-}  # fmt: skip
+    "dilation": (
+        lambda x: js.unfold(x, 0, 5, 9, dilation=2**30, **FAR),
+        [[1, 0, 0, 0, 0], [10, 0, 0, 0, 0]],
+    ),
+}
 
 
 @pytest.mark.parametrize("name", WIDE)

@@ -24,9 +24,9 @@ def stored(target: Target, x: jax.Array) -> jax.Array:
     # XLA:CPU may fuse across a barrier, but not across a fixed layout, nor across a loop, even
     # of no trips. Only the loop can be partitioned and exported, but it copies an argument.
     if target.local and jax.dtypes.itemsize_bits(x.dtype) >= 8:
-        return layout.with_layout_constraint(x, layout.Layout(tuple(range(x.ndim))))  # type: ignore[no-any-return]
+        return layout.with_layout_constraint(x, layout.Layout(tuple(range(x.ndim))))
     trips = lax.optimization_barrier(jnp.int32(0))
-    return lax.fori_loop(jnp.int32(0), trips, lambda _, y: lax.full_like(y, 0), x)  # type: ignore[no-any-return]
+    return lax.fori_loop(jnp.int32(0), trips, lambda _, y: lax.full_like(y, 0), x)
 
 
 def stored_for(target: Target, x: jax.Array, reads: float) -> jax.Array:

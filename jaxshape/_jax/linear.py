@@ -16,7 +16,7 @@ from jax.interpreters import ad, batching
 
 from jaxshape._jax.target import Target, lower_by
 from jaxshape._jax.types import varying_like
-from jaxshape._types.dims import Shape, replaced
+from jaxshape._types.dims import Shape
 
 
 class LinearOp(Protocol):
@@ -41,7 +41,7 @@ _linear_p = Primitive("jaxshape_linear")
 def apply(op: LinearOp, *operands: jax.Array) -> jax.Array:
     """Apply `op`."""
     alike = (varying_like(x, *operands) for x in operands)  # or shard_map refuses the gradient
-    return _linear_p.bind(*alike, op=op)  # type: ignore[no-any-return]
+    return _linear_p.bind(*alike, op=op)
 
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(0, 1))
@@ -72,7 +72,7 @@ def _transpose(cotangent: Any, *operands: Any, op: LinearOp) -> list[Any]:
 def _jvp(primals: Sequence[Any], tangents: Sequence[Any], *, op: LinearOp) -> tuple[Any, Any]:
     result = apply(op, *primals)
     terms = [
-        apply(op, *replaced(tuple(primals), place, tangent))
+        apply(op, *primals[:place], tangent, *primals[place + 1 :])
         for place, tangent in enumerate(tangents)
         if type(tangent) is not ad.Zero and tangent.dtype != jax.dtypes.float0
     ]

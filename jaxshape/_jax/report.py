@@ -63,7 +63,7 @@ _report_p: Primitive = _Report("jaxshape_report")
 
 def _hidden_check(*args: jax.Array, message: str) -> jax.Array:
     jaxpr = jax.make_jaxpr(partial(_check, message=message))(*args)
-    return _report_p.bind(*args, call_jaxpr=jaxpr, message=message)[0]  # type: ignore[no-any-return]
+    return _report_p.bind(*args, call_jaxpr=jaxpr, message=message)[0]
 
 
 def _batch(args: Sequence[Any], dims: Sequence[int | None], *, message: str, **_: Any) -> Any:

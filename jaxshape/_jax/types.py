@@ -25,7 +25,7 @@ def weakly(result: jax.Array, *like: Any) -> jax.Array:
     if jax.typeof(result).weak_type == weak:
         return result
     # lax.convert_element_type has no way to ask for a weak type; its primitive does.
-    return primitives.convert_element_type_p.bind(  # type: ignore[no-any-return]
+    return primitives.convert_element_type_p.bind(
         result, new_dtype=result.dtype, weak_type=weak, sharding=None
     )
 

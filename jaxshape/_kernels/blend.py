@@ -118,7 +118,7 @@ def averaging(whole: Geometry, given: Any, dtype: Any, weighs: bool, exact: bool
             state["marks"] = overlap(marks, geometry, means.AGREE)
         return state | {f"sum {k}": _sum(geometry, real, term) for k, term in enumerate(terms)}
 
-    names = [f"sum {k}" for k in range(limbs.count if limbs else 1)]
+    names = [f"sum {k}" for k in range(limbs.pieces if limbs else 1)]
     ops = dict.fromkeys(names + ["weight"] * weighs, monoid("sum", jnp.int32 if limbs else wide))
     ops |= {"marks": means.AGREE} if marked else {}
 

@@ -31,14 +31,15 @@ def _first_best(name: str, values: Sequence[jax.Array], present: Any, labels: An
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
 def _merge(name: str, values: Sequence[jax.Array], present: Any) -> jax.Array:
-    return functools.reduce(monoid(name, values[0].dtype).combine, values)  # type: ignore[no-any-return]
+    return functools.reduce(monoid(name, values[0].dtype).combine, values)
 
 
 @_merge.defjvp
 def _(name: str, primals: Sequence[Any], tangents: Sequence[Any]) -> Any:
-    labels = [jnp.int32(k) for k in range(len(primals[0]))]
+    values, present = primals
+    labels = [jnp.int32(k) for k in range(len(values))]
     return _merge(name, *primals), lax.select_n(
-        fence(_first_best(name, *primals, labels)), *tangents[0]
+        fence(_first_best(name, values, present, labels)), *tangents[0]
     )
 
 

@@ -122,7 +122,8 @@ def factored(
 
     With `build`, no line is left with more than two legs.
     """
-    todo, done = [], []
+    todo: list[Line] = []
+    done: list[Line] = []
     for axis, line in enumerate(lines):
         x, line = _near(x, axis, line)
         todo.append(line)

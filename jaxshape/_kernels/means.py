@@ -80,22 +80,22 @@ def agreed(mark: jax.Array, mean: jax.Array) -> jax.Array:
 
 
 class Limbs(NamedTuple):
-    """Integers of `dtype` cut into `count` pieces of `bits`, whose sums in int32 are exact."""
+    """Integers of `dtype` cut into so many `pieces` of `bits`, whose sums in int32 are exact."""
 
     dtype: Any
     bits: int
-    count: int
+    pieces: int
 
     def split(self, x: jax.Array) -> list[jax.Array]:
         """The pieces, from the lowest. The last keeps the sign."""
-        shifted = [widen(x) >> self.bits * k for k in range(self.count)]
+        shifted = [widen(x) >> self.bits * k for k in range(self.pieces)]
         pieces = [y & (2**self.bits - 1) for y in shifted[:-1]] + shifted[-1:]
         return [piece.astype(jnp.int32) for piece in pieces]
 
     def mean(self, sums: Sequence[jax.Array], count: Any, dtype: Any) -> jax.Array:
         """The mean, by long division of the pieces' `sums`."""
         digits, count = list(sums), jnp.asarray(count).astype(jnp.int32)
-        for k in range(self.count - 1):
+        for k in range(self.pieces - 1):
             digits[k + 1] += digits[k] >> self.bits
             digits[k] &= 2**self.bits - 1
         work = widen(jnp.zeros((), self.dtype)).dtype

@@ -106,7 +106,7 @@ def comoments(
     which windows have a derivative, or None.
     """
     series, present, _ = operands
-    return _moments(Windows(geometry, footprint, present), pairs, dtype, series)[2]  # type: ignore[no-any-return]
+    return _moments(Windows(geometry, footprint, present), pairs, dtype, series)[2]
 
 
 @comoments.defjvp

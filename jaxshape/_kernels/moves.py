@@ -38,7 +38,7 @@ def move(fn: Callable[..., jax.Array], *args: Any, shares: bool = False) -> jax.
         return jnp.asarray(jax.random.wrap_key_data(words, impl=jax.random.key_impl(arrays[0])))
     wide = accumulator(dtype) if shares else dtype
     if wide == dtype and not _widened_on_cpu(dtype):
-        return call(*arrays)  # type: ignore[no-any-return]
+        return call(*arrays)
 
     def through(convert: Any, other: Any, *xs: jax.Array) -> Any:
         return convert(call(*(convert(x, other) if x.dtype == dtype else x for x in xs)), dtype)

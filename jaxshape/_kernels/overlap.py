@@ -139,8 +139,8 @@ def _overlap_axis(w: jax.Array, axis: Axis, taps: int, op: Monoid) -> jax.Array:
     w = cut(w, position, even.count, 1)
     if interlaced:
         moved = replace(single, pad=(axis.pad[0] - axis.last, axis.pad[1] + axis.last))
-        return op.combine(body, evenly(w, moved, taps, op))  # type: ignore[no-any-return]
-    return op.combine(  # type: ignore[no-any-return]
+        return op.combine(body, evenly(w, moved, taps, op))
+    return op.combine(
         cut(body, position, 0, axis.reach, value=op.identity),
         cut(evenly(w, single, taps, op), position, -axis.last, axis.reach, value=op.identity),
     )

@@ -69,7 +69,7 @@ def _chosen(options: dict[int, jax.Array], rank: Any) -> jax.Array:
 
 
 def _over_cells(windows: Windows, step: Callable[..., Any], state: Any, *arrays: jax.Array) -> Any:
-    """Fold `step(state, place, counts, *cells)` over the row-major places of all windows at once."""
+    """Fold `step(state, place, counts, *cells)` over the places of all windows at once."""
     geometry, last = windows.geometry, windows.geometry.axes[-1]
     passes = ceil_div(last.size, MOST_TAPS)
     width = ceil_div(last.size, passes)
@@ -122,7 +122,7 @@ def _by_counting(windows: Windows, keys: jax.Array, rank: Any) -> jax.Array:
             found,
         )
 
-    return lax.fori_loop(0, info.bits, settle, lax.full_like(first, info.min))  # type: ignore[no-any-return]
+    return lax.fori_loop(0, info.bits, settle, lax.full_like(first, info.min))
 
 
 def _by_neighbours(how: Statistic, windows: Windows, keys: jax.Array, ranks: list[Any]) -> Any:
@@ -213,7 +213,7 @@ def _nearest(windows: Windows, x: jax.Array, value: jax.Array) -> jax.Array:
         return jnp.where(wins, gap, best[0]), jnp.where(wins, place, best[1])
 
     start = lax.full_like(target, far, far.dtype), lax.full_like(target, 0, jnp.int32)
-    return _over_cells(windows, step, start, keys, *here)[1]  # type: ignore[no-any-return]
+    return _over_cells(windows, step, start, keys, *here)[1]
 
 
 def _at(geometry: Geometry, x: jax.Array, places: jax.Array) -> jax.Array:
@@ -228,8 +228,8 @@ def _at(geometry: Geometry, x: jax.Array, places: jax.Array) -> jax.Array:
             scale * x.shape[axis.position],
         )
     x, cell = (jnp.moveaxis(y, geometry.positions, ends) for y in (x, cell))
-    rows = (lax.collapse(y, y.ndim - len(ends)) for y in (x, cell))
-    found = jnp.take_along_axis(*rows, -1, mode="promise_in_bounds")  # type: ignore[call-arg]
+    row, index = (lax.collapse(y, y.ndim - len(ends)) for y in (x, cell))
+    found = jnp.take_along_axis(row, index, -1, mode="promise_in_bounds")
     return jnp.moveaxis(found.reshape(cell.shape), ends, geometry.positions)
 
 
@@ -242,7 +242,7 @@ def _(how: Statistic, geometry: Geometry, primals: Sequence[Any], tangents: Sequ
 
 def quantile(how: Statistic, windows: Windows, x: jax.Array) -> jax.Array:
     """The quantile of the cells that are present in each window."""
-    count = windows.count()
+    count = windows.counts()
     # Only omitted padding repeats here, and that has no part.
     geometry = Geometry(tuple(replace(axis, repeats=(0, 0)) for axis in windows.geometry.axes), 0)
     windows, x = windows._replace(geometry=geometry), cast(x, accumulator(x.dtype))

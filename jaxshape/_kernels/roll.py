@@ -64,7 +64,7 @@ def _roll(x: jax.Array, shift: Any, axis: int) -> jax.Array:
 
 
 def _roll_cells(x: jax.Array, shift: Any, axis: int) -> jax.Array:
-    """Roll the innermost axis, where `_roll` takes a remainder for each cell unless LLVM drops it."""
+    """Roll the innermost axis, where `_roll` may take a remainder for each cell."""
     length, traced = x.shape[axis], isinstance(shift, jax.Array)
     cells = lax.iota(index_dtype(length), length)
     if traced and 16 < length < 512:

@@ -228,7 +228,7 @@ class Windows(NamedTuple):
 
     def cell(self, x: jax.Array, place: int) -> jax.Array:
         """The cell of `x` at the row-major `place` in each window."""
-        return _at(pairwise(lax.add), Run(x, 1, 1), self.geometry, place).summary  # type: ignore[no-any-return]
+        return _at(pairwise(lax.add), Run(x, 1, 1), self.geometry, place).summary
 
     def reduce(self, how: Reduction, summary: Any) -> Run:
         """Reduce each window of `summary`, in row-major order."""
@@ -243,6 +243,6 @@ class Windows(NamedTuple):
             run = _along_axis(how, _stored(how, run) if run.cells > 3 else run, axis)
         return run
 
-    def count(self) -> Any:
+    def counts(self) -> Any:
         """How many cells are present in each window."""
         return self.reduce(Reduction(lambda parts: None), None).count

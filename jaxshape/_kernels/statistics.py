@@ -29,7 +29,7 @@ def _masked(windows: Windows, x: jax.Array, identity: Any) -> jax.Array:
 
 
 def _total(windows: Windows, x: jax.Array) -> jax.Array:
-    return windows.reduce(SUM, _masked(windows, x, 0)).summary  # type: ignore[no-any-return]
+    return windows.reduce(SUM, _masked(windows, x, 0)).summary
 
 
 def _add_in_order(moves: bool, x: jax.Array, axis: int, length: int) -> jax.Array:
@@ -49,7 +49,7 @@ def _add_in_order(moves: bool, x: jax.Array, axis: int, length: int) -> jax.Arra
 
 
 def _exact_mean(windows: Windows, x: jax.Array, dtype: Any) -> jax.Array:
-    count = windows.count()
+    count = windows.counts()
     count = jnp.maximum(count, 1) if isinstance(count, jax.Array) else count
     if limbs := means.limbs(x.dtype, windows.cells):
         return limbs.mean([_total(windows, limb) for limb in limbs.split(x)], count, dtype)
@@ -77,7 +77,7 @@ def _mean(windows: Windows, x: jax.Array) -> jax.Array:
         total, count, _ = (own := Windows(*fixed, present)).reduce(
             SUM, _masked(own, cast(y, dtype), 0)
         )
-        return total / (float(count) if present is None else jnp.maximum(count, 1).astype(dtype))  # type: ignore[no-any-return]
+        return total / (float(count) if present is None else jnp.maximum(count, 1).astype(dtype))
 
     def exact(_: Any, y: jax.Array, present: Any) -> jax.Array:
         return _exact_mean(Windows(*fixed, present), y, dtype)
@@ -100,7 +100,7 @@ def _spread(how: Statistic, windows: Windows, series: Sequence[jax.Array], valid
         scale = root(variances[0]) * root(variances[1])
         ratio = moment / where(scale != 0, scale, 1)
         return where(scale != 0, jnp.clip(ratio, -1, 1), np.nan)
-    count = windows.count()
+    count = windows.counts()
     if isinstance(count, jax.Array):
         moment /= jnp.maximum(count.astype(moment.dtype) - how.ddof, 1)
     else:
@@ -112,7 +112,7 @@ def _place(name: str, windows: Windows, x: jax.Array) -> jax.Array:
     x = _masked(windows, lax.stop_gradient(x), monoid(name, x.dtype).identity)
     cells = windows.geometry.cells
     places = jnp.zeros_like(x, jnp.int16 if cells < 2**15 else index_dtype(cells))
-    return windows.reduce(extremes.place_of_extreme(name), (x, places)).summary[1] + windows.start  # type: ignore[no-any-return]
+    return windows.reduce(extremes.place_of_extreme(name), (x, places)).summary[1] + windows.start
 
 
 def _named(how: Statistic, windows: Windows, series: Sequence[jax.Array], valid: Any) -> jax.Array:
@@ -190,7 +190,7 @@ def statistic(
 ) -> list[jax.Array]:
     """`how` of each window of the padded arrays `x`. A cell is present where all `masks` say.
 
-    There are two arrays for "cov" and "corr". For `fn` there may be any number, and as many results.
+    There are two arrays for "cov" and "corr". `fn` takes any number, and gives as many.
     """
     name = how.name
     # All but these rest on each cell having one value, however often it is read.
@@ -202,7 +202,7 @@ def statistic(
     if least > windows.cells:
         valid = jnp.asarray(False)
     elif masks and (how.min_count or name not in ("sum", "max", "min")):
-        valid = windows.count() >= least
+        valid = windows.counts() >= least
     if name == "fn":
         results = _combined(fn, windows, x)
         blanks = [np.nan if how.min_count else 0 if fill is None else fill for fill in fills]
@@ -213,5 +213,5 @@ def statistic(
             -1 if "arg" in name else np.nan if floats else 0 if fills[0] is None else fills[0]
         ]
     if valid is None:
-        return results  # type: ignore[no-any-return]
+        return results
     return [where(valid, y, blank) for y, blank in zip(results, blanks, strict=True)]

@@ -165,7 +165,7 @@ def add(
         if at_least(4 * values.size, math.prod(box.extents)):
             whole = ok is True and box.static and at_least(2 * math.prod(box.extents), x.size)
             part = x if whole else box.take(x)
-            spread = jax.linear_transpose(lambda y: box.show(y, whole), part)
+            spread = jax.linear_transpose(lambda y: box.show(y, bool(whole)), part)
             # Cells between the view's get +0.0, and only subtracting that leaves -0.0 as it is.
             part = part - spread(-values)[0]
             return part if whole else box.put(x, part, ok)

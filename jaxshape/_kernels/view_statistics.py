@@ -19,7 +19,7 @@ from jaxshape._types.statistic import Statistic
 def _built(how: Statistic, x: jax.Array, axes: Shape) -> jax.Array:
     """The same of an array, by `jnp`: for axes that are empty, or whose length is a symbol."""
     if how.name in ("sum", "mean"):
-        return getattr(jnp, how.name)(x, axes)  # type: ignore[no-any-return]
+        return getattr(jnp, how.name)(x, axes)
     if how.name in ("var", "std"):
         variance = jnp.var(x, axes, ddof=how.ddof)
         return root(variance) if how.name == "std" else variance

@@ -89,7 +89,7 @@ def _unravel_index(data: Any, mode: Mode) -> jax.Array:
         coords, ok = radix.unravel(index, sizes, mode, work, dtype)
         return report(coords, ok, None if in_bits else index, complaint)
 
-    return mesh.run(run, (None, *mesh.spec_of(index)[in_bits:]), index, sizes)  # type: ignore[no-any-return]
+    return mesh.run(run, (None, *mesh.spec_of(index)[in_bits:]), index, sizes)
 
 
 def ravel_multi_index(
@@ -153,4 +153,4 @@ def _ravel_multi_index(data: Any, mode: Mode) -> jax.Array:
         return report(flat, fits | ~ok, None, overflows)
 
     rows = jnp.broadcast_arrays(*rows)
-    return mesh.run(run, mesh.spec_of(rows[0]), rows, sizes)  # type: ignore[no-any-return]
+    return mesh.run(run, mesh.spec_of(rows[0]), rows, sizes)

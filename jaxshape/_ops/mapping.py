@@ -96,9 +96,9 @@ def map_tiles(
         weights: The weight of each cell of a tile, with an entry of the shape per tiled axis; 0
             keeps even a NaN out. Or a name, which is never 0: `"gaussian"` has a sigma of an eighth
             of the tile and a floor of 0.001, as in MONAI, and `"linear"` falls toward each edge.
-        crop: The margin of each tile that `fn` gets wrong, in cells of `x`: one for all axes, or one
-            each. It is left out of the blend, except at the array's own border. If it is at least a
-            convolutional network's reach, the result is that of the network run whole.
+        crop: The margin of each tile that `fn` gets wrong, in cells of `x`: one for all axes, or
+            one each. It is left out of the blend, except at the array's own border. If it is at
+            least a convolutional network's reach, the result is that of the network run whole.
         batch_size: How many tiles `fn` is vectorised over on each device; by default, one.
         args: Further arguments of `fn`, such as weights, which are data and have gradients.
 

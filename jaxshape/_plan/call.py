@@ -67,7 +67,7 @@ class Arg:
             return item
         if symbolic(item):
             if symbols:
-                return item  # type: ignore[no-any-return]
+                return item
             raise self.error("cannot be symbolic: give a fixed integer", TypeError)
         if isinstance(item, jax.core.Tracer):
             raise self.error(

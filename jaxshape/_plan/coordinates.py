@@ -53,7 +53,7 @@ def checked(arg: Arg, mode: Any, *ranges: tuple[NDArray[Any], int, str]) -> Mode
     Each of `ranges` is the integers, their limit, and what to call that.
     """
     if mode := parse_mode(arg.call, mode):
-        return mode  # type: ignore[no-any-return]
+        return mode
     for values, limit, of in ranges:
         for value in (int(values.min()), int(values.max())) if values.size else ():
             if not 0 <= value < limit:

@@ -51,7 +51,7 @@ def labels(
             if size != own or (1 not in (known, size) and known != size):
                 raise arg.error(
                     f"gives {label if isinstance(label, str) else '...'!r} the sizes "
-                    f"{known if size == own else own} and {size}, in operands of shapes {list(shapes)}"
+                    f"{known if size == own else own} and {size}, in the shapes {list(shapes)}"
                 )
             sizes[label] = known if size == 1 else size
     if not arrow:
@@ -75,12 +75,12 @@ def labels(
     ):
         raise arg.error(f"gives the shape {found.shape}, which cannot broadcast to the view's")
     # An axis of the view that the result only broadcasts along gets a label of its own.
-    own, more = (None,) * (len(into) - len(result)) + found.result, list(found.sizes)
-    for axis, (label, size) in enumerate(zip(own, into, strict=True)):
-        if label is None or more[label] != size:
-            own = (*own[:axis], len(more), *own[axis + 1 :])
+    axes, more = [-1] * (len(into) - len(result)) + list(found.result), list(found.sizes)
+    for axis, size in enumerate(into):
+        if axes[axis] < 0 or more[axes[axis]] != size:
+            axes[axis] = len(more)
             more.append(size)
-    return Labels(found.operands, own, tuple(more))  # type: ignore[arg-type]
+    return Labels(found.operands, tuple(axes), tuple(more))
 
 
 def result_type(call: Call, operands: Sequence[Any], precision: Any, preferred: Any) -> Any:

@@ -2,6 +2,7 @@
 
 import functools
 import math
+import operator
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from fractions import Fraction
@@ -36,7 +37,7 @@ class Mapped(NamedTuple):
     trace: Callable[[Shape], Traced]
 
 
-def _as_data(call: Call, args: Any) -> Sequence[Any]:
+def _as_data(call: Call, args: Any) -> Any:
     """`args` with their numbers as arrays. A module, like any other object, stays as it is."""
     if not isinstance(args, list | tuple):
         raise call.arg("args", args).error("must be a tuple of fn's further arguments", TypeError)
@@ -47,7 +48,7 @@ def _as_data(call: Call, args: Any) -> Sequence[Any]:
 
     return jax.tree.map(
         one, tuple(args), is_leaf=lambda node: type(node) not in (dict, list, tuple)
-    )  # type: ignore[no-any-return]
+    )
 
 
 def _batch_size(call: Call, size: Any) -> int | None:
@@ -135,7 +136,8 @@ def _scaled(call: Call, axis: Axis, own: Sequence[int], scale: Fraction, cut: in
         raise call.error(
             f"fn scales axis {axis.position} by {scale}, so some tile would land between cells: "
             f"the step ({step}), the padding and, with tail='shift', the length ({axis.length}) "
-            f"less the size ({axis.size}) must be multiples of {scale.denominator}, with no dilation"
+            f"less the size ({axis.size}) must be multiples of {scale.denominator}, "
+            "with no dilation"
         )
 
     def times(n: int) -> int:
@@ -157,8 +159,9 @@ def _doubled(mapped: Mapped) -> list[Any] | None:
         traced = mapped.trace(tuple(2 * size for size in mapped.geometries[0].sizes))
     except Exception:  # whatever a function of one fixed size may raise
         return None
-    same = jax.tree.structure(traced.results) == jax.tree.structure(mapped.fn.results)
-    return jax.tree.leaves(traced.results) if same else None
+    results = jax.tree.leaves(traced.results)
+    ranks = ([y.ndim for y in jax.tree.leaves(own.results)] for own in (traced, mapped.fn))
+    return results if operator.eq(*ranks) else None
 
 
 def blends(
@@ -172,7 +175,7 @@ def blends(
     arg = call.arg("crop", crop)
     crops = windows.per_axis(arg, len(sizes), least=0)
     results, doubled = jax.tree.leaves(mapped.fn.results), functools.cache(lambda: _doubled(mapped))
-    found = []
+    found: list[list[tuple[int, Fraction, int]]] = []
     for k, result in enumerate(results):
         values.check_numbers(call.name, result)
         found.append([])
@@ -181,7 +184,7 @@ def blends(
             unsure = result.shape[p] != size or any(
                 2 * n < size and size % (size - 2 * n) == 0 for n in range(1, margin + 1)
             )
-            twice = unsure and doubled() and doubled()[k].shape[p]
+            twice = unsure and (larger := doubled()) and larger[k].shape[p]
             found[-1].append((p, *_scale(size, result.shape[p], twice or None, margin)))
     # A short axis is padded again, now by whole cells of every result.
     unit = math.lcm(*(scale.denominator for axes in found for _, scale, _ in axes))

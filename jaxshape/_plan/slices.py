@@ -15,7 +15,7 @@ from jaxshape._types.span import Mode, Span
 
 def parse_mode(call: Call, mode: Any) -> Mode:
     """The rule for indices that are out of range."""
-    return call.arg("mode", mode).choice(None, "fill", "clip", "wrap")  # type: ignore[no-any-return]
+    return call.arg("mode", mode).choice(None, "fill", "clip", "wrap")
 
 
 def _valid(arg: Arg, span: Span) -> str:

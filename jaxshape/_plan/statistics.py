@@ -208,6 +208,7 @@ def combining(fn: Any, x: Any, axis: Any, dtypes: Any = None) -> Traced:
         except ValueError:  # it has no signature to check
             pass
         traced = Traced(fn, fn, cell, cell)
+    returned: Any
     results, returned = jax.tree.flatten(traced.results)
     if returned != tree or any(r.shape != t.shape for r, t in zip(results, types, strict=True)):
         raise arg.error("must combine two arrays cell by cell, and return one array of their shape")

@@ -50,7 +50,7 @@ def check_fold_reduce(call: Call, geometry: Geometry, reduce: Any, weights: Any)
 
 
 def _stays(value: Any, dtype: Any) -> bool:
-    """Whether a number stays one in `dtype`. Some float8 types make NaN of all that is too large."""
+    """Whether a number stays one in `dtype`. Some float8 types make NaN of a large one."""
     with np.errstate(all="ignore"):
         return bool(np.isnan(np.asarray(value).astype(dtype)) == math.isnan(value))
 
@@ -84,8 +84,8 @@ def check_fill(call: Call, fill_value: Any, dtype: Any = None) -> None:
         fits = _stays(fill_value, dtype)
     else:
         low, high = (0, 1) if dtype == jnp.bool_ else (jnp.iinfo(dtype).min, jnp.iinfo(dtype).max)
-        whole = math.isfinite(fill_value) and int(fill_value) == fill_value  # type: ignore[arg-type]
-        fits = whole and low <= int(fill_value) <= high  # type: ignore[arg-type]
+        whole = math.isfinite(fill_value) and int(fill_value) == fill_value
+        fits = whole and low <= int(fill_value) <= high
     if not fits:
         raise arg.error(f"is not a value of dtype {dtype}; give one that is, or cast the input")
 
@@ -108,6 +108,7 @@ def fills(name: str, x: Any, fill_value: Any) -> list[Any]:
     leaves, tree = jax.tree.flatten(x)
     given = [fill_value] * len(leaves)
     if isinstance(fill_value, dict):
+        own: Any
         given, own = jax.tree.flatten(fill_value)
         if own != tree:
             arg = Call(name, leaves[0].shape).arg("fill_value", fill_value)

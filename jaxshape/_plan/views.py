@@ -8,7 +8,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxshape._plan.call import Call
+from jaxshape._plan.call import Call, is_sequence
 from jaxshape._types.dims import Dim, Shape, at_least, ceil_div, symbolic
 from jaxshape._types.geometry import Axis, Geometry
 from jaxshape._types.layout import Layout, Stage, Stride
@@ -95,7 +95,7 @@ def index_items(call: Call, index: Any) -> list[Any]:
             f"may have one `...`, and at most {call.rank} integers and slices", IndexError
         )
     for item in items:
-        if isinstance(item, list | tuple) or getattr(item, "ndim", 0):
+        if is_sequence(item):
             raise arg.error(
                 "has an array, which strides cannot describe; call .get() first", TypeError
             )
@@ -165,7 +165,8 @@ def reshaped(call: Call, stage: Stage, shape: Any) -> Stage:
     still = (0,) * len(layout.base)
     if 0 in sizes:
         return stage._replace(layout=layout.with_axes([Stride(n, still) for n in sizes]))
-    old, new = [axis for axis in layout.axes if axis.size != 1], []
+    old = [axis for axis in layout.axes if axis.size != 1]
+    new: list[Stride] = []
     rest = Stride(1, still)  # what is left of the axes that have been taken, from the last
     for size in reversed(sizes):
         while rest.size % size != 0:
@@ -229,6 +230,21 @@ def check_unwrapped(call: Call, span: Span, given: Any, start: Any) -> None:
         )
 
 
+def _padded_cells(axis: Axis) -> Any:
+    """The cell that each of a padded axis's shows, or -1 for a constant."""
+    if axis.sparse:
+        at = np.add.outer(axis.step * np.arange(axis.count), axis.dilation * np.arange(axis.size))
+    else:
+        at = np.arange(axis.padded)
+    at = at.ravel() - axis.pad[0]
+    if not axis.copies:
+        return np.where((at >= 0) & (at < axis.kept), at, -1)
+    if axis.mode == "edge":
+        return np.clip(at, 0, axis.kept - 1)
+    at %= axis.ring
+    return np.where(at < axis.kept, at, axis.ring - at - (axis.mode == "symmetric"))
+
+
 def _sources(stages: Sequence[Stage]) -> Any:
     """The cells that a view shows, -1 for a constant, in a row for each value of its indices."""
     cells = np.arange(math.prod(stages[0].layout.base))[None]
@@ -241,23 +257,8 @@ def _sources(stages: Sequence[Stage]) -> Any:
             (flat.strides[0], *(flat.itemsize * layout.row_major(axis.steps) for axis in axes)),
         ).reshape(-1, *layout.shape)
         for axis in padding:
-            at = (
-                np.arange(axis.padded)
-                if not axis.sparse
-                else np.add.outer(
-                    axis.step * np.arange(axis.count), axis.dilation * np.arange(axis.size)
-                ).ravel()
-            )
-            at = at - axis.pad[0]
-            ring = np.pad(
-                np.arange(axis.kept),
-                (0, max(axis.ring - axis.kept, 0)),
-                axis.mode if axis.copies else "constant",
-            )
-            if axis.copies:
-                at = np.clip(at, 0, axis.kept - 1) if axis.mode == "edge" else ring[at % axis.ring]
             cells = np.insert(cells, axis.kept, -1, axis.position + 1)
-            cells = cells.take(np.where((at >= 0) & (at < axis.kept), at, -1), axis.position + 1)
+            cells = cells.take(_padded_cells(axis), axis.position + 1)
     return cells.reshape(len(cells), -1)
 
 

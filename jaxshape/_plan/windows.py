@@ -21,7 +21,7 @@ WindowAxis: TypeAlias = Literal["last", "adjacent"]
 
 
 class Windowing(NamedTuple):
-    """The windows that a call asks for, as the user wrote them. `fold` reads `size` from a shape."""
+    """The windows that a call asks for, as the user wrote them. `fold` gives no `size`."""
 
     axis: Ints
     size: Ints

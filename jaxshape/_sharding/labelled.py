@@ -43,8 +43,9 @@ class _Term(NamedTuple):
 def _term(view: Viewed, dtype: Any, linear: bool) -> _Term:
     """The last stage of `view`, from a fixed origin. If `linear`, what it would fill with is 0."""
     x, stages, (*places, (origin, ok, _)) = view
-    blank = 0 if linear else fill_for(x, view.certain)
-    layout, padding, fill = stages[-1].layout, (), None
+    blank: Any = 0 if linear else fill_for(x, view.certain)
+    padding: tuple[Axis, ...] = ()
+    layout, fill = stages[-1].layout, None
     x, blank = cast(x, dtype), blank if blank is None or linear else cast(blank, dtype)
     places = [
         p._replace(fill=None if linear or p.fill is None else cast(p.fill, dtype)) for p in places
@@ -108,7 +109,8 @@ def _over(
 
     Only if it `sums` the other labels may those be split. `shards` are each label's for certain.
     """
-    sizes, slides = terms[0].layout.shape, {}
+    sizes = terms[0].layout.shape
+    slides: dict[int, list[Axis | None]] = {}
     for label in range(len(sizes)) if 0 not in sizes else ():
         own = [_slide(term, label) for term in terms]
         simple = all(
@@ -153,7 +155,7 @@ def _over(
         return jnp.expand_dims(kernel(layouts, arrays), range(len(result), len(order)))
 
     y = read(local, geometry, None, *operands, parts=parts)
-    return y.sum(range(len(result), len(order)), y.dtype) if len(order) > len(result) else y  # type: ignore[no-any-return]
+    return y.sum(range(len(result), len(order)), y.dtype) if len(order) > len(result) else y
 
 
 def _names(operands: Sequence[Viewed], labels: Labels) -> list[Any]:
@@ -194,7 +196,7 @@ def _run(
         return _over(kernel, terms, labels.result, sums, tuple(shards))
 
     stages = [view.stages for view in operands]
-    return mesh.run(whole, spec, *((view.x, view.places) for view in operands))  # type: ignore[no-any-return]
+    return mesh.run(whole, spec, *((view.x, view.places) for view in operands))
 
 
 def einsum(
@@ -213,7 +215,7 @@ def einsum(
 def add_einsum(
     view: Viewed, operands: Sequence[Viewed], labels: Labels, dtype: Any, precision: Any
 ) -> jax.Array:
-    """The view's array plus the sum of products, in `dtype`: the transpose of a sum over the view."""
+    """The view's array plus the sum of products: the transpose of a sum over the view."""
     # One plain operand takes the result's place. Where there is none, the number 1 does.
     plain = [
         k
@@ -238,10 +240,10 @@ def add_einsum(
         total = einsum(
             [view._replace(x=y), *(operands[j] for j in rest)], swapped, dtype, precision, True
         )
-        return mesh.run(lambda z: z, mesh.spec_of(given), total)  # type: ignore[no-any-return]
+        return mesh.run(lambda z: z, mesh.spec_of(given), total)
 
     # Cells outside the view get +0.0, and only subtracting that leaves -0.0 as it is.
-    return x - jax.linear_transpose(summed, x)(varying_like(-given, x))[0]  # type: ignore[no-any-return]
+    return x - jax.linear_transpose(summed, x)(varying_like(-given, x))[0]
 
 
 def reduce(view: Viewed, how: Statistic, axes: Shape) -> jax.Array:

@@ -81,7 +81,7 @@ def _in_batches(body: Callable[[Any, jax.Array], Any], carry: Any, total: Dim, s
 
 def map_windows(fn: Any, data: Any, geometries: Sequence[Geometry], batch: int | None) -> Any:
     """`fn` of each window, stacked. A batch has by default about the input's number of cells."""
-    run, counts = _on_batches(fn, *data, geometries), geometries[0].counts
+    run, counts = _on_batches(fn, data[0], data[1], geometries), geometries[0].counts
     total = math.prod(counts)
     if batch is None:
         given = math.prod(geometries[0].lengths)
@@ -98,7 +98,7 @@ def _weights_for(blend: Blend, weights: Any, rank: int) -> jax.Array:
     for k, (size, first, scale) in enumerate(
         zip(geometry.sizes, blend.cuts, blend.scales, strict=True)
     ):
-        if (first, scale) != (0, 1):
+        if first != 0 or scale != 1:
             cells = (2 * np.arange(size) + 1) * scale.denominator // (2 * scale.numerator)
             weights = jnp.take(weights, first + cells, k, mode="clip")
     return along(weights.astype(wide), rank, geometry.positions)

@@ -69,7 +69,7 @@ def run_move(
     kernel: Callable[..., jax.Array], spec: Iterable[Any], *args: Any, shares: bool = False
 ) -> jax.Array:
     """As `run`, for a kernel that only moves values: see `move`."""
-    return run(lambda *given: move(kernel, *given, shares=shares), spec, *args)  # type: ignore[no-any-return]
+    return run(lambda *given: move(kernel, *given, shares=shares), spec, *args)
 
 
 def kernel_context(*arrays: Any) -> contextlib.AbstractContextManager[Any]:

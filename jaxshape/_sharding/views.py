@@ -59,4 +59,4 @@ def add(view: Viewed, values: jax.Array) -> jax.Array:
             x.shape
         )
 
-    return mesh.run(kernel, mesh.spec_of(view.x), view.x, values, place)  # type: ignore[no-any-return]
+    return mesh.run(kernel, mesh.spec_of(view.x), view.x, values, place)

@@ -48,7 +48,7 @@ def one_each(axis: Axis, position: int) -> Axis:
 
 
 def masks(geometry: Geometry, rank: int, where: jax.Array | None) -> list[Operand]:
-    """Operands that tell, together, which cells are present: by `where`, and not omitted padding."""
+    """Operands that together tell which cells are present: `where`, and omitted padding."""
     found, axes = [], geometry.axes
     if where is not None:
         varies = [
@@ -230,4 +230,4 @@ def write(
             return whole(how, *given)
         return stand_in(functools.partial(whole, how), lambda _, *xs: whole(exact, *xs), *given)
 
-    return mesh.run(both, spec, *args)  # type: ignore[no-any-return]
+    return mesh.run(both, spec, *args)

@@ -40,7 +40,7 @@ def unsigned(dtype: Any) -> Any:
 
 
 def weighted_dtype(dtype: Any, weights: Any) -> Any:
-    """Weights, given by their dtype, change `dtype` only if they are of a higher kind: float, or complex."""
+    """Weights, given by their dtype, change `dtype` only if they are of a higher kind."""
     if weights is None:
         return dtype
     for kind in jnp.complexfloating, jnp.floating, jnp.integer:

@@ -114,7 +114,7 @@ class Layout:
         return Layout(base, axes, merged(self.origin))
 
     def without_diagonals(self) -> "Layout":
-        """The same view, with the array's axes merged wherever one of its own runs along several."""
+        """The same view, with the array's axes merged where one of its own runs along several."""
         for axis in self.axes:
             if len(axis.moved) > 1:
                 return self.collapsed(axis.moved[0], axis.moved[-1] + 1).without_diagonals()
@@ -135,7 +135,7 @@ class Layout:
         return [place for place, axis in enumerate(self.axes) if along in axis.moved]
 
     def bounds(self, along: int) -> tuple[Dim, Dim]:
-        """How far before the first cell the view reaches on an axis of the array, and its extent."""
+        """How far before its first cell it reaches on an axis of the array, and its extent."""
         moves = [(axis.size - 1) * axis.steps[along] for axis in self.axes if along in axis.moved]
         before = -sum(jax.core.min_dim(move, 0) for move in moves)
         return before, 1 + sum(moves) + 2 * before

@@ -1,4 +1,4 @@
-"""Calls whose results in torch and MONAI are kept in `results.npz`, so that the tests need neither."""
+"""Calls whose results in torch and MONAI are in `results.npz`, so that tests need neither."""
 
 import numpy as np
 

@@ -1,7 +1,7 @@
 """Which formulation runs a contraction. The rules look at its strides and sizes alone."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -42,9 +42,8 @@ def scratch(c: Contraction) -> int:
     if len(operands) < 3:
         return largest
     shapes = (tuple(c.count([k]) for k in sorted(c.labels(term))) for term in operands)
-    _, path = jnp.einsum_path(
-        subscripts(c), *(jax.ShapeDtypeStruct(s, jnp.float32) for s in shapes)
-    )
+    arrays: list[Any] = [jax.ShapeDtypeStruct(shape, jnp.float32) for shape in shapes]
+    _, path = jnp.einsum_path(subscripts(c), *arrays)
     return max(largest, int(path.largest_intermediate))
 
 
@@ -60,62 +59,69 @@ def _even(size: int, most: int) -> int:
     )
 
 
+def _phases(c: Contraction) -> int:
+    """How many ways the steps of the result's windows interleave its cells."""
+    return math.prod(sum(c.terms[-1].axes[line[0]].steps) for line in c.windows(-1))
+
+
+def _convolution(c: Contraction, cpu: bool, finite: bool) -> convolution.Roles | None:
+    roles = convolution.roles(c)
+    if not roles or symbolic(*(c.sizes[k] for k in roles.groups + roles.taps)):
+        return None
+    # XLA:CPU's is only fast as a wide matrix product, and multiplies all the zeros of a long step.
+    phases = math.prod(sum(c.terms[roles.terms[0]].axes[k].steps) for k in roles.positions)
+    large, deep = scratch(c) > _room(c), c.count(roles.inputs) >= 8
+    wide = (deep or large) if c.count(roles.outputs) >= 8 else (deep and large and phases == 1)
+    fast = not cpu or (wide and not roles.groups and _phases(c) <= 16)
+    return roles if fast and (finite or roles.terms[0] != 2) else None
+
+
+def _band(c: Contraction, cpu: bool, finite: bool) -> band.Band | None:
+    found = band.find(c)
+    if found and found.channels >= 8 and c.sizes[found.tap] >= (24 if cpu else 3):
+        return found if finite or found.diagonals == 2 else None
+    return None
+
+
+def _shiftable(c: Contraction) -> bool:
+    """Whether it is a sum over taps, and perhaps over a very few channels."""
+    fixed = shifts.unrolled(c)
+    if not c.taps or symbolic(*(c.sizes[k] for k in fixed)) or _phases(c) > 4:
+        return False
+    return c.count(set(fixed) - c.taps) <= 4 and all(line[0] not in fixed for line in c.windows(-1))
+
+
+def _loop(c: Contraction, cpu: bool) -> Loop | None:
+    taps, needs, room = c.taps, scratch(c), _room(c)
+    free = [k for k, size in enumerate(c.sizes) if not symbolic(size) and size > 1]
+    loops, fixed = [k for k in free if k in taps], shifts.unrolled(c) if _shiftable(c) else []
+    if needs <= room or not free:
+        return None
+    # A product that is summed at once runs fastest a tap at a time, if that is enough work.
+    reduces = elementwise(c) and c.summed and not fixed and not c.windows(-1)
+    if cpu and loops and reduces and needs >= MANY_CELLS * c.count(taps):
+        size, last = c.sizes[loops[0]], len(taps) == 1
+        if last and size > MOST_UNROLLED:
+            return Loop(loops[0], _even(size, MOST_UNROLLED))
+        return Loop(loops[0], 1, unrolled=last)
+    after = {k: scratch(c.resized(k, 1)) for k in loops or free}
+    label = min(after, key=lambda k: after[k] >= needs if loops else after[k])
+    size = c.sizes[label]
+    block = size * room // needs // 4  # a pass holds their product too, and its input
+    if label in fixed:
+        block = max(block, size * MOST_PRODUCTS // c.count(fixed))
+    return Loop(label, _even(size, min(max(block, 1), size - 1)))
+
+
 def choose(
     c: Contraction, cpu: bool, floats: bool, finite: bool
 ) -> Built | Shifts | Loop | band.Band | convolution.Roles:
-    """The formulation for tidy terms. Two multiply cells by added zeros, so they must be `finite`."""
-    taps, fixed, (needs, room) = c.taps, shifts.unrolled(c), (scratch(c), _room(c))
-    roles = convolution.roles(c) if floats else None
-    if (
-        roles
-        and (finite or roles.terms[0] != 2)
-        and not symbolic(*(c.sizes[k] for k in roles.groups + roles.taps))
-    ):
-        if not cpu or (not roles.groups and c.count(roles.inputs + roles.outputs) >= 8):
-            return roles
-    # Shifts suit a sum over taps, and perhaps a very few channels.
-    static = not symbolic(*(c.sizes[k] for k in fixed))
-    shiftable = (
-        taps
-        and static
-        and c.count(set(fixed) - taps) <= 4
-        and all(line[0] not in fixed for line in c.windows(-1))
-    )
-    phases = math.prod(sum(c.terms[-1].axes[line[0]].steps) for line in c.windows(-1))
-    shiftable = shiftable and phases <= 16
-    if shiftable and c.count(fixed) <= MOST_PRODUCTS:
+    """The formulation for tidy terms.
+
+    A band and a transposed convolution multiply cells by added zeros, so those must be `finite`.
+    """
+    if floats and (roles := _convolution(c, cpu, finite)):
+        return roles
+    if _shiftable(c) and c.count(shifts.unrolled(c)) <= MOST_PRODUCTS:
         return Shifts()
-    found = band.find(c) if floats else None
-    if (
-        found
-        and (finite or found.diagonals == 2)
-        and found.channels >= 8
-        and c.sizes[found.tap] >= (24 if cpu else 3)
-    ):
-        return found
-    free = [k for k, size in enumerate(c.sizes) if not symbolic(size) and size > 1]
-    loops = [k for k in free if k in taps] or free
-    # A product that is summed at once runs fastest a tap at a time, if that is enough work.
-    by_taps = (
-        cpu and taps and elementwise(c) and not shiftable and needs >= MANY_CELLS * c.count(taps)
-    )
-    if by_taps and loops[0] in taps:
-        size, last = c.sizes[loops[0]], len(taps) == 1
-        return Loop(
-            loops[0],
-            _even(size, MOST_UNROLLED) if last and size > MOST_UNROLLED else 1,
-            last and size <= MOST_UNROLLED,
-        )
-    if needs <= room or not loops:
-        return Built()
-    label = min(
-        loops,
-        key=lambda k: (
-            (scratch(c.resized(k, 1)) >= needs, k) if taps else (scratch(c.resized(k, 1)), k)
-        ),
-    )
-    size = c.sizes[label]
-    block = size * room // needs // 4  # a pass holds their product too, and its input
-    if shiftable and label in fixed:
-        block = max(block, size * MOST_PRODUCTS // c.count(fixed))
-    return Loop(label, _even(size, min(max(block, 1), size - 1)))
+    return (_band(c, cpu, finite) if floats else None) or _loop(c, cpu) or Built()

@@ -88,5 +88,5 @@ def run(c: Contraction, found: Roles, arrays: Sequence[jax.Array]) -> jax.Array:
     if found.terms[2] == 2:
         return convolve(x, kernel)
     if found.terms[1] == 2:
-        return jax.linear_transpose(lambda k: convolve(x, k), kernel)(y)[0]  # type: ignore[no-any-return]
-    return jax.linear_transpose(lambda z: convolve(z, kernel), x)(y)[0]  # type: ignore[no-any-return]
+        return jax.linear_transpose(lambda k: convolve(x, k), kernel)(y)[0]
+    return jax.linear_transpose(lambda z: convolve(z, kernel), x)(y)[0]

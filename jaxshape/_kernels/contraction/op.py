@@ -73,4 +73,4 @@ def _run_tidy(
     careful = functools.partial(_run_tidy, target, False, c, arrays)
     return lax.cond(
         jnp.isfinite(arrays[risky]).all(), lambda y: y, lambda _: careful(), fast(arrays)
-    )  # type: ignore[no-any-return]
+    )

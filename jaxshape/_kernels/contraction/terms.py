@@ -37,7 +37,7 @@ def rewritten(
     blank = zeros_for(c.terms[-1], arrays[0])
     new, terms = zip(*(f(x) for f, x in zip(rewrites, (*arrays, blank), strict=True)), strict=True)
     result = run(c.with_terms(terms), new[:-1])
-    return jax.linear_transpose(lambda y: rewrites[-1](y)[0], blank)(result)[0]  # type: ignore[no-any-return]
+    return jax.linear_transpose(lambda y: rewrites[-1](y)[0], blank)(result)[0]
 
 
 def tidy(layout: Layout, x: jax.Array) -> tuple[jax.Array, Layout]:
@@ -74,7 +74,7 @@ def subscripts(c: Contraction) -> str:
 
 
 def elementwise(c: Contraction) -> bool:
-    """Whether the sum has no matrix product in it: some operand has every label, or none is summed."""
+    """Whether it is no matrix product: some operand has every label, or none is summed."""
     labels = [c.labels(term) for term in range(len(c.terms) - 1)]
     return (held := set().union(*labels)) in labels or not c.summed & held
 
@@ -134,4 +134,4 @@ def built(target: Target, c: Contraction, arrays: Sequence[jax.Array]) -> jax.Ar
     pull = jax.linear_transpose(
         lambda y: strided.read(y, result, result.origin), zeros_for(result, product)
     )
-    return pull(lax.broadcast_in_dim(product, result.shape, own))[0]  # type: ignore[no-any-return]
+    return pull(lax.broadcast_in_dim(product, result.shape, own))[0]
