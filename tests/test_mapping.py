@@ -77,3 +77,7 @@ def test_gradients_reach_what_fn_closes_over():
 def test_a_short_last_batch_adds_nothing_to_the_gradient():
     gradient = jax.grad(lambda x: js.map_windows(jnp.sqrt, x, 0, 1, batch_size=2).sum())
     equal(gradient(jnp.array([0.0, 4.0, 0.0])), [np.inf, 0.25, np.inf])
+
+
+def test_the_shape_of_an_axis_past_int32_needs_no_x64():
+    assert js.shapes.map_windows(jnp.sum, (2**33,), 0, 2, 2) == (2**32,)

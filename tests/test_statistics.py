@@ -263,3 +263,14 @@ def test_bad_settings(options, kind, words):
 def test_only_a_reduction_omits_padding():
     with pytest.raises(ValueError, match="pad_mode='omit' is not one of"):
         js.unfold(jnp.arange(5), 0, 3, pad_mode="omit")
+
+
+@pytest.mark.parametrize(("fn", "expected"), [(jax.lax.max, [3, 3]), (jax.lax.min, [1, 2])])
+def test_a_function_of_two_arrays_with_a_statistic_s_name(fn, expected):
+    equal(js.reduce_windows(jnp.array([1, 3, 2]), 0, 2, reduce=fn), expected)
+
+
+@pytest.mark.parametrize(("dtype", "lowest"), [("int8", -128), ("float8_e4m3fn", -448)])
+def test_an_empty_maximum_is_the_lowest_value(dtype, lowest):
+    out = js.reduce_windows(jnp.ones(2, dtype), 0, 2, reduce="max", where=False)
+    equal(out.astype(float), [lowest])

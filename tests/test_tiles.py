@@ -127,13 +127,14 @@ def test_devices_share_the_tiles_out(kind, spec):
     close(gradient, jax.grad(lambda x: network(x, KERNELS).sum())(x), 1e-4)
 
 
-def test_scratch_is_the_result_a_weight_map_and_two_batches():
+@pytest.mark.parametrize(("size", "batches"), [(1, 2), (2, 3.5)])
+def test_scratch_is_the_result_a_weight_map_and_a_few_batches(size, batches):
     def tiled(x):
-        return js.map_tiles(jnp.tanh, x, (1, 2, 3), 48, 24, weights="gaussian", batch_size=2)
+        return js.map_tiles(jnp.tanh, x, (1, 2, 3), 48, 24, weights="gaussian", batch_size=size)
 
     lowered = jax.jit(tiled).lower(jax.ShapeDtypeStruct((3, 128, 128, 128), jnp.float32))
     assert lowered.compile().memory_analysis().temp_size_in_bytes <= 4 * (
-        4 * 128**3 + 2 * 2 * 3 * 48**3
+        4 * 128**3 + batches * size * 3 * 48**3
     )
 
 

@@ -68,7 +68,7 @@ class _Fingerprint:
         if isinstance(value, tuple | list):
             return type(value), *map(self._of, value)
         if callable(value) and not isinstance(value, type):
-            self.holds |= not getattr(value, "__module__", "").startswith("jaxshape.")
+            self.holds |= not str(getattr(value, "__module__", "")).startswith("jaxshape.")
         return cache_key(value)
 
     def _of_array(self, value: Any) -> Hashable:

@@ -32,6 +32,8 @@ def monoid(reduce: str, dtype: Any) -> Monoid:
         low, high = jnp.iinfo(dtype).min, jnp.iinfo(dtype).max
     else:
         high = complex(math.inf, math.inf) if jnp.dtype(dtype).kind == "c" else math.inf
+        if np.isnan(np.asarray(high).astype(dtype)):  # some float8 types have no infinity
+            high = float(jnp.finfo(dtype).max)
         low = -high
     return Monoid(jnp.maximum, low) if reduce == "max" else Monoid(jnp.minimum, high)
 

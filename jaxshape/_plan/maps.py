@@ -83,8 +83,9 @@ def _mapped(name: str, fn: Any, x: Any, args: Any, asked: Windowing, batch: Any)
     batch, args = _batch_size(call, batch), _as_data(call, args)
     plan = functools.partial(windows.windows, asked=asked, unit=int(name == "map_tiles"))
     geometries = windows.agreeing(name, x, plan)
-    windows.check_positions(call, geometries[0], always=True)
-    call.arg("step", asked.step).check_fits(math.prod(geometries[0].counts))
+    if not isinstance(leaves[0], jax.core.ShapedArray):  # a shape alone needs no positions
+        windows.check_positions(call, geometries[0], always=True)
+        call.arg("step", asked.step).check_fits(math.prod(geometries[0].counts))
 
     def trace(sizes: Shape) -> Traced:
         types = [

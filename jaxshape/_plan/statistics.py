@@ -181,16 +181,9 @@ def combining(fn: Any, x: Any, axis: Any, dtypes: Any = None) -> Traced:
     """The user's function, traced on one cell of each window. Its results give the dtypes."""
     leaves, tree = jax.tree.flatten(x)
     arg = Call(NAME, leaves[0].shape).arg("reduce", fn)
-    name = (
-        getattr(fn, "__name__", "")
-        .removeprefix("nan")
-        .replace("amax", "max")
-        .replace("amin", "min")
-    )
-    if name in (*NAMES, "average") and getattr(fn, "__module__", "").startswith(
-        ("jax", "numpy", "builtins")
-    ):
-        name = "mean" if name == "average" else name
+    name = str(getattr(fn, "__name__", "")).removeprefix("nan")
+    name = {"amax": "max", "amin": "min", "average": "mean"}.get(name, name)
+    if name in NAMES and "numpy" in str(getattr(fn, "__module__", "")).split("."):
         raise arg.error(f"is a function of one array, not two; pass reduce={name!r}", TypeError)
     with mesh.kernel_context(*leaves):
         types = []

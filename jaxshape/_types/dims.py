@@ -10,6 +10,9 @@ Dim: TypeAlias = int
 Shape: TypeAlias = tuple[Dim, ...]
 Ints: TypeAlias = int | Sequence[int]
 
+_NAME = "InconclusiveDimensionOperation"
+_UNDECIDED = getattr(jax.errors, _NAME, None) or getattr(jax.core, _NAME)  # as in JAX 0.10.0
+
 
 def symbolic(*dims: Any) -> bool:
     """Whether any of `dims` is symbolic."""
@@ -20,7 +23,7 @@ def at_least(a: Dim, b: Dim) -> bool | None:
     """`a >= b`, or None where that depends on the value of a symbol."""
     try:
         return a >= b
-    except jax.errors.InconclusiveDimensionOperation:
+    except _UNDECIDED:
         return None
 
 

@@ -59,6 +59,9 @@ def run(target: Target, c: Contraction, arrays: Sequence[jax.Array]) -> jax.Arra
         for k, more in zip(labels, spare, strict=True)
     ]
 
+    # Tied to the operands, or XLA would hoist every mask out of a loop and store it.
+    zero = lax.optimization_barrier((jnp.int32(0), arrays))[0]
+
     def product(values: Sequence[int], shifts: Sequence[int]) -> jax.Array:
         factors = []
         for x, term in operands:
@@ -74,7 +77,7 @@ def run(target: Target, c: Contraction, arrays: Sequence[jax.Array]) -> jax.Arra
             factors.append(strided.read(x, term.with_axes(list(axes)), term.origin))
         y = jnp.broadcast_to(functools.reduce(jnp.multiply, factors), counts)
         for axis in itertools.compress(range(y.ndim), unsafe):
-            at = positions(y.ndim, axis, counts[axis])
+            at = positions(y.ndim, axis, counts[axis]) + zero
             y = where((at >= shifts[axis]) & (at < shifts[axis] + c.sizes[labels[axis]]), y, 0)
         return y
 

@@ -1,7 +1,6 @@
 """Rewriting a contraction's terms, and running one whose windows are few enough to build."""
 
 import functools
-import math
 import string
 from collections.abc import Callable, Sequence
 from typing import TypeAlias
@@ -85,19 +84,21 @@ def _thinned(target: Target, factors: Sequence[jax.Array], axes: Sequence[int]) 
     XLA:CPU would store all of it to reduce it.
     """
     shape = jnp.broadcast_shapes(*(y.shape for y in factors))
-    for axis in sorted(axes, reverse=True):
+    options = []
+    for axis in axes:
         length, lanes = shape[axis], 16 if axis == len(shape) - 1 else 1
-        if symbolic(length) or (terms := min(length // lanes, 32)) < 2:
-            continue
-        terms = next((n for n in range(terms, terms // 2, -1) if length % (n * lanes) == 0), terms)
-        if not (target.local or lanes > 1) or any(y.shape[axis] != length for y in factors):
-            continue  # it may be split over devices, or its last slice padded for one factor alone
-        width = ceil_div(length, terms)
-        slices = ([cut(y, axis, k * width, width) for y in factors] for k in range(terms))
-        return stored(
-            target, functools.reduce(lax.add, (math.prod(ys[1:], start=ys[0]) for ys in slices))
-        )
-    return functools.reduce(jnp.multiply, factors)
+        # Another axis may be split over devices. A last slice must be padded in every factor.
+        whole = (target.local or lanes > 1) and all(y.shape[axis] == length for y in factors)
+        if whole and not symbolic(length) and (most := min(length // lanes, 32)) > 1:
+            even = (n for n in range(most, most // 2, -1) if length % (n * lanes) == 0)
+            options.append((next(even, most), axis))
+    if not options:
+        return functools.reduce(jnp.multiply, factors)
+    terms, axis = max(options)
+    width = ceil_div(shape[axis], terms)
+    slices = ([cut(y, axis, k * width, width) for y in factors] for k in range(terms))
+    products = (functools.reduce(jnp.multiply, ys) for ys in slices)
+    return stored(target, functools.reduce(lax.add, products))
 
 
 def _multiplied(target: Target, c: Contraction, values: Sequence[jax.Array]) -> jax.Array:
