@@ -78,6 +78,23 @@ def test_random_writes(seed):
     close(out, x + ref.scatter(x.shape, cells, product), 1e-4)
 
 
+@pytest.mark.parametrize("step", [1, 2])
+def test_windows_on_both_sides(step):
+    x, y = integers(np.random.default_rng(0), (2, 21))
+    cells = ref.unfold(np.arange(21), 0, 3, step)
+
+    def windows(z):
+        return js.view(z).unfold(0, 3, step)
+
+    expected = ref.scatter(x.shape, cells, y[cells])
+    equal(windows(x).add_einsum("it->it", windows(y)), x + expected)
+    equal(jax.grad(lambda x: js.einsum("it,it->", windows(x), windows(y)))(x), expected)
+    equal(
+        jax.grad(lambda x: js.einsum("it,is->i", windows(x), windows(y)).sum())(x),
+        ref.scatter(x.shape, cells, y[cells].sum(1, keepdims=True)),
+    )
+
+
 SAME, IMAGE = {"padding": "same"}, (2, 7, 6, 8)
 WORK = {  # the array, its windows, the subscripts, and the other operand's shape
     "depthwise": (IMAGE, ((1, 2), 3), SAME, "bhwcij,ijc->bhwc", (3, 3, 8)),

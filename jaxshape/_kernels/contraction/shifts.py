@@ -45,20 +45,15 @@ def run(target: Target, c: Contraction, arrays: Sequence[jax.Array]) -> jax.Arra
                 room = more * abs(term.axes[k].steps[along])
                 x, origin[along] = pad(x, along, room, room), origin[along] + room
         # Or the padding, and whatever made the operand, is fused into every product.
-        reread = c.count(range(len(c.sizes))) >= 1.5 * math.prod(map(rough, term.base)) or any(
-            spare
-        )
-        return stored(target, x) if target.cpu and reread else x, Layout(
-            x.shape, term.axes, tuple(origin)
-        )
+        reads = c.count(range(len(c.sizes))) / math.prod(map(rough, term.base))
+        x = stored(target, x) if target.cpu and (reads >= 1.5 or any(spare)) else x
+        return x, Layout(x.shape, term.axes, tuple(origin))
 
     operands = list(map(prepared, arrays, c.terms))
-    # A product of padding alone is 0. With an operand that is not padded, it might be NaN.
-    unsafe = [
-        more != 0 and not all(t.axes[k].moved for t in c.terms)
-        for k, more in zip(labels, spare, strict=True)
-    ]
-
+    # Past a label's ends, a product needs a mask unless every operand shows padding there.
+    alone = (c.labels(t) - set(itertools.chain(*c.windows(t))) for t in range(len(arrays)))
+    padded = set.intersection(*alone)
+    unsafe = [more != 0 and k not in padded for k, more in zip(labels, spare, strict=True)]
     # Tied to the operands, or XLA would hoist every mask out of a loop and store it.
     zero = lax.optimization_barrier((jnp.int32(0), arrays))[0]
 
@@ -91,14 +86,9 @@ def run(target: Target, c: Contraction, arrays: Sequence[jax.Array]) -> jax.Arra
         sums[phase] = sums[phase] + y if phase in sums else y
     if math.prod(steps) == 1:
         return sums[phase]
-    return _interleaved(
-        [
-            stored(target, sums[p]) if p in sums else jnp.zeros_like(y)
-            for p in itertools.product(*map(range, steps))
-        ],
-        steps,
-        result.base,
-    )
+    every = itertools.product(*map(range, steps))
+    phases = [stored(target, sums[p]) if p in sums else jnp.zeros_like(y) for p in every]
+    return _interleaved(phases, steps, result.base)
 
 
 def _interleaved(phases: list[jax.Array], steps: Sequence[int], shape: Sequence[int]) -> jax.Array:
