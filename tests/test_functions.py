@@ -10,7 +10,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from flax import nnx
 from table import close, equal
 
 import jaxshape as js
@@ -33,14 +32,6 @@ class Scaler:
 
     def combine(self, a, b):
         return a + self.scale * b
-
-
-class Layer(nnx.Module):
-    def __init__(self):
-        self.scale = nnx.Param(jnp.float32(2))
-
-    def __call__(self, x):
-        return jax.nn.relu(self.scale[...] * x)
 
 
 class Module(eqx.Module):
@@ -69,6 +60,16 @@ def test_changed_weights_are_seen_by_a_reduction():
 
 @uses
 def test_a_flax_module_that_trains(use):
+    # Flax's NNX reads JAX's internals, so its releases lag behind the newest JAX.
+    nnx = pytest.importorskip("flax.nnx", exc_type=ImportError)
+
+    class Layer(nnx.Module):
+        def __init__(self):
+            self.scale = nnx.Param(jnp.float32(2))
+
+        def __call__(self, x):
+            return jax.nn.relu(self.scale[...] * x)
+
     layer = Layer()
     use(layer)
     layer.scale[...] = jnp.float32(5)
