@@ -99,9 +99,14 @@ def roll():
         ((4096, 1024), (1,)),
         ((2**22,), (0,)),
         ((2**19, 8), (1,)),
+        ((48, 200, 300), (2,)),
+        ((48, 200, 300), None),
     ]:
         x = sample(*shape)
-        extra = {"torch": partial(torch.roll, to_torch(x), (3,) * len(axes), axes), "copy": copy(x)}
+        extra = {
+            "torch": partial(torch.roll, to_torch(x), (3,) * len(axes or [0]), axes),
+            "copy": copy(x),
+        }
         fns = {"jaxshape": partial(js.roll, axis=axes), "jnp": partial(jnp.roll, axis=axes)}
         static = {name: partial(fn, shift=3) for name, fn in fns.items()}
         _both_ways(table, f"{shape}, axes {axes}", static, x, extra=extra)
@@ -153,6 +158,36 @@ def slices():
     table.close()
 
 
+def exported():
+    table = Table("Exported programs, whose time under plain jit is the peer's", "jit")
+    for case, fn, x in [
+        ("fold", partial(js.fold, axis=1, length=480000, step=160), sample(8, 2998, 400)),
+        (
+            "fold, 3x3",
+            partial(js.fold, axis=(2, 3), length=56, padding=1),
+            sample(8, 64, 56, 56, 3, 3),
+        ),
+        *(
+            (name, partial(js.reduce_windows, axis=1, size=250, reduce=name), sample(8, 65536))
+            for name in ("mean", "max", "var")
+        ),
+        (
+            "pooling",
+            partial(js.reduce_windows, axis=(1, 2), size=3, step=2, reduce="max"),
+            sample(16, 112, 112, 32),
+        ),
+    ]:
+        table.row(
+            case,
+            race(
+                {
+                    "jaxshape": Jitted(jax.export.export(jax.jit(fn))(x).call, x),
+                    "jit": Jitted(fn, x),
+                }
+            ),
+        )
+
+
 def eager():
     table = Table("An eager call on a small array, beside the same program under a bare jit", "jit")
     x, i = sample(8, 1, 8), jnp.arange(8)
@@ -181,4 +216,4 @@ def eager():
     table.close()
 
 
-TABLES = [unfold, fold, as_strided, roll, unravel_index, slices, eager]
+TABLES = [unfold, fold, as_strided, roll, unravel_index, slices, exported, eager]

@@ -72,7 +72,8 @@ def _wait_for_idle_cores():
 
 
 def _as_numpy(result):
-    result = result[0] if isinstance(result, tuple) else result
+    if isinstance(result, tuple):
+        return np.concatenate([_as_numpy(part).ravel() for part in result])
     return np.asarray(
         result.detach().float().cpu() if hasattr(result, "cpu") else result, np.float32
     )

@@ -72,7 +72,7 @@ def median():
     table = Table("Rolling median", "bottleneck")
     for size in 5, 16, 31, 64, 201, 1001, 5000:
         _row(table, "median", (4, 120000), 1, size)
-    for size in 31, 201:
+    for size in 9, 31, 201:
         _row(table, "median", (4, 120000), 1, size, causal=True, gaps=True)
 
 

@@ -97,6 +97,18 @@ def views():
         w,
     )
     table.row("windows, add, beside x + fold", race(added))
+    cache, row = jnp.zeros((4, 8, 2048, 64), jnp.bfloat16), jnp.ones((4, 8, 64), jnp.bfloat16)
+    looped = _entrants(
+        lambda c, v: lax.fori_loop(0, 64, lambda i, c: js.view(c).select(2, i).set(v), c),
+        [
+            lambda c, v: lax.fori_loop(
+                0, 64, lambda i, c: lax.dynamic_update_index_in_dim(c, v, i, 2), c
+            )
+        ],
+        cache,
+        row,
+    )
+    table.row("64 bfloat16 writes in a loop", race(looped))
     table.close()
 
 

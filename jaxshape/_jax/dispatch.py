@@ -55,7 +55,7 @@ def number(x: Any, value: Any) -> Any:
     if isinstance(value, jax.Array):
         return value
     if type(value) is int and -(2**31) <= value < 2**31 and not isinstance(x, jax.core.Tracer):
-        return np.int32(value)
+        return value
     return Static(value)
 
 

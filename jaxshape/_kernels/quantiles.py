@@ -190,11 +190,13 @@ def _picked(how: Statistic, geometry: Geometry, x: jax.Array, present: Any, rank
     keys = _keys(x)
     keys = fence(keys if present is None else where(present, keys, jnp.iinfo(keys.dtype).max))
     axis, *others = geometry.axes
-    if windows.cells <= MOST_WIRES:
+    in_line = not (others or how.footprint or symbolic(*x.shape)) and 4 * axis.step <= axis.size
+    # With cells missing, any rank may be wanted, so none of a network can be dropped.
+    if windows.cells <= (MOST_WIRES // 3 if in_line and present is not None else MOST_WIRES):
         places = np.flatnonzero(how.footprint or [True] * windows.cells).tolist()
         order = dict(enumerate(networks.in_order([windows.cell(keys, place) for place in places])))
         found = [_chosen(order, rank) for rank in ranks]
-    elif not (others or how.footprint or symbolic(*x.shape)) and 4 * axis.step <= axis.size:
+    elif in_line:
         found = _by_neighbours(how, windows, keys, ranks)
     else:
         found = [_by_counting(windows, keys, rank) for rank in ranks]

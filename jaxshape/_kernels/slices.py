@@ -8,7 +8,6 @@ import numpy as np
 from jax import lax
 
 from jaxshape._jax import linear
-from jaxshape._jax.fence import fence_input
 from jaxshape._jax.report import report
 from jaxshape._jax.types import is_key
 from jaxshape._kernels import integers
@@ -33,8 +32,7 @@ def locate(span: Span, start: Any) -> tuple[Any, Any]:
         first = integers.settle(start, last, start < 0, start > last, "clip")
         if span.mode == "clip":
             return first, True
-        first, inside = fence_input(jnp.stack([first, (first == start).astype(first.dtype)]), 2)
-        ok = inside != 0
+        ok = first == start
     return first, report(ok, ok, given, span.complaint)
 
 

@@ -95,15 +95,15 @@ def _loop(c: Contraction, cpu: bool) -> Loop | None:
     taps, needs, room = c.taps, scratch(c), _room(c)
     free = [k for k, size in enumerate(c.sizes) if not symbolic(size) and size > 1]
     loops, fixed = [k for k in free if k in taps], shifts.unrolled(c) if _shiftable(c) else []
-    if needs <= room or not free:
-        return None
     # A product that is summed at once runs fastest a tap at a time, if that is enough work.
     reduces = elementwise(c) and c.summed and not fixed and not c.windows(-1)
-    if cpu and loops and reduces and needs >= MANY_CELLS * c.count(taps):
+    if cpu and loops and reduces and needs >= max(MANY_CELLS * c.count(taps), 0.6 * room):
         size, last = c.sizes[loops[0]], len(taps) == 1
         if last and size > MOST_UNROLLED:
             return Loop(loops[0], _even(size, MOST_UNROLLED))
         return Loop(loops[0], 1, unrolled=last)
+    if needs <= room or not free:
+        return None
     after = {k: scratch(c.resized(k, 1)) for k in loops or free}
     label = min(after, key=lambda k: after[k] >= needs if loops else after[k])
     size = c.sizes[label]
