@@ -10,9 +10,6 @@ Dim: TypeAlias = int
 Shape: TypeAlias = tuple[Dim, ...]
 Ints: TypeAlias = int | Sequence[int]
 
-_NAME = "InconclusiveDimensionOperation"
-_UNDECIDED = getattr(jax.errors, _NAME, None) or getattr(jax.core, _NAME)  # as in JAX 0.10.0
-
 
 def symbolic(*dims: Any) -> bool:
     """Whether any of `dims` is symbolic."""
@@ -21,10 +18,11 @@ def symbolic(*dims: Any) -> bool:
 
 def at_least(a: Dim, b: Dim) -> bool | None:
     """`a >= b`, or None where that depends on the value of a symbol."""
-    try:
+    if not symbolic(a, b):
         return a >= b
-    except _UNDECIDED:
-        return None
+    if jax.core.max_dim(a, b) == a:
+        return True
+    return False if jax.core.max_dim(a + 1, b) == b else None
 
 
 def ceil_div(a: Dim, b: Dim) -> Dim:
