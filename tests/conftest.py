@@ -27,10 +27,12 @@ def pytest_configure(config):
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """Of a test's many seeds, rows or recorded cases, one in five is quick and the rest a sweep."""
-    seen = collections.Counter()
+    """Of a test with ten cases or more, one in five is quick, and the rest are a sweep."""
+    cases = collections.defaultdict(list)
     for item in items:
-        if {"seed", "op", "case"} & set(item.fixturenames):
-            seen[item.originalname] += 1
-            if (seen[item.originalname] + zlib.crc32(item.originalname.encode())) % 5:
+        if item.path.stem not in ("test_errors", "test_structure"):  # which compile nothing
+            cases[item.path, item.originalname].append(item)
+    for (_, name), own in cases.items():
+        for number, item in enumerate(own if len(own) >= 10 else (), zlib.crc32(name.encode())):
+            if number % 5:
                 item.add_marker(pytest.mark.sweep)
