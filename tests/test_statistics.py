@@ -145,6 +145,13 @@ def test_a_lower_quantile_keeps_its_dtype(size, dtype):
         equal(out, np.sort(ref.unfold(x, 0, size, step))[:, int(0.8 * (size - 1))])
 
 
+@pytest.mark.parametrize("size", [3, 65])
+def test_a_mask_of_whole_rows(size):
+    x = np.random.default_rng(0).normal(size=(2, 90)).astype(np.float32)
+    out = js.reduce_windows(x, 1, size, reduce="median", where=np.array([[True], [False]]))
+    equal(out, np.median(ref.unfold(x, 1, size), -1) * [[1], [np.nan]])
+
+
 def test_infinities_of_no_weight_stay_out_of_a_median():
     x = jnp.array([-np.inf, 1, np.inf, np.inf, 2])
     equal(js.reduce_windows(x, 0, 3, reduce="median"), [1, np.inf, np.inf])

@@ -21,7 +21,7 @@ from jaxshape._kernels import networks
 from jaxshape._kernels.arrays import along, cut, pad, split, where
 from jaxshape._kernels.padding import starts
 from jaxshape._kernels.sliding import Windows, pairwise
-from jaxshape._types.dims import ceil_div, symbolic
+from jaxshape._types.dims import ceil_div, replaced, symbolic
 from jaxshape._types.dtypes import accumulator, cast, index_dtype, inexact, unsigned
 from jaxshape._types.geometry import Geometry
 from jaxshape._types.statistic import Statistic
@@ -147,9 +147,10 @@ def _by_neighbours(how: Statistic, windows: Windows, keys: jax.Array, ranks: lis
     def unlaced(y: jax.Array) -> jax.Array:
         return windows.cell(lax.collapse(jnp.moveaxis(y, -1, position), position, position + 2), 0)
 
-    keys = laced(keys)
-    if windows.present is not None:
-        share, missing = min(round(how.q * 2**32), 2**32 - 1), ~laced(windows.present)
+    length, keys = keys.shape[position], laced(keys)
+    if (present := windows.present) is not None:
+        present = jnp.broadcast_to(present, replaced(present.shape, position, length))
+        share, missing = min(round(how.q * 2**32), 2**32 - 1), ~laced(present)
         turns = lax.cumsum(missing.astype(jnp.uint32), keys.ndim - 1) * np.uint32(share)
         low = missing & (
             turns < np.uint32(share)
