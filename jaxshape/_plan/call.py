@@ -88,6 +88,11 @@ class Arg:
         """The value as one static integer."""
         return self.parse(self.value, symbols=symbols)
 
+    def bounded(self, number: Dim, least: int) -> Dim:
+        """`number`, the whole value or a part of it, which must be at least `least`."""
+        self.require(number, least, f"is too small: it must be at least {least}")
+        return number
+
     def items(self) -> tuple[Any, ...]:
         """The entries of a sequence, or a lone value as one entry."""
         value = self.value

@@ -55,8 +55,7 @@ def _batch_size(call: Call, size: Any) -> int | None:
     if size is None:
         return None
     arg = call.arg("batch_size", size)
-    arg.require(arg.integer(), 1, "is too small: it must be at least 1")
-    return arg.integer()
+    return arg.bounded(arg.integer(), 1)
 
 
 def mapped(name: str, fn: Any, given: Any, args: Any, asked: Windowing, batch: Any) -> Mapped:

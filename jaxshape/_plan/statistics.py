@@ -133,7 +133,7 @@ def statistic(call: Call, geometry: Geometry, reduce: Any, *settings: Any) -> St
     name = "fn" if callable(reduce) else call.arg("reduce", reduce).choice(*NAMES)
     for argument, value in ("min_count", 0 if min_count is None else min_count), ("ddof", ddof):
         arg = call.arg(argument, value)
-        arg.require(arg.integer(), 0, "is too small: it must be at least 0")
+        arg.bounded(arg.integer(), 0)
     if ddof and name not in ("var", "std", "cov"):
         raise call.arg("ddof", ddof).error("is only for reduce='var', 'std' and 'cov'")
     arg = call.arg("method", method)

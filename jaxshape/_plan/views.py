@@ -190,10 +190,10 @@ def statistic(call: Call, name: str, axis: Any, ddof: Any) -> tuple[Statistic, S
     """A reduction, and its axes in order."""
     arg, spare = call.arg("axis", axis), call.arg("ddof", ddof)
     axes = tuple(range(call.rank) if axis is None else sorted(arg.distinct_axes(call.rank)))
-    spare.require(spare.integer(), 0, "is too small: it must be at least 0")
+    ddof = spare.bounded(spare.integer(), 0)
     if name in ("max", "min") and any(call.shape[a] == 0 for a in axes):
         raise arg.error(f"includes an empty axis, which has no {name}")
-    return Statistic(name, ddof=spare.integer()), axes
+    return Statistic(name, ddof=ddof), axes
 
 
 def check_function(call: Call, fn: Any) -> None:

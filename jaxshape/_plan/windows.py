@@ -44,9 +44,7 @@ def per_axis(arg: Arg, count: int, *, least: int = 1, symbols: bool = False) -> 
     """One integer, at least `least`, for each of `count` axes."""
     arg.integers(symbols=symbols)
     values = tuple(arg.parse(item, symbols=symbols) for item in _each(arg, count, "integer"))
-    for value in values:
-        arg.require(value, least, f"is too small: it must be at least {least}")
-    return values
+    return tuple(arg.bounded(value, least) for value in values)
 
 
 def _paddings(arg: Arg, count: int, lone_axis: bool) -> list[str | tuple[int, int]]:
