@@ -8,29 +8,14 @@ import jax.numpy as jnp
 import torch
 
 import jaxshape as js
-from benchmarks import idioms
+from benchmarks import cases, idioms
 from benchmarks.harness import Jitted, Table, copy, gradient, race, sample
 from benchmarks.torches import to_torch, torch_fold, torch_unfold
-
-WINDOWS = [  # windows along axis 1: the input's shape, the size and the step
-    ((8, 480000, 1), 400, 160),
-    ((4, 441000, 1), 2048, 512),
-    ((16, 8192, 1), 64, 1),
-    ((1, 16384, 1), 1024, 1),
-    ((12, 4096, 64), 512, 256),
-    ((2048, 512, 1), 16, 8),
-    ((32, 4096, 32), 3, 1),
-    ((64, 65536, 1), 16, 16),
-    ((64, 16384, 1), 7, 2),
-    ((8, 8192, 3), 100, 10),
-    ((512, 150, 1), 100, 1),
-    ((4, 16384, 1), 1000, 7),
-]
 
 
 def unfold():
     table = Table("unfold", "torch", "plain", "copy")
-    for shape, size, step in WINDOWS:
+    for shape, size, step in cases.WINDOWS:
         x = sample(*shape)
         fns = {"jaxshape": partial(js.unfold, axis=1, size=size, step=step)} | idioms.unfolds(
             [1], size, step
@@ -44,7 +29,7 @@ def unfold():
 
 def fold():
     table = Table("The gradient of unfold, and fold", "fold", "torch", "plain", "read")
-    for shape, size, step in WINDOWS:
+    for shape, size, step in cases.WINDOWS:
         x, w = sample(*shape), sample(*js.shapes.unfold(shape, 1, size, step))
         fns = {"jaxshape": partial(js.unfold, axis=1, size=size, step=step)} | idioms.unfolds(
             [1], size, step
@@ -71,20 +56,7 @@ def _both_ways(table, case, fns, x, *rest, extra=None):
 def as_strided():
     table = Table("as_strided, beside the op that its strides amount to", "op")
     x = sample(64, 256, 256)
-    for case, shape, strides, offset, op in [
-        ("slice", (64, 100, 200), (65536, 512, 1), 7, lambda x: x[:, :200:2, 7:207]),
-        ("transpose", (256, 64, 256), (256, 65536, 1), 0, lambda x: x.swapaxes(0, 1)),
-        ("broadcast", (64, 256, 256), (0, 256, 1), 0, lambda x: jnp.broadcast_to(x[0], x.shape)),
-        ("flip", (64, 256, 256), (65536, -256, 1), 65280, lambda x: x[:, ::-1]),
-        ("windows", (64, 256, 61, 16), (65536, 256, 4, 1), 0, lambda x: js.unfold(x, 2, 16, 4)),
-        (
-            "patches",
-            (64, 127, 127, 3, 3),
-            (65536, 512, 2, 256, 1),
-            0,
-            lambda x: js.unfold(x, (1, 2), 3, 2),
-        ),
-    ]:
+    for case, shape, strides, offset, op in cases.STRIDED:
         ours = partial(js.as_strided, shape=shape, strides=strides, offset=offset)
         _both_ways(table, case, {"jaxshape": ours, "op": op}, x)
     table.close()
@@ -92,16 +64,7 @@ def as_strided():
 
 def roll():
     table = Table("roll", "torch", "jnp", "copy")
-    for shape, axes in [
-        ((32, 56, 56, 48), (1, 2)),
-        ((4096, 1024), (0,)),
-        ((1024, 1024, 3), (0, 1)),
-        ((4096, 1024), (1,)),
-        ((2**22,), (0,)),
-        ((2**19, 8), (1,)),
-        ((48, 200, 300), (2,)),
-        ((48, 200, 300), None),
-    ]:
+    for shape, axes in cases.ROLLS:
         x = sample(*shape)
         extra = {
             "torch": partial(torch.roll, to_torch(x), (3,) * len(axes or [0]), axes),
@@ -136,24 +99,7 @@ def unravel_index():
 def slices():
     table = Table("Slices under jit", "jnp")
     x, i = sample(64, 1, 256, 256), jnp.int32(5)
-    for case, ours, theirs in [
-        ("select", lambda x, i: js.select(x, 2, 5), lambda x, i: x[:, :, 5]),
-        ("select, traced", lambda x, i: js.select(x, 0, i), lambda x, i: x[i]),
-        ("narrow", lambda x, i: js.narrow(x, 2, 5, 99), lambda x, i: x[:, :, 5:104]),
-        (
-            "narrow, traced",
-            lambda x, i: js.narrow(x, 2, i, 99),
-            lambda x, i: jax.lax.dynamic_slice_in_dim(x, i, 99, 2),
-        ),
-        ("diagonal", lambda x, i: js.diagonal(x, 1, 2, 3), lambda x, i: jnp.diagonal(x, 1, 2, 3)),
-        (
-            "diagonal, leading",
-            lambda x, i: js.diagonal(x, 0, 0, 2),
-            lambda x, i: jnp.diagonal(x, 0, 0, 2),
-        ),
-        ("expand_dims", lambda x, i: js.expand_dims(x, 3), lambda x, i: jnp.expand_dims(x, 3)),
-        ("squeeze", lambda x, i: js.squeeze(x), lambda x, i: jnp.squeeze(x)),
-    ]:
+    for case, ours, theirs in cases.SLICES:
         _both_ways(table, case, {"jaxshape": ours, "jnp": theirs}, x, i)
     table.close()
 

@@ -1,50 +1,20 @@
 """Computing on views, beside `lax.conv`, built windows, hand-written shifts and torch."""
 
-import itertools
 import os
 from functools import partial
 
 import jax.numpy as jnp
-import numpy as np
 import torch
 import torch.nn.functional as F
-from jax import lax
 
 import jaxshape as js
+from benchmarks.cases import draw_einsum, on_windows
 from benchmarks.harness import Jitted, Table, gradients, race, sample
+from benchmarks.idioms import convolve, shifted
 from benchmarks.torches import to_torch, with_backward
 
 IMAGE = (2, 56, 56, 96)
 PEERS = "lax", "built", "shifts", "torch"
-
-
-def on_windows(subscripts, size, step=1, axes=(1, 2), **geometry):
-    """The work through a view, and through built windows."""
-    geometry = {"padding": "same"} | geometry
-    return {
-        "jaxshape": lambda x, y: js.einsum(
-            subscripts, js.view(x).unfold(axes, size, step, **geometry), y
-        ),
-        "built": lambda x, y: jnp.einsum(subscripts, js.unfold(x, axes, size, step, **geometry), y),
-    }
-
-
-def shifted(x, size, rank=2):
-    """Each tap, with `x` as that tap sees it."""
-    x = jnp.pad(x, [(0, 0), *[(size // 2,) * 2] * rank, (0, 0)])
-    for tap in itertools.product(range(size), repeat=rank):
-        yield (
-            tap,
-            x[:, *(slice(j, j + n - size + 1) for j, n in zip(tap, x.shape[1:], strict=False))],
-        )
-
-
-def convolve(x, kernel, groups=1):
-    space = "HW"[: x.ndim - 2]
-    numbers = f"N{space}C", f"{space}IO", f"N{space}C"
-    return lax.conv_general_dilated(
-        x, kernel, (1,) * len(space), "SAME", None, None, numbers, groups
-    )
 
 
 def both_ways(table, case, fns, args, torches=()):
@@ -173,42 +143,11 @@ def large():
         )
 
 
-def _drawn(seed):
-    """A kind of work, with random sizes, steps, dilations, channels and layout."""
-    rng = np.random.default_rng(seed)
-    rank, channels = int(rng.integers(1, 3)), int(rng.choice([1, 3, 8, 32, 128]))
-    size = int(rng.choice([2, 3, 5, 9, 16, 33, 100] if rank == 1 else [2, 3, 5, 7, 11]))
-    step, dilation = int(rng.choice([1, 1, 1, 2, max(size // 2, 1)])), int(rng.choice([1, 1, 2]))
-    side = max(round((2 ** rng.uniform(15, 19) / channels) ** (1 / rank)), 2 * size)
-    space, taps, last = "hw"[:rank], "ij"[:rank], rng.random() < 0.6
-    image = f"b{space}c" if last else f"bc{space}"
-    other, result = [
-        (f"{taps}c", image),
-        (f"b{space}{taps}", image),
-        (image, f"b{space}{taps}"),
-        (f"{taps}co", image.replace("c", "o")),
-    ][seed % 4]
-    sizes = {"b": 2, "c": channels, "o": int(rng.choice([1, 4, 32]))} | dict.fromkeys(taps, size)
-    shapes = [
-        [(sizes | dict.fromkeys(space, n))[k] for k in word]
-        for word, n in ((image, side), (other, -(-side // step)))
-    ]
-    axes, subscripts = [image.index(k) for k in space], f"{image}{taps},{other}->{result}"
-    case = (
-        f"{seed}: {subscripts} {shapes[0]}, size {size}, step {step}, dilation {dilation}"
-        + f", {sizes['o']} out" * ("o" in other)
-    )
-    return (
-        case,
-        on_windows(subscripts, size, step, axes, dilation=dilation),
-        [sample(*shape) for shape in shapes],
-    )
-
-
 def sweep():
     table = Table("Random work, beside building the windows", "built")
     for seed in range(*map(int, os.environ.get("SWEEP_SEEDS", "0:64").split(":"))):
-        both_ways(table, *_drawn(seed))
+        case, fns, shapes = draw_einsum(seed)
+        both_ways(table, case, fns, [sample(*shape) for shape in shapes])
     table.close()
     print(f"\n{sum(ratio < 1 / 1.25 for ratio in table.ratios['built'])} are over 25% slower.")
 

@@ -75,3 +75,21 @@ def fold_by_loop(w, length, step):
         return lax.dynamic_update_slice_in_dim(x, cells + w[:, i].swapaxes(1, 2), i * step, 1)
 
     return lax.fori_loop(0, w.shape[1], add, jnp.zeros((w.shape[0], length, w.shape[2]), w.dtype))
+
+
+def shifted(x, size, rank=2):
+    """Each tap, with `x` as that tap sees it."""
+    x = jnp.pad(x, [(0, 0), *[(size // 2,) * 2] * rank, (0, 0)])
+    for tap in itertools.product(range(size), repeat=rank):
+        yield (
+            tap,
+            x[:, *(slice(j, j + n - size + 1) for j, n in zip(tap, x.shape[1:], strict=False))],
+        )
+
+
+def convolve(x, kernel, groups=1):
+    space = "HW"[: x.ndim - 2]
+    numbers = f"N{space}C", f"{space}IO", f"N{space}C"
+    return lax.conv_general_dilated(
+        x, kernel, (1,) * len(space), "SAME", None, None, numbers, groups
+    )

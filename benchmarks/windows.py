@@ -10,7 +10,7 @@ import torch.nn.functional as F
 from jax import lax
 
 import jaxshape as js
-from benchmarks import idioms
+from benchmarks import cases, idioms
 from benchmarks.harness import Jitted, Table, copy, gradient, race, sample
 from benchmarks.torches import to_torch, torch_fold, torch_unfold
 
@@ -23,13 +23,7 @@ def _reduce_window(x, reduce, window, strides):
 
 def pooling():
     table = Table("Strided and N-d reductions, beside lax.reduce_window", "lax")
-    for shape, axes, size, step in [
-        ((16, 112, 112, 32), (1, 2), 3, 2),
-        ((16, 32, 112, 112), (2, 3), 2, 2),
-        ((1024, 1024), (0, 1), 15, 1),
-        ((8, 480000), (1,), 400, 160),
-        ((64, 65536), (1,), 256, 256),
-    ]:
+    for shape, axes, size, step in cases.POOLS:
         x = sample(*shape)
         window, strides = (
             tuple(n if a in axes else 1 for a in range(x.ndim)) for n in (size, step)
