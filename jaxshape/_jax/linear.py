@@ -14,6 +14,7 @@ from jax import lax
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching
 
+from jaxshape._jax.settings import Settings, under_settings
 from jaxshape._jax.target import Target, lower_by
 from jaxshape._jax.types import varying_like
 from jaxshape._types.dims import Shape
@@ -41,7 +42,7 @@ _linear_p = Primitive("jaxshape_linear")
 def apply(op: LinearOp, *operands: jax.Array) -> jax.Array:
     """Apply `op`."""
     alike = (varying_like(x, *operands) for x in operands)  # or shard_map refuses the gradient
-    return _linear_p.bind(*alike, op=op)
+    return _linear_p.bind(*alike, op=op, settings=Settings.current())
 
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(0, 1))
@@ -56,6 +57,7 @@ def _backward(op: LinearOp, place: int, others: Sequence[jax.Array], cotangent: 
 _with_rule.defvjp(lambda op, k, x, rest: (apply(op, *rest[:k], x, *rest[k:]), rest), _backward)
 
 
+@under_settings
 def _transpose(cotangent: Any, *operands: Any, op: LinearOp) -> list[Any]:
     (place,) = (k for k, x in enumerate(operands) if ad.is_undefined_primal(x))
     others = operands[:place] + operands[place + 1 :]
@@ -69,6 +71,7 @@ def _transpose(cotangent: Any, *operands: Any, op: LinearOp) -> list[Any]:
     return [pulled if k == place else None for k in range(len(operands))]
 
 
+@under_settings
 def _jvp(primals: Sequence[Any], tangents: Sequence[Any], *, op: LinearOp) -> tuple[Any, Any]:
     result = apply(op, *primals)
     terms = [
@@ -87,12 +90,19 @@ def leading(args: Sequence[Any], dims: Sequence[int | None]) -> list[jax.Array]:
     return [x[None] if dim is None else jnp.moveaxis(x, dim, 0) for x, dim in pairs]
 
 
+@under_settings
+def _batch(args: Sequence[Any], dims: Sequence[int | None], *, op: LinearOp) -> tuple[Any, int]:
+    return op.batched(*leading(args, dims)), 0
+
+
+@under_settings
 def _abstract(x: Any, *_: Any, op: LinearOp) -> Any:
     if (shape := op.shape(x.shape)) == x.shape:
         return x
     return x.update(shape=shape, sharding=x.sharding.update(spec=jax.P()))
 
 
+@under_settings
 def _evaluate(*args: jax.Array, op: LinearOp) -> Any:
     with jax.disable_jit(False):
         return _jitted_apply(op, *args)
@@ -103,8 +113,5 @@ _linear_p.def_impl(_evaluate)
 _linear_p.def_abstract_eval(_abstract)
 ad.primitive_jvps[_linear_p] = _jvp
 ad.primitive_transposes[_linear_p] = _transpose
-batching.primitive_batchers[_linear_p] = lambda args, dims, op: (
-    op.batched(*leading(args, dims)),
-    0,
-)
+batching.primitive_batchers[_linear_p] = _batch
 lower_by(_linear_p, lambda target, *args, op: op.run(target, *args))

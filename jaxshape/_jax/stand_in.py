@@ -13,6 +13,7 @@ import jax.numpy as jnp
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching
 
+from jaxshape._jax.settings import Settings, under_settings
 from jaxshape._jax.target import Target, lower_by
 
 _stand_in_p = Primitive("jaxshape_stand_in")
@@ -42,7 +43,7 @@ def stand_in(
     takes its place under `vmap`.
     """
     arrays, unpack = arrays_of(lambda *given: given, *args)
-    typed = plain or functools.partial(real, Target(cpu=False, local=False))
+    typed = plain or functools.partial(real, Target("other", local=False))
     traced, shapes = jax.make_jaxpr(lambda *xs: typed(*unpack(*xs)), return_shape=True)(*arrays)
     results = _stand_in_p.bind(
         *arrays,
@@ -50,6 +51,7 @@ def stand_in(
         real=lambda target, *xs: jax.tree.leaves(real(target, *unpack(*xs))),
         batches=batches,
         types=tuple(traced.out_avals),
+        settings=Settings.current(),
     )
     return jax.tree.unflatten(jax.tree.structure(shapes), results)
 
@@ -62,15 +64,17 @@ def _of_some(fn: Callable[..., Any], args: Sequence[Any], places: Sequence[int])
     return partial
 
 
-def _jvp(primals: Sequence[Any], tangents: Sequence[Any], **settings: Any) -> Any:
-    results = _stand_in_p.bind(*primals, **settings)
-    if settings["plain"] is None:
-        return results, [ad.Zero(t.to_tangent_aval()) for t in settings["types"]]
+@under_settings
+def _jvp(primals: Sequence[Any], tangents: Sequence[Any], **parameters: Any) -> Any:
+    results = _stand_in_p.bind(*primals, **parameters, settings=Settings.current())
+    if parameters["plain"] is None:
+        return results, [ad.Zero(t.to_tangent_aval()) for t in parameters["types"]]
     places = [place for place, t in enumerate(tangents) if type(t) is not ad.Zero]
     at, along = ([values[place] for place in places] for values in (primals, tangents))
-    return results, jax.jvp(_of_some(settings["plain"], primals, places), at, along)[1]
+    return results, jax.jvp(_of_some(parameters["plain"], primals, places), at, along)[1]
 
 
+@under_settings
 def _transpose(cotangents: Sequence[Any], *args: Any, plain: Any, **_: Any) -> list[Any]:
     if plain is None:
         return [None] * len(args)
@@ -82,6 +86,7 @@ def _transpose(cotangents: Sequence[Any], *args: Any, plain: Any, **_: Any) -> l
     return [found.get(place) for place in range(len(args))]
 
 
+@under_settings
 def _batch(
     args: Sequence[Any], dims: Any, *, plain: Any, real: Any, batches: bool, types: Any
 ) -> Any:
@@ -94,9 +99,9 @@ def _batch(
     )
 
 
-def _evaluate(*args: Any, **settings: Any) -> Any:
+def _evaluate(*args: Any, **parameters: Any) -> Any:
     with jax.disable_jit(False):
-        return jax.jit(lambda *xs: _stand_in_p.bind(*xs, **settings))(*args)
+        return jax.jit(lambda *xs: _stand_in_p.bind(*xs, **parameters))(*args)
 
 
 _stand_in_p.def_impl(_evaluate)

@@ -2,17 +2,32 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 from jax.extend.core import Primitive
 from jax.interpreters import mlir
+
+from jaxshape._jax.settings import under_settings
+
+# Any other back end, such as a TPU, gets forms whose memory is bounded whatever its compiler fuses.
+Platform: TypeAlias = Literal["cpu", "gpu", "other"]
 
 
 class Target(NamedTuple):
     """Where a kernel will run."""
 
-    cpu: bool
+    platform: Platform
     local: bool  # compiled here and now, for one device or one shard
+
+    @property
+    def cpu(self) -> bool:
+        """Whether XLA:CPU compiles it."""
+        return self.platform == "cpu"
+
+    @property
+    def gpu(self) -> bool:
+        """Whether XLA:GPU compiles it, which fuses a gather into the reduction that reads it."""
+        return self.platform == "gpu"
 
 
 def is_local(context: Any) -> bool:
@@ -33,11 +48,14 @@ def is_local(context: Any) -> bool:
 
 
 def lower_by(primitive: Primitive, kernel: Callable[..., Any]) -> None:
-    """Compile `primitive` as `kernel(target, *operands, **parameters)`."""
+    """Compile `primitive` as `kernel(target, *operands, **parameters)`, under its settings."""
 
-    def rule(cpu: bool, context: Any, *args: Any, **parameters: Any) -> Any:
-        run = functools.partial(kernel, Target(cpu, is_local(context)))
+    @under_settings
+    def rule(platform: Platform, context: Any, *args: Any, **parameters: Any) -> Any:
+        run = functools.partial(kernel, Target(platform, is_local(context)))
         return mlir.lower_fun(run, primitive.multiple_results)(context, *args, **parameters)
 
-    mlir.register_lowering(primitive, functools.partial(rule, False))
-    mlir.register_lowering(primitive, functools.partial(rule, True), platform="cpu")
+    mlir.register_lowering(primitive, functools.partial(rule, "other"))
+    mlir.register_lowering(primitive, functools.partial(rule, "cpu"), platform="cpu")
+    for name in "cuda", "rocm":
+        mlir.register_lowering(primitive, functools.partial(rule, "gpu"), platform=name)
