@@ -10,7 +10,7 @@ from jax import lax
 from jaxshape._jax import linear
 from jaxshape._jax.fence import fence, stored_for
 from jaxshape._jax.target import Target
-from jaxshape._kernels import overlap
+from jaxshape._kernels import overlap, skew
 from jaxshape._kernels.arrays import cut, monoid, split, where
 from jaxshape._kernels.coverage import coverage
 from jaxshape._kernels.padding import pad_axes, starts
@@ -66,7 +66,10 @@ class Fold:
         if 0 in w.shape:
             return jnp.zeros(self.shape(w.shape), w.dtype)
         dtype = accumulator(w.dtype) if self.geometry.shares else w.dtype
-        x = overlap.overlap(cast(w, dtype), self.geometry, monoid("sum", dtype))
+        if target.gpu and self.geometry.shares and skew.suits(self.geometry):
+            x = skew.overlap_add(cast(w, dtype), self.geometry)
+        else:
+            x = overlap.overlap(cast(w, dtype), self.geometry, monoid("sum", dtype))
         for axis in self.geometry.axes:
             if (axis.gapped or axis.sparse) and jnp.issubdtype(dtype, jnp.inexact):
                 x = where(coverage(axis, x.ndim) > 0, x, 0)  # gaps hold -0.0 so far
