@@ -88,7 +88,7 @@ def test_checkify_still_opens_the_hidden_check():
 
 
 @dataclass(frozen=True)
-class Product:
+class Product(linear.LinearOp):
     def shape(self, shape):
         return shape
 

@@ -2,10 +2,10 @@
 
 XLA fuses each pass of a kernel into the next when it can. That repeats work, and puts the edge
 cases of both passes in the innermost loop, which then runs 3 to 30 times slower. It may also round
-each repeat differently.
+each repeat differently. XLA:GPU weighs each fusion's cost, so it needs fewer fences.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import jax
 import jax.numpy as jnp
@@ -13,7 +13,7 @@ from jax import lax
 from jax.experimental import layout
 
 from jaxshape._jax import linear
-from jaxshape._jax.target import Target
+from jaxshape._jax.target import Platform, Target
 from jaxshape._types.dims import Shape
 
 
@@ -37,22 +37,27 @@ def stored_for(target: Target, x: jax.Array, reads: float) -> jax.Array:
     return stored(target, x) if target.cpu and reads >= (1.5 if target.local else 4) else x
 
 
+_EVERYWHERE: tuple[Platform, ...] = ("cpu", "gpu", "other")
+_NOT_GPU: tuple[Platform, ...] = ("cpu", "other")
+
+
 @dataclass(frozen=True)
-class _Fence:
-    forward: bool
-    backward: bool
+class _Fence(linear.LinearOp):
+    platforms: tuple[Platform, ...]
+    forward: bool = True
+    backward: bool = True
     reads: float | None = None
 
     def shape(self, shape: Shape) -> Shape:
         return shape
 
     def run(self, target: Target, x: jax.Array, /, *_: jax.Array) -> jax.Array:
-        if not self.forward:
+        if not self.forward or target.platform not in self.platforms:
             return x
         return stored(target, x) if self.reads is None else stored_for(target, x, self.reads)
 
     def pull(self, place: int, cotangent: jax.Array, /, *_: jax.Array) -> jax.Array:
-        return linear.apply(_Fence(self.backward, self.forward, self.reads), cotangent)
+        return linear.apply(replace(self, forward=self.backward, backward=self.forward), cotangent)
 
     def batched(self, x: jax.Array, /, *_: jax.Array) -> jax.Array:
         return linear.apply(self, x)
@@ -60,12 +65,26 @@ class _Fence:
 
 def fence(x: jax.Array) -> jax.Array:
     """`x`, written to memory before anything reads it. So is its gradient."""
-    return linear.apply(_Fence(True, True), x)
+    return linear.apply(_Fence(_EVERYWHERE), x)
+
+
+def end_pass(x: jax.Array) -> jax.Array:
+    """As `fence`, where only speed is at stake. A GPU's compiler is left to decide for itself."""
+    return linear.apply(_Fence(_NOT_GPU), x)
 
 
 def fence_input(x: jax.Array, reads: float | None = None) -> jax.Array:
-    """As `fence`, for a kernel's input, whose gradient is free to fuse into what made it.
+    """As `end_pass`, for a kernel's padded input, whose gradient may fuse into what made it.
 
-    Given the `reads` of each cell, it is only for speed, and so only where that pays.
+    Given the `reads` of each cell, it is only for speed, and so only where that pays. Otherwise it
+    gives each cell one value however often it is read, which `pin` must do for a GPU.
     """
-    return linear.apply(_Fence(True, False, reads), x)
+    return linear.apply(_Fence(_NOT_GPU, backward=False, reads=reads), x)
+
+
+def pin(x: jax.Array) -> jax.Array:
+    """On a GPU, `x` with one value in each cell, however often it is read.
+
+    This goes before any padding or widening, which are exact, and then need never be stored.
+    """
+    return linear.apply(_Fence(("gpu",), backward=False), x)

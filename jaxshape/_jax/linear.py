@@ -21,7 +21,11 @@ from jaxshape._types.dims import Shape
 
 
 class LinearOp(Protocol):
-    """A hashable map that is linear in each operand but indices. It keeps the first one's dtype."""
+    """A hashable map that is linear in each operand but indices."""
+
+    def dtype(self, dtype: Any, /) -> Any:
+        """The result's dtype, given the first operand's."""
+        return dtype
 
     def shape(self, shape: Shape, /) -> Shape:
         """The result's shape, given the first operand's."""
@@ -97,6 +101,8 @@ def _batch(args: Sequence[Any], dims: Sequence[int | None], *, op: LinearOp) -> 
 
 @under_settings
 def _abstract(x: Any, *_: Any, op: LinearOp) -> Any:
+    if (dtype := op.dtype(x.dtype)) != x.dtype:
+        x = x.update(dtype=dtype, weak_type=False)
     if (shape := op.shape(x.shape)) == x.shape:
         return x
     return x.update(shape=shape, sharding=x.sharding.update(spec=jax.P()))

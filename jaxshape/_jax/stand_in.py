@@ -14,7 +14,7 @@ from jax.extend.core import Primitive
 from jax.interpreters import ad, batching
 
 from jaxshape._jax.settings import Settings, under_settings
-from jaxshape._jax.target import Target, lower_by
+from jaxshape._jax.target import ANYWHERE, Target, lower_by
 
 _stand_in_p = Primitive("jaxshape_stand_in")
 _stand_in_p.multiple_results = True
@@ -43,7 +43,7 @@ def stand_in(
     takes its place under `vmap`.
     """
     arrays, unpack = arrays_of(lambda *given: given, *args)
-    typed = plain or functools.partial(real, Target("other", local=False))
+    typed = plain or functools.partial(real, ANYWHERE)
     traced, shapes = jax.make_jaxpr(lambda *xs: typed(*unpack(*xs)), return_shape=True)(*arrays)
     results = _stand_in_p.bind(
         *arrays,

@@ -30,6 +30,10 @@ class Target(NamedTuple):
         return self.platform == "gpu"
 
 
+# A kernel's forms for this target are right on all.
+ANYWHERE = Target("other", local=False)
+
+
 def is_local(context: Any) -> bool:
     """Whether XLA will neither partition nor export the program that `context` lowers.
 

@@ -5,7 +5,7 @@ So every window is a plain slice, whatever it spans.
 """
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -14,6 +14,7 @@ from jax import lax
 
 from jaxshape._jax.fence import fence
 from jaxshape._jax.stand_in import stand_in
+from jaxshape._jax.target import ANYWHERE, Target
 from jaxshape._kernels import means
 from jaxshape._kernels.arrays import Monoid, along, cut, monoid, split, where
 from jaxshape._kernels.blend import weighted
@@ -56,7 +57,8 @@ def _unlaced(geometry: Geometry, x: jax.Array, op: Monoid) -> jax.Array:
         x = _swapped(x, axis.position, axis.after_padding().dilation, _rows(axis))
         if axis.sparse:
             windows = split(x, axis.position, axis.count, axis.size)
-            x = overlap(windows, Geometry((axis,), axis.position + 1), op)
+            # Sparse windows take one form on every target, and JAX can differentiate it.
+            x = overlap(ANYWHERE, windows, Geometry((axis,), axis.position + 1), op)
         else:
             x = unpad_axis(x, axis)
     return x
@@ -84,13 +86,49 @@ def take(geometry: Geometry, x: jax.Array, numbers: jax.Array) -> jax.Array:
     """The windows of laced `x` that have `numbers`, on a new leading axis."""
     dims = lax.GatherDimensionNumbers(tuple(range(1, x.ndim + 1)), (), geometry.positions)
     sizes = geometry.put(x.shape, geometry.sizes)
-    return lax.gather(x, _corners(geometry, numbers), dims, sizes, mode="promise_in_bounds")
+    corners, single = _corners(geometry, numbers), numbers.size == 1
+    return lax.gather(x, corners, dims, sizes, unique_indices=single, mode="promise_in_bounds")
+
+
+def _one_by_one(
+    geometry: Geometry,
+    update: Callable[..., jax.Array],
+    x: jax.Array,
+    numbers: jax.Array,
+    *batches: jax.Array,
+) -> jax.Array:
+    """Laced `x`, with `update(cells, *entries)` in each window in turn, given its `batches`."""
+
+    def one(y: jax.Array, window: Any) -> tuple[jax.Array, None]:
+        corner, entries = window
+        at = geometry.put((corner.dtype.type(0),) * y.ndim, tuple(corner))
+        sizes = geometry.put(y.shape, geometry.sizes)
+        new = update(lax.dynamic_slice(y, at, sizes, allow_negative_indices=False), *entries)
+        return lax.dynamic_update_slice(y, new, at, allow_negative_indices=False), None
+
+    return lax.scan(one, x, (_corners(geometry, numbers), batches))[0]
 
 
 def add(geometry: Geometry, x: jax.Array, windows: jax.Array, numbers: jax.Array) -> jax.Array:
-    """Laced `x`, with `windows` added where those that have `numbers` lie."""
-    dims = lax.ScatterDimensionNumbers(tuple(range(1, x.ndim + 1)), (), geometry.positions)
-    return lax.scatter_add(x, _corners(geometry, numbers), windows, dims, mode="promise_in_bounds")
+    """Laced `x`, with `windows` added in order where those that have `numbers` lie."""
+    single = numbers.size == 1
+
+    def scattered(x: jax.Array, windows: jax.Array, numbers: jax.Array) -> jax.Array:
+        dims = lax.ScatterDimensionNumbers(tuple(range(1, x.ndim + 1)), (), geometry.positions)
+        corners = _corners(geometry, numbers)
+        return lax.scatter_add(
+            x, corners, windows, dims, unique_indices=single, mode="promise_in_bounds"
+        )
+
+    def in_order(target: Target, x: jax.Array, windows: jax.Array, numbers: jax.Array) -> jax.Array:
+        # A CPU scatters in order. A GPU adds overlapping windows atomically, in any order.
+        if target.cpu:
+            return scattered(x, windows, numbers)
+        return _one_by_one(geometry, lax.add, x, numbers, windows)
+
+    if single or not any(axis.overlapping for axis in geometry.axes):
+        return scattered(x, windows, numbers)
+    return stand_in(scattered, in_order, x, windows, numbers)
 
 
 def add_weighted(
@@ -103,15 +141,11 @@ def add_weighted(
 def mark(geometry: Geometry, *operands: jax.Array) -> jax.Array:
     """As `add_weighted`, for the marks that tell where all tiles agree."""
 
-    def real(_: Any, x: jax.Array, tiles: jax.Array, weights: jax.Array, numbers: Any) -> Any:
-        def one(y: jax.Array, tile: Any) -> Any:
-            values, factors, corner = tile
-            at = geometry.put((corner.dtype.type(0),) * y.ndim, tuple(corner))
-            old = lax.dynamic_slice(y, at, values.shape, allow_negative_indices=False)
-            new = means.AGREE.combine(old, means.marks(cast(values, y.dtype), factors != 0))
-            return lax.dynamic_update_slice(y, new, at, allow_negative_indices=False), None
+    def agree(old: jax.Array, tile: jax.Array, weights: jax.Array) -> jax.Array:
+        return means.AGREE.combine(old, means.marks(cast(tile, old.dtype), weights != 0))
 
-        return lax.scan(one, x, (tiles, weights, _corners(geometry, numbers)))[0]
+    def real(_: Any, x: jax.Array, tiles: jax.Array, weights: jax.Array, numbers: Any) -> Any:
+        return _one_by_one(geometry, agree, x, numbers, tiles, weights)
 
     return stand_in(None, real, *operands)
 

@@ -9,8 +9,9 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jaxshape._jax.fence import fence
+from jaxshape._jax.fence import fence, pin
 from jaxshape._jax.stand_in import stand_in
+from jaxshape._jax.target import Target
 from jaxshape._kernels import means
 from jaxshape._kernels.arrays import Monoid, along, monoid, where
 from jaxshape._kernels.coverage import coverage, covered
@@ -64,6 +65,11 @@ def _only_real(geometry: Geometry, real: Sequence[Any], w: jax.Array, identity: 
     return w
 
 
+def combined(geometry: Geometry, op: Monoid, w: jax.Array) -> jax.Array:
+    """The windows `w`, combined by `op` in their places. It has no derivative."""
+    return stand_in(None, lambda target, y: overlap(target, y, geometry, op), w)
+
+
 def _sum(geometry: Geometry, real: Sequence[Any], w: jax.Array) -> jax.Array:
     return fold(geometry, _only_real(geometry, real, w, monoid("sum", w.dtype).identity))
 
@@ -115,7 +121,7 @@ def averaging(whole: Geometry, given: Any, dtype: Any, weighs: bool, exact: bool
         if marked:
             marks = means.marks(w, weights != 0 if weighs else None)
             marks = _only_real(geometry, real, marks, means.AGREE.identity)
-            state["marks"] = overlap(marks, geometry, means.AGREE)
+            state["marks"] = combined(geometry, means.AGREE, marks)
         return state | {f"sum {k}": _sum(geometry, real, term) for k, term in enumerate(terms)}
 
     names = [f"sum {k}" for k in range(limbs.pieces if limbs else 1)]
@@ -141,36 +147,44 @@ def averaging(whole: Geometry, given: Any, dtype: Any, weighs: bool, exact: bool
     return Writer(kernel, both, finish)
 
 
-def _winners(geometry: Geometry, op: Monoid, w: jax.Array) -> jax.Array:
+def _winners(geometry: Geometry, op: Monoid, target: Target, w: jax.Array) -> jax.Array:
     """Which cells of the windows attain the extreme where they land.
 
     XLA may compute `w` twice and round it differently, so a cell need not equal its own extreme.
-    One winner is therefore traced by its number, which rides along as a tangent.
+    For a GPU, `w` is pinned. Elsewhere one winner is traced by its number, which rides along as a
+    tangent.
     """
+    if target.gpu:
+        return (unfold(geometry, overlap(target, w, geometry, op)) == w) | jnp.isnan(w)
     pick = jax.custom_jvp(lambda a, b: op.combine(a, b))
     pick.defjvp(lambda ab, numbers: (best := op.combine(*ab), jnp.where(best == ab[0], *numbers)))
     taps = 1 + jnp.arange(math.prod(geometry.sizes)).reshape(geometry.sizes)
     taps = jnp.broadcast_to(_on_taps(geometry, taps, w), w.shape)
     taps = lax.full_like(w, 0) + taps  # with the type of `w`, under shard_map
-    x, tap = jax.jvp(lambda y: overlap(y, geometry, Monoid(pick, op.identity)), (w,), (taps,))
+    x, tap = jax.jvp(
+        lambda y: overlap(target, y, geometry, Monoid(pick, op.identity)), (w,), (taps,)
+    )
     return fence((unfold(geometry, tap) == taps) | (unfold(geometry, x) == w) | jnp.isnan(w))
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0, 1))
 def _extreme(geometry: Geometry, reduce: str, real: Any, w: jax.Array) -> Any:
     """The extreme at each cell, and for the sake of derivatives alone, how many windows tie."""
+    w = cast(w, accumulator(w.dtype))
     op = monoid(reduce, w.dtype)
-    x = overlap(_only_real(geometry, real, w, op.identity), geometry, op)
+    x = combined(geometry, op, _only_real(geometry, real, w, op.identity))
     return x, x  # only the rule below counts ties
 
 
 @_extreme.defjvp
 def _(geometry: Geometry, reduce: str, primals: Sequence[Any], tangents: Sequence[Any]) -> Any:
     (real, w), dw = primals, tangents[1]
-    op = monoid(reduce, w.dtype)
-    won = _winners(geometry, op, _only_real(geometry, real, lax.stop_gradient(w), op.identity))
+    wide = accumulator(w.dtype)
+    op, dw = monoid(reduce, wide), cast(dw, wide)
+    candidates = _only_real(geometry, real, cast(pin(w), wide), op.identity)
+    won = stand_in(None, functools.partial(_winners, geometry, op), candidates)
     won = _only_real(geometry, real, won, False)
-    x, ties = _extreme(geometry, reduce, real, w)[0], fold(geometry, won.astype(w.dtype))
+    x, ties = _extreme(geometry, reduce, real, w)[0], fold(geometry, won.astype(wide))
     dx = fold(geometry, where(won, dw, 0)) / jnp.maximum(ties, 1)
     return (x, ties), (dx, lax.full_like(dx, 0))
 
@@ -197,7 +211,7 @@ def picking(whole: Geometry, dtype: Any, reduce: str) -> Writer:
     """The "max" or the "min" of `(windows, None, fill)`. Windows that tie share the gradient."""
     wide = accumulator(dtype)
     return Writer(
-        lambda geometry, real, w, *_: _extreme(geometry, reduce, real, cast(w, wide)),
+        lambda geometry, real, w, *_: _extreme(geometry, reduce, real, w),
         Monoid(functools.partial(_joined, reduce), (monoid(reduce, wide).identity, 0)),
         lambda state, _, weights, fill: _filled(whole, dtype, state[0], fill),
     )

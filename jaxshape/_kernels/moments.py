@@ -12,7 +12,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jaxshape._jax.fence import fence
+from jaxshape._jax.fence import end_pass
 from jaxshape._kernels.arrays import where
 from jaxshape._kernels.sliding import Reduction, Run, Windows
 from jaxshape._types.dtypes import unsigned
@@ -82,8 +82,8 @@ def _merge_tangents(parts: Sequence[Run]) -> Any:
 def _by(merge: Any, windows: Windows) -> Reduction:
     def store(summary: Any) -> Any:  # with no cell missing, first values are a slice of the input
         first, *rest = summary
-        first = first if windows.present is None else jax.tree.map(fence, first)
-        return first, *jax.tree.map(fence, rest)
+        first = first if windows.present is None else jax.tree.map(end_pass, first)
+        return first, *jax.tree.map(end_pass, rest)
 
     return Reduction(merge, store=store)
 

@@ -4,6 +4,8 @@ Each window is cut into a few pieces, and the pieces are added with a shift of w
 leaves shorter windows with the same step. Once they are one step long, they are the result. A pass
 reads its input once, in order, so the cost is about one read of the windows, and the program grows
 with the logarithm of `size / step`.
+
+A GPU does it all in one kernel: with a term for each cell of a small window, or else by `skew`.
 """
 
 import functools
@@ -15,7 +17,9 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jaxshape._jax.fence import fence
+from jaxshape._jax.fence import end_pass
+from jaxshape._jax.target import Target
+from jaxshape._kernels import skew
 from jaxshape._kernels.arrays import Monoid, along, cut, pad, scalar, split, where
 from jaxshape._kernels.integers import times
 from jaxshape._kernels.padding import unpad_axis
@@ -29,6 +33,8 @@ MOST_PIECES = 16
 LONG_WINDOW, NEIGHBOURS = 256, 8
 # Rows at least this long are transposed faster on their own than while they are added.
 LONG_ROW = 16
+# On a GPU, windows of so few cells are added tap by tap. That takes no transpose, as `skew` may.
+FEW_TAPS = 32
 
 
 def _add_pieces(
@@ -72,7 +78,7 @@ def _regular(w: jax.Array, axis: Axis, taps: int, op: Monoid) -> jax.Array:
     # Add long windows to their neighbours first: such small shifts leave most of a row edge-free.
     while dilation == 1 and _long(count := w.shape[rows], w.shape[taps], step):
         width = ceil_div(count, NEIGHBOURS)
-        w = fence(_add_pieces(w, taps, rows, width, step, op, woven=True))
+        w = end_pass(_add_pieces(w, taps, rows, width, step, op, woven=True))
         step *= ceil_div(count, width)
     # The two axes play the same part, so cut up whichever gives fewer pieces.
     count, size = w.shape[rows], w.shape[taps]
@@ -81,15 +87,15 @@ def _regular(w: jax.Array, axis: Axis, taps: int, op: Monoid) -> jax.Array:
     most = 2 * MOST_PIECES if step == 1 else MOST_PIECES
     while (blocks := ceil_div(w.shape[taps], step)) > most:
         per_piece = ceil_div(blocks, most)
-        w = fence(_add_pieces(w, rows, taps, per_piece * step, per_piece * dilation, op))
+        w = end_pass(_add_pieces(w, rows, taps, per_piece * step, per_piece * dilation, op))
     w = _add_pieces(w, rows, taps, step, dilation, op)
     between = w.shape[min(rows, taps) + 1 : max(rows, taps)]
     short = step < LONG_ROW and any(length != 1 for length in between)
     alone = taps < rows if step == 1 else not short
-    w = fence(w) if blocks > 1 and alone else w
+    w = end_pass(w) if blocks > 1 and alone else w
     w = jnp.moveaxis(w, (rows, taps), (axis.position, axis.position + 1))
     w = lax.collapse(w, axis.position, axis.position + 2)
-    w = fence(w) if blocks > 1 and not alone else w
+    w = end_pass(w) if blocks > 1 and not alone else w
     return pad(w, axis.position, 0, 0, op.identity, gap - 1)
 
 
@@ -146,14 +152,15 @@ def _overlap_axis(w: jax.Array, axis: Axis, taps: int, op: Monoid) -> jax.Array:
     )
 
 
-def _corners(w: jax.Array, geometry: Geometry, op: Monoid) -> jax.Array:
-    """Overlap windows one cell apart on every axis at once, with a term for each of their cells."""
+def _by_taps(w: jax.Array, geometry: Geometry, op: Monoid) -> jax.Array:
+    """Overlap evenly spaced windows on every axis at once, with a term for each of their cells."""
 
     def term(tap: tuple[int, ...]) -> jax.Array:
         cells = w[(slice(None),) * geometry.at + tap]
         config = [(0, 0, 0)] * cells.ndim
         for axis, j in zip(geometry.axes, tap, strict=True):
-            config[axis.position] = (j * axis.dilation, (axis.size - 1 - j) * axis.dilation, 0)
+            before, after = j * axis.dilation, (axis.size - 1 - j) * axis.dilation
+            config[axis.position] = (before, after, axis.simplified().step - 1)
         return lax.pad(cells, scalar(cells, op.identity), config)
 
     return functools.reduce(op.combine, map(term, itertools.product(*map(range, geometry.sizes))))
@@ -166,7 +173,7 @@ def _abutting(w: jax.Array, geometry: Geometry) -> jax.Array:
     outer = [*range(at), *range(at + rank, w.ndim)]
     groups = [[a, *taps.get(position, [])] for position, a in enumerate(outer)]
     shape = [math.prod(w.shape[a] for a in group) for group in groups]
-    return lax.reshape(fence(lax.transpose(w, list(itertools.chain(*groups)))), shape)
+    return lax.reshape(end_pass(lax.transpose(w, list(itertools.chain(*groups)))), shape)
 
 
 def _growth(axis: Axis) -> float:
@@ -176,22 +183,50 @@ def _growth(axis: Axis) -> float:
     return max((axis.kept if _interlaced(axis) else axis.reach) / (axis.count * axis.size), 1)
 
 
-def overlap(w: jax.Array, geometry: Geometry, op: Monoid) -> jax.Array:
-    """Combine windows, and drop the padding. A cell in no window gets the identity, or 0."""
+def _axis_by_axis(w: jax.Array, geometry: Geometry, op: Monoid) -> jax.Array:
+    """Overlap each axis in turn, and last of all those that make the array larger."""
+    left = list(geometry.axes)
+    for axis in reversed(sorted(geometry.axes, key=lambda axis: -_growth(axis))):  # noqa: C413
+        w = _overlap_axis(w, axis, geometry.at + left.index(axis), op)
+        left.remove(axis)
+    return w
+
+
+def _evenly_spaced(geometry: Geometry) -> bool:
+    return all(axis.back == 0 and not axis.sparse for axis in geometry.axes)
+
+
+def _has_few_taps(target: Target, geometry: Geometry) -> bool:
+    """Whether `_by_taps` is the fastest way."""
     axes = geometry.axes
-    patches = len(axes) > 1 and all(axis.back == 0 and not axis.sparse for axis in axes)
+    if not _evenly_spaced(geometry):
+        return False
+    if target.gpu:
+        return geometry.cells <= FEW_TAPS and not any(map(_interlaced, axes))
+    return len(axes) > 1 and all(axis.step == 1 and axis.size <= 2 for axis in axes)
+
+
+def _abuts(w: jax.Array, geometry: Geometry) -> bool:
+    """Whether `_abutting` is the fastest way."""
+    axes = geometry.axes
+    touching = all(axis.step == axis.size and axis.dilation == 1 for axis in axes)
+    innermost = math.prod(w.shape[geometry.at + len(axes) :]) == 1
     # Rows of 1, 2 or 4 cells are interleaved faster than they are transposed.
-    rows = math.prod(w.shape[geometry.at + len(axes) :]) == 1 and axes[-1].size not in (1, 2, 4)
-    if patches and all(axis.step == 1 and axis.size <= 2 for axis in axes):
-        w = _corners(w, geometry, op)
-    elif patches and rows and all(a.step == a.size and a.dilation == 1 for a in axes):
+    rows = innermost and axes[-1].size not in (1, 2, 4)
+    return len(axes) > 1 and _evenly_spaced(geometry) and touching and rows
+
+
+def overlap(target: Target, w: jax.Array, geometry: Geometry, op: Monoid) -> jax.Array:
+    """Combine windows, and drop the padding. A cell in no window gets the identity, or 0."""
+    if _has_few_taps(target, geometry):
+        w = _by_taps(w, geometry, op)
+    elif target.gpu and geometry.shares and skew.suits(geometry):
+        return skew.overlap(w, geometry, op)
+    elif _abuts(w, geometry):
         w = _abutting(w, geometry)
     else:
-        left = list(axes)
-        for axis in reversed(sorted(axes, key=lambda axis: -_growth(axis))):  # noqa: C413
-            w = _overlap_axis(w, axis, geometry.at + left.index(axis), op)
-            left.remove(axis)
-    for axis in axes:
+        w = _axis_by_axis(w, geometry, op)
+    for axis in geometry.axes:
         if _interlaced(axis):
             w = cut(w, axis.position, -axis.crop[0], axis.length)
         else:

@@ -13,13 +13,13 @@ from jax import lax
 from jaxshape._jax import linear
 from jaxshape._jax.fence import fence
 from jaxshape._jax.target import Target
-from jaxshape._kernels.arrays import along, cut
+from jaxshape._kernels.arrays import along, cut, positions
 from jaxshape._types.dims import Dim, Shape, replaced, symbolic
 from jaxshape._types.dtypes import index_dtype
 
 
 @dataclass(frozen=True)
-class Roll:
+class Roll(linear.LinearOp):
     """Roll each of `axes` by its shift, or if that is None, by the next operand."""
 
     axes: tuple[int, ...]
@@ -38,6 +38,8 @@ class Roll:
 
     def turn(self, target: Target, x: jax.Array, shift: Any, turn: int) -> jax.Array:
         """Roll the axis numbered `turn`."""
+        if target.gpu and np.size(shift) > 1:
+            return _roll_by_index(x, shift, self.axes[turn])
         last = turn == len(self.axes) - 1
         return (_roll_on_cpu if target.cpu and last else _roll)(x, shift, self.axes[turn])
 
@@ -61,6 +63,15 @@ def _roll(x: jax.Array, shift: Any, axis: int) -> jax.Array:
     start = length - (shift.reshape(()) if isinstance(shift, jax.Array) else shift)
     twice = lax.collapse(twice, axis, axis + 2)
     return lax.dynamic_slice_in_dim(twice, start, length, axis, allow_negative_indices=False)
+
+
+def _roll_by_index(x: jax.Array, shift: jax.Array, axis: int) -> jax.Array:
+    """Roll each row by looking up each cell, so that neighbouring threads write neighbours."""
+    length = x.shape[axis]
+    cells = positions(x.ndim, axis, length)
+    source = cells - shift.astype(cells.dtype)
+    source = jnp.where(source < 0, source + length, source)
+    return jnp.take_along_axis(x, source, axis, mode="promise_in_bounds")
 
 
 def _roll_cells(x: jax.Array, shift: Any, axis: int) -> jax.Array:

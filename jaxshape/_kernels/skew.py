@@ -14,13 +14,13 @@ many axes they have. So the windows need never be stored, and nothing is scatter
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jaxshape._kernels.arrays import cut, monoid, pad, scalar
+from jaxshape._kernels.arrays import Monoid, cut, pad, scalar
 from jaxshape._kernels.padding import unpad_axis
 from jaxshape._types.contraction import rough
 from jaxshape._types.dims import Dim, ceil_div, symbolic
@@ -74,9 +74,8 @@ def suits(geometry: Geometry) -> bool:
     )
 
 
-def _skewed(w: jax.Array, rows: int, taps: int, skew: Skew) -> jax.Array:
+def _skewed(w: jax.Array, rows: int, taps: int, skew: Skew, blank: Any) -> jax.Array:
     """`w` with its axes `rows` and `taps` as the table's rows and width. The pieces come last."""
-    blank = monoid("sum", w.dtype).identity
     halo = (skew.pieces - 1) * skew.lag
     w = pad(w, taps, 0, 0, blank, gap=skew.tap_spacing - 1)
     w = cut(w, taps, 0, skew.pieces * skew.width, value=blank)
@@ -90,25 +89,25 @@ def _skewed(w: jax.Array, rows: int, taps: int, skew: Skew) -> jax.Array:
     return lax.gather(w, corners, numbers, sizes, mode="promise_in_bounds")
 
 
-def overlap_add(w: jax.Array, geometry: Geometry, summed: Sequence[int] = ()) -> jax.Array:
-    """The windows `w` of a geometry that `suits`, each added in its place, with no padding.
+def overlap(w: jax.Array, geometry: Geometry, op: Monoid, summed: Sequence[int] = ()) -> jax.Array:
+    """The windows `w` of a geometry that `suits`, combined in their places, with no padding.
 
-    Any axes that are `summed` too come after the geometry's own. Gaps hold -0.0.
+    Any axes that are `summed` too come after the geometry's own. Gaps hold the identity.
     """
-    add, rank = monoid("sum", w.dtype), w.ndim
+    rank = w.ndim
     skews = [_skew(axis) for axis in geometry.axes]
     for taps, (axis, skew) in enumerate(zip(geometry.axes, skews, strict=True), geometry.at):
         w = jnp.swapaxes(w, axis.position, taps) if skew.swapped else w
-        w = _skewed(w, axis.position, taps, skew)
+        w = _skewed(w, axis.position, taps, skew, op.identity)
     # Given lax.add itself, JAX would start from +0.0, and lose the sign of a -0.0.
-    start, pieces = scalar(w, add.identity), range(rank, w.ndim)
-    x = lax.reduce(w, start, lambda a, b: add.combine(a, b), [*summed, *pieces])
+    start, pieces = scalar(w, op.identity), range(rank, w.ndim)
+    x = lax.reduce(w, start, lambda a, b: op.combine(a, b), [*summed, *pieces])
 
     for axis, skew in zip(geometry.axes, skews, strict=True):
         # (..., rows, ..., width, ...) becomes (..., rows * width, ...).
         x = jnp.moveaxis(x, geometry.at, axis.position + 1)
         x = lax.collapse(x, axis.position, axis.position + 2)
-        x = pad(x, axis.position, 0, 0, add.identity, gap=skew.cell_spacing - 1)
+        x = pad(x, axis.position, 0, 0, op.identity, gap=skew.cell_spacing - 1)
         x = cut(cut(x, axis.position, 0, axis.reach), axis.position, 0, axis.padded)
         x = unpad_axis(x, axis)
     return x

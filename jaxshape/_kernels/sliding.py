@@ -19,7 +19,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxshape._jax.fence import fence
+from jaxshape._jax.fence import end_pass
 from jaxshape._kernels.arrays import cut, split
 from jaxshape._types.dims import Dim
 from jaxshape._types.dtypes import index_dtype
@@ -57,7 +57,7 @@ class Reduction(NamedTuple):
 
     merge: Callable[[Sequence[Run]], Any]
     along: Callable[[Any, int, int], Any] | None = None
-    store: Callable[[Any], Any] = functools.partial(jax.tree.map, fence)
+    store: Callable[[Any], Any] = functools.partial(jax.tree.map, end_pass)
     moves: bool = True
 
 
@@ -103,7 +103,7 @@ def _merged(how: Reduction, parts: Sequence[Run]) -> Run:
 def _stored(how: Reduction, run: Run) -> Run:
     if not how.moves:
         return run
-    count = fence(run.count) if isinstance(run.count, jax.Array) else run.count
+    count = end_pass(run.count) if isinstance(run.count, jax.Array) else run.count
     return Run(how.store(run.summary), count, run.cells)
 
 

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxshape._jax.fence import fence, fence_input
+from jaxshape._jax.fence import end_pass, fence_input, pin
 from jaxshape._jax.stand_in import stand_in
 from jaxshape._kernels import extremes, means
 from jaxshape._kernels.arrays import cut, monoid, where
@@ -42,7 +42,7 @@ def _add_in_order(moves: bool, x: jax.Array, axis: int, length: int) -> jax.Arra
     width = length // terms
     total = functools.reduce(lax.add, (piece(x, k * width, width) for k in range(terms)))
     if width > 1:
-        total = _add_in_order(moves, fence(total) if moves else total, axis, width)
+        total = _add_in_order(moves, end_pass(total) if moves else total, axis, width)
         total = lax.expand_dims(total, (axis,)) if moves else total
     total = functools.reduce(lax.add, (piece(x, k, 1) for k in range(terms * width, length)), total)
     return lax.squeeze(total, (axis,)) if moves else total
@@ -180,6 +180,16 @@ def cellwise(
     return jax.tree_util.Partial(each, fn)
 
 
+def _compares_reads(how: Statistic) -> bool:
+    """Whether it rests on each cell having one value, however often that is read."""
+    return how.name not in ("sum", "max", "min", "fn")
+
+
+def prepared(how: Statistic, x: jax.Array) -> jax.Array:
+    """`x`, ready to be padded for `statistic`."""
+    return pin(x) if _compares_reads(how) else x
+
+
 def statistic(
     how: Statistic,
     geometry: Geometry,
@@ -190,11 +200,11 @@ def statistic(
 ) -> list[jax.Array]:
     """`how` of each window of the padded arrays `x`. A cell is present where all `masks` say.
 
-    There are two arrays for "cov" and "corr". `fn` takes any number, and gives as many.
+    The arrays were `prepared`. There are two for "cov" and "corr". `fn` takes any number, and
+    gives as many.
     """
     name = how.name
-    # All but these rest on each cell having one value, however often it is read.
-    reads = geometry.reads if name in ("sum", "max", "min", "fn") else None
+    reads = None if _compares_reads(how) else geometry.reads
     x, masks = jax.tree.map(lambda y: fence_input(y, reads), (x, masks))
     present = functools.reduce(jnp.logical_and, masks) if masks else None
     windows = Windows(geometry, how.footprint, present)

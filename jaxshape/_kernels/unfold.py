@@ -10,9 +10,9 @@ from jax import lax
 from jaxshape._jax import linear
 from jaxshape._jax.fence import fence, stored_for
 from jaxshape._jax.target import Target
-from jaxshape._kernels import overlap, skew
 from jaxshape._kernels.arrays import cut, monoid, split, where
 from jaxshape._kernels.coverage import coverage
+from jaxshape._kernels.overlap import overlap
 from jaxshape._kernels.padding import pad_axes, starts
 from jaxshape._types.dims import Dim, Shape, at_least, replaced
 from jaxshape._types.dtypes import accumulator, cast, index_dtype
@@ -30,7 +30,7 @@ def fold(geometry: Geometry, w: jax.Array) -> jax.Array:
 
 
 @dataclass(frozen=True)
-class Unfold:
+class Unfold(linear.LinearOp):
     """The op behind `unfold`."""
 
     geometry: Geometry
@@ -44,7 +44,7 @@ class Unfold:
             x.dtype, jnp.unsignedinteger
         ):  # `move` has fenced what these stand for
             x = stored_for(target, x, geometry.reads)
-        return _copy_out(x, geometry, target.cpu)
+        return _copy_out(x, geometry, target)
 
     def pull(self, place: int, cotangent: jax.Array, /, *_: jax.Array) -> jax.Array:
         return fold(self.geometry, cotangent)
@@ -54,7 +54,7 @@ class Unfold:
 
 
 @dataclass(frozen=True)
-class Fold:
+class Fold(linear.LinearOp):
     """The op behind `fold`."""
 
     geometry: Geometry
@@ -66,10 +66,7 @@ class Fold:
         if 0 in w.shape:
             return jnp.zeros(self.shape(w.shape), w.dtype)
         dtype = accumulator(w.dtype) if self.geometry.shares else w.dtype
-        if target.gpu and self.geometry.shares and skew.suits(self.geometry):
-            x = skew.overlap_add(cast(w, dtype), self.geometry)
-        else:
-            x = overlap.overlap(cast(w, dtype), self.geometry, monoid("sum", dtype))
+        x = overlap(target, cast(w, dtype), self.geometry, monoid("sum", dtype))
         for axis in self.geometry.axes:
             if (axis.gapped or axis.sparse) and jnp.issubdtype(dtype, jnp.inexact):
                 x = where(coverage(axis, x.ndim) > 0, x, 0)  # gaps hold -0.0 so far
@@ -123,15 +120,18 @@ def _short(row: int, behind: Dim, itemsize: int) -> bool:
     return 1 < row < (8 if at_least(behind, 16) else 33)
 
 
-def _copy_out(x: jax.Array, geometry: Geometry, cpu: bool) -> jax.Array:
+def _copy_out(x: jax.Array, geometry: Geometry, target: Target) -> jax.Array:
     """The windows of `x`, which is padded already."""
     shape, axes = geometry.unfolded(x.shape), geometry.axes
     if 0 in shape:
         return jnp.zeros(shape, x.dtype)
     # On a CPU, speed hangs on the innermost loop, which is this long if it runs over a window.
-    innermost = axes[-1].size if cpu and all(n == 1 for n in x.shape[geometry.at :]) else None
+    innermost = (
+        axes[-1].size if target.cpu and all(n == 1 for n in x.shape[geometry.at :]) else None
+    )
     behind = math.prod(x.shape[axes[-1].position + 1 :])
     reshapes = not (innermost and len(axes) > 1 and _short(innermost, behind, x.dtype.itemsize))
+    reshapes = reshapes and not target.gpu
     # LLVM unrolls a row of this length whole, and then copies it at half the speed.
     cell_by_cell = bool(innermost and 32 < innermost <= 96 and len(axes) == 1 and behind == 1)
     names = list(range(x.ndim))

@@ -22,7 +22,7 @@ from jaxshape._types.geometry import Axis
 
 
 @dataclass(frozen=True)
-class _Rotate:
+class _Rotate(linear.LinearOp):
     """A static roll, written as the pattern that XLA's partitioner turns into one permute."""
 
     axis: int
@@ -49,7 +49,7 @@ def rotate(x: jax.Array, axis: int, shift: int) -> jax.Array:
 
 
 @dataclass(frozen=True)
-class _Skew:
+class _Skew(linear.LinearOp):
     """From each part `t` along `axis`, the `width` cells from `offset + t * drift` of `length`.
 
     JAX's own gradient would be a scatter. This one is the opposite skew.
