@@ -47,5 +47,6 @@ def _einsum(data: Any, stages: Any, subscripts: str, precision: Any, preferred: 
     labels = plan.labels("einsum", subscripts, [view.shape for view in views])
     arrays = [view.x for view in views]
     wanted = plan.result_type(Call("einsum", views[0].shape), arrays, precision, preferred)
-    result = labelled.einsum(views, labels, plan.working_dtype(wanted, *arrays), precision)
+    dtypes = plan.product_dtypes(wanted.dtype, arrays)
+    result = labelled.einsum(views, labels, dtypes, precision)
     return weakly(cast(result, wanted.dtype), wanted)

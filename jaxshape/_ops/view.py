@@ -22,8 +22,9 @@ from jaxshape._plan.inputs import as_array
 from jaxshape._plan.windows import Padding, PadMode, Tail, WindowAxis, Windowing
 from jaxshape._sharding import labelled
 from jaxshape._sharding import views as sharded
+from jaxshape._types.contraction import ProductDtypes
 from jaxshape._types.dims import Ints, Shape
-from jaxshape._types.dtypes import accumulator, cast
+from jaxshape._types.dtypes import accumulator, cast, working_dtype
 from jaxshape._types.layout import Layout, Stage, Stride, Viewed
 from jaxshape._types.span import Mode, Span
 from jaxshape._types.statistic import Statistic
@@ -397,9 +398,8 @@ def _write(data: Any, stages: tuple[Stage, ...], adds: bool) -> jax.Array:
     if len(stages) > 1 or (crowded and spread):  # which would build the windows to add them
         labels = einsum_plan.labels("view.add", "...->...", [given.shape], shown.shape)
         operand = Viewed.of(given := cast(given, dtype), _whole(given.shape))
-        total = labelled.add_einsum(
-            shown, [operand], labels, einsum_plan.working_dtype(given), None
-        )
+        wide = working_dtype(dtype)
+        total = labelled.add_einsum(shown, [operand], labels, ProductDtypes(wide, wide), None)
     else:
         dtype = accumulator(dtype) if crowded or spread else dtype
         total = sharded.add(shown._replace(x=cast(x, dtype)), cast(given, dtype))
@@ -414,10 +414,9 @@ def _add_einsum(data: Any, stages: Any, subscripts: str, precision: Any) -> jax.
     values.check_numbers(call.name, shown.x)
     product = einsum_plan.result_type(call, arrays, precision, None)
     values.check_written(call, product, shown.x, "add")
-    dtype = einsum_plan.working_dtype(shown.x, product, *arrays)
-    return weakly(
-        cast(labelled.add_einsum(shown, operands, labels, dtype, precision), shown.x.dtype), shown.x
-    )
+    dtypes = einsum_plan.product_dtypes(shown.x.dtype, arrays)
+    total = labelled.add_einsum(shown, operands, labels, dtypes, precision)
+    return weakly(cast(total, shown.x.dtype), shown.x)
 
 
 @compiled

@@ -9,9 +9,9 @@ import jax
 import jax.numpy as jnp
 
 from jaxshape._plan.call import Call
-from jaxshape._types.contraction import Labels
+from jaxshape._types.contraction import Labels, ProductDtypes
 from jaxshape._types.dims import Dim, Shape
-from jaxshape._types.dtypes import accumulator
+from jaxshape._types.dtypes import working_dtype
 
 _WORD = re.compile(r"[^.,>-]*(\.\.\.)?[^.,>-]*")
 
@@ -115,9 +115,16 @@ def result_type(call: Call, operands: Sequence[Any], precision: Any, preferred: 
         ) from None
 
 
-def working_dtype(*types: Any) -> Any:
-    """The dtype in which to multiply and add, for operands and a result of `types`."""
-    with jax.numpy_dtype_promotion("standard"):
-        dtype = jnp.result_type(*(accumulator(t.dtype) for t in types))
-    tiny = dtype == jnp.bool_ or jax.dtypes.itemsize_bits(dtype) < 8
-    return jnp.dtype(jnp.int32) if tiny else dtype
+def product_dtypes(result: Any, operands: Sequence[Any]) -> ProductDtypes:
+    """The dtypes for a product of `operands` whose result has the dtype `result`.
+
+    Operands stay narrow wherever `jnp.einsum` would multiply them so.
+    """
+    wide = working_dtype(result, *(x.dtype for x in operands))
+    common = jnp.result_type(*operands)
+    whole_bytes = common != jnp.bool_ and jax.dtypes.itemsize_bits(common) >= 8
+    if whole_bytes and common == result:
+        return ProductDtypes(operands=common, result=common)
+    if whole_bytes and all(x.dtype == common for x in operands):
+        return ProductDtypes(operands=common, result=wide)
+    return ProductDtypes(operands=wide, result=wide)

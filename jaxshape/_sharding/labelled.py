@@ -11,10 +11,12 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+from jax import lax
 
 from jaxshape._jax.types import varying_like, weakly
-from jaxshape._kernels import strided, view_statistics, views
+from jaxshape._kernels import statistics, strided, view_statistics, views
 from jaxshape._kernels.arrays import where
+from jaxshape._kernels.contraction import dense
 from jaxshape._kernels.contraction.op import contract
 from jaxshape._kernels.contraction.terms import only_moving
 from jaxshape._kernels.lines import has_lines
@@ -23,7 +25,7 @@ from jaxshape._kernels.slices import fill_for
 from jaxshape._sharding import mesh
 from jaxshape._sharding.views import spec_through
 from jaxshape._sharding.windows import Operand, part_counts, read
-from jaxshape._types.contraction import Contraction, Labels, rough
+from jaxshape._types.contraction import Contraction, Labels, ProductDtypes, rough
 from jaxshape._types.dims import Shape, symbolic
 from jaxshape._types.dtypes import accumulator, cast, statistic_dtype
 from jaxshape._types.geometry import Axis, Geometry
@@ -155,7 +157,10 @@ def _over(
         return jnp.expand_dims(kernel(layouts, arrays), range(len(result), len(order)))
 
     y = read(local, geometry, None, *operands, parts=parts)
-    return y.sum(range(len(result), len(order)), y.dtype) if len(order) > len(result) else y
+    summed = range(len(result), len(order))
+    if all(y.shape[axis] == 1 for axis in summed):
+        return lax.squeeze(y, summed)
+    return y.sum(summed, y.dtype)
 
 
 def _names(operands: Sequence[Viewed], labels: Labels) -> list[Any]:
@@ -177,11 +182,11 @@ def _run(
     kernel: Callable[..., jax.Array],
     operands: Sequence[Viewed],
     labels: Labels,
-    dtype: Any,
+    dtypes: Sequence[Any],
     sums: bool = True,
     linear: bool = False,
 ) -> jax.Array:
-    """`kernel` on `operands` in `dtype`. If `linear`, it is so in the first."""
+    """`kernel` on `operands`, each in its dtype. If `linear`, it is so in the first."""
     names, grid = _names(operands, labels), mesh.mesh_of(*(view.x for view in operands))
     shards = [mesh.devices_of(grid, own) for own in names]
     spec = [names[k] if labels.sizes[k] % shards[k] == 0 else None for k in labels.result]
@@ -191,7 +196,7 @@ def _run(
         for k, ((x, places), own) in enumerate(zip(data, labels.operands, strict=True)):
             last = stages[k][-1]._replace(layout=stages[k][-1].layout.labelled(own, labels.sizes))
             terms.append(
-                _term(Viewed(x, [*stages[k][:-1], last], places), dtype, linear and k == 0)
+                _term(Viewed(x, [*stages[k][:-1], last], places), dtypes[k], linear and k == 0)
             )
         return _over(kernel, terms, labels.result, sums, tuple(shards))
 
@@ -199,21 +204,56 @@ def _run(
     return mesh.run(whole, spec, *((view.x, view.places) for view in operands))
 
 
-def einsum(
-    operands: Sequence[Viewed], labels: Labels, dtype: Any, precision: Any, linear: bool = False
+def _copies_cells(view: Viewed) -> bool:
+    """Whether cells are copied on the way to the kernel, so that their gradients add there."""
+    *earlier, last = view.stages
+    padding = [axis for stage in earlier for axis in stage.padding]
+    return (
+        any(stage.layout.crowded for stage in earlier)
+        or any(axis.copies or axis.sparse for axis in padding)
+        or any(place.fill is not None for place in view.places)
+        or not has_lines(last.layout.without_diagonals())
+    )
+
+
+def _sum_of_products(
+    operands: Sequence[Viewed],
+    labels: Labels,
+    operand_dtypes: Sequence[Any],
+    dtype: Any,
+    precision: Any,
+    linear: bool,
 ) -> jax.Array:
-    """The sum of products, in `dtype`."""
+    """The sum in `dtype`, of operands that each have their own. `linear` is as in `_run`."""
 
     def kernel(layouts: Sequence[Layout], arrays: Sequence[jax.Array]) -> jax.Array:
         sizes = layouts[0].shape
         result = Layout.whole(tuple(sizes[k] for k in labels.result)).labelled(labels.result, sizes)
-        return contract(Contraction((*layouts, result), precision), *arrays)
+        # One device's share of a sum must not be rounded.
+        partial = any(n != labels.sizes[k] for k, n in enumerate(sizes) if k not in labels.result)
+        c = Contraction((*layouts, result), accumulator(dtype) if partial else dtype, precision)
+        arrays = list(map(cast, arrays, operand_dtypes))
+        if not linear and dense.suits(c):
+            return dense.run(c, labels, arrays)
+        return contract(c, *arrays)
 
-    return _run(kernel, operands, labels, dtype, linear=linear)
+    on_the_way = [
+        accumulator(own) if _copies_cells(view) else own
+        for view, own in zip(operands, operand_dtypes, strict=True)
+    ]
+    return cast(_run(kernel, operands, labels, on_the_way, linear=linear), dtype)
+
+
+def einsum(
+    operands: Sequence[Viewed], labels: Labels, dtypes: ProductDtypes, precision: Any
+) -> jax.Array:
+    """The sum of products."""
+    each = [dtypes.operands] * len(operands)
+    return _sum_of_products(operands, labels, each, dtypes.result, precision, linear=False)
 
 
 def add_einsum(
-    view: Viewed, operands: Sequence[Viewed], labels: Labels, dtype: Any, precision: Any
+    view: Viewed, operands: Sequence[Viewed], labels: Labels, dtypes: ProductDtypes, precision: Any
 ) -> jax.Array:
     """The view's array plus the sum of products: the transpose of a sum over the view."""
     # One plain operand takes the result's place. Where there is none, the number 1 does.
@@ -225,25 +265,27 @@ def add_einsum(
         and one.x.shape == tuple(labels.sizes[n] for n in own)
     ]
     k = max(plain, key=lambda k: math.prod(map(rough, operands[k].x.shape)), default=None)
-    given, own = (
-        (jnp.ones((), dtype), ()) if k is None else (cast(operands[k].x, dtype), labels.operands[k])
-    )
+    given, own = (jnp.ones(()), ()) if k is None else (operands[k].x, labels.operands[k])
+    given = cast(given, dtypes.operands)
     rest = [j for j in range(len(operands)) if j != k]
     swapped = Labels((labels.result, *(labels.operands[j] for j in rest)), own, labels.sizes)
     x = varying_like(
-        cast(view.x, dtype),
+        cast(view.x, dtypes.result),
         *(one.x for one in operands),
         *(y for y in jax.tree.leaves(view.places) if isinstance(y, jax.Array)),
     )
 
     def summed(y: jax.Array) -> jax.Array:
-        total = einsum(
-            [view._replace(x=y), *(operands[j] for j in rest)], swapped, dtype, precision, True
-        )
+        factors = [view._replace(x=y), *(operands[j] for j in rest)]
+        each = [dtypes.result] + [dtypes.operands] * len(rest)
+        total = _sum_of_products(factors, swapped, each, given.dtype, precision, linear=True)
         return mesh.run(lambda z: z, mesh.spec_of(given), total)
 
+    spread, given = jax.linear_transpose(summed, x), varying_like(given, x)
+    if jnp.issubdtype(given.dtype, jnp.integer):  # whose negation may wrap
+        return x + spread(given)[0]
     # Cells outside the view get +0.0, and only subtracting that leaves -0.0 as it is.
-    return x - jax.linear_transpose(summed, x)(varying_like(-given, x))[0]
+    return x - spread(-given)[0]
 
 
 def reduce(view: Viewed, how: Statistic, axes: Shape) -> jax.Array:
@@ -255,5 +297,6 @@ def reduce(view: Viewed, how: Statistic, axes: Shape) -> jax.Array:
     def kernel(layouts: Sequence[Layout], arrays: Sequence[jax.Array]) -> jax.Array:
         return view_statistics.reduce(how, axes, layouts[0], arrays[0])
 
-    result = _run(kernel, [view], labels, accumulator(view.x.dtype), sums=False)
+    ready = view._replace(x=statistics.prepared(how, view.x))
+    result = _run(kernel, [ready], labels, [accumulator(view.x.dtype)], sums=False)
     return weakly(cast(result, statistic_dtype(how.name, view.x.dtype)), view.x)

@@ -5,7 +5,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
-from jaxshape._types.dims import Dim, Shape, replaced, symbolic
+from jaxshape._types.dims import Dim, Shape, symbolic
+from jaxshape._types.dtypes import product_accumulator
 from jaxshape._types.layout import Layout, Stride
 
 
@@ -27,6 +28,13 @@ class Labels(NamedTuple):
         return tuple(self.sizes[label] for label in self.result)
 
 
+class ProductDtypes(NamedTuple):
+    """The dtype in which the operands are multiplied, and that to which their sum is rounded."""
+
+    operands: Any
+    result: Any
+
+
 @dataclass(frozen=True)
 class Contraction:
     """For every value of every label, add the product of the operands' cells to the result's cell.
@@ -36,6 +44,7 @@ class Contraction:
     """
 
     terms: tuple[Layout, ...]
+    dtype: Any  # of the result; the operands may be narrower
     precision: Any = None
 
     @property
@@ -69,6 +78,32 @@ class Contraction:
         """The labels that the result lacks."""
         return {k for k, size in enumerate(self.sizes) if size != 1} - self.labels(-1)
 
+    @property
+    def held(self) -> set[int]:
+        """The labels that some operand depends on."""
+        return set().union(*map(self.labels, range(len(self.terms) - 1)))
+
+    @property
+    def summed_alone(self) -> set[int]:
+        """The labels to sum that are not shared by two operands, so need no product."""
+        operands = [self.labels(term) for term in range(len(self.terms) - 1)]
+        return {k for k in self.summed if sum(k in labels for labels in operands) < 2}
+
+    @property
+    def elementwise(self) -> bool:
+        """Whether it is no matrix product: some operand has every label, or none is summed."""
+        operands = [self.labels(term) for term in range(len(self.terms) - 1)]
+        return self.held in operands or not self.summed & self.held
+
+    @property
+    def accumulator(self) -> Any:
+        """The dtype in which to add products."""
+        return product_accumulator(self.dtype)
+
+    def with_dtype(self, dtype: Any) -> "Contraction":
+        """The same sum, with a result of `dtype`."""
+        return replace(self, dtype=dtype)
+
     def with_terms(self, terms: Iterable[Layout]) -> "Contraction":
         """The same sum, of other terms."""
         return replace(self, terms=tuple(terms))
@@ -77,10 +112,13 @@ class Contraction:
         """The sum over the first `size` values of `label`."""
         return self.with_terms(term.sliced(label, 0, size, 1) for term in self.terms)
 
-    def transposed(self, place: int) -> "Contraction":
-        """The sum whose first operand is this one's result, and whose result is operand `place`."""
-        others = replaced(self.terms[:-1], place)  # type: ignore[arg-type]
-        return self.with_terms((self.terms[-1], *others, self.terms[place]))  # type: ignore[arg-type]
+    def transposed(self, place: int, dtype: Any) -> "Contraction":
+        """The sum whose first operand is this one's result, and whose result is operand `place`.
+
+        That operand has `dtype`.
+        """
+        others = self.terms[:place] + self.terms[place + 1 : -1]
+        return replace(self, terms=(self.terms[-1], *others, self.terms[place]), dtype=dtype)
 
     def batched(self, lengths: Shape, size: Dim) -> "Contraction":
         """With a new label of `size` on a new leading axis, which operands have at `lengths`."""

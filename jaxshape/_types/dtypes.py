@@ -19,6 +19,21 @@ def accumulator(dtype: Any) -> Any:
     return jnp.dtype(jnp.float32) if narrow else dtype
 
 
+def product_accumulator(dtype: Any) -> Any:
+    """The dtype in which an accelerator's matrix product adds: 32 bits at least."""
+    if jnp.issubdtype(dtype, jnp.integer) and jnp.iinfo(dtype).bits < 32:
+        return jnp.dtype(jnp.int32)
+    return accumulator(dtype)
+
+
+def working_dtype(*dtypes: Any) -> Any:
+    """One dtype in which to multiply and add, for operands and a result of `dtypes`."""
+    with jax.numpy_dtype_promotion("standard"):
+        dtype = jnp.result_type(*map(accumulator, dtypes))
+    tiny = dtype == jnp.bool_ or jax.dtypes.itemsize_bits(dtype) < 8
+    return jnp.dtype(jnp.int32) if tiny else dtype
+
+
 def inexact(dtype: Any) -> Any:
     """The dtype of a mean, as in `jnp.mean`."""
     if jnp.issubdtype(dtype, jnp.inexact):

@@ -1,13 +1,14 @@
 """Which formulation runs a contraction. The rules look at its strides and sizes alone."""
 
 import math
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import jax
 import jax.numpy as jnp
 
-from jaxshape._kernels.contraction import band, convolution, shifts
-from jaxshape._kernels.contraction.terms import elementwise, subscripts
+from jaxshape._jax.target import Target
+from jaxshape._kernels.contraction import band, convolution, fused, pairs, shifts
+from jaxshape._kernels.contraction.terms import subscripts
 from jaxshape._types.contraction import Contraction, rough
 from jaxshape._types.dims import ceil_div, symbolic
 
@@ -17,10 +18,16 @@ MOST_PRODUCTS = 64
 MOST_GROWTH, FEW_CELLS = 2, 2**12
 # A tap with so many cells is worth a pass of its own, and so many passes are written out.
 MANY_CELLS, MOST_UNROLLED = 2**15, 8
+# A GPU's library has depthwise convolutions, which need so many channels to fill a warp.
+DEPTHWISE_CHANNELS = 32
 
 
 class Built(NamedTuple):
     """Build the windows."""
+
+
+class Fused(NamedTuple):
+    """Leave it to the compiler not to build the windows."""
 
 
 class Shifts(NamedTuple):
@@ -33,6 +40,9 @@ class Loop(NamedTuple):
     label: int
     block: int
     unrolled: bool = False
+
+
+Formulation: TypeAlias = Built | Fused | Shifts | Loop | pairs.Pair | band.Band | convolution.Roles
 
 
 def scratch(c: Contraction) -> int:
@@ -49,6 +59,11 @@ def scratch(c: Contraction) -> int:
 
 def _room(c: Contraction) -> int:
     return max(MOST_GROWTH * sum(math.prod(map(rough, term.base)) for term in c.terms), FEW_CELLS)
+
+
+def fits_built(c: Contraction) -> bool:
+    """Whether building the windows, and any products between, keeps to the bound on scratch."""
+    return scratch(c) <= _room(c)
 
 
 def _even(size: int, most: int) -> int:
@@ -70,7 +85,7 @@ def _convolution(c: Contraction, cpu: bool, finite: bool) -> convolution.Roles |
         return None
     # XLA:CPU's is only fast as a wide matrix product, and multiplies all the zeros of a long step.
     phases = math.prod(sum(c.terms[roles.terms[0]].axes[k].steps) for k in roles.positions)
-    large, deep = scratch(c) > _room(c), c.count(roles.inputs) >= 8
+    large, deep = not fits_built(c), c.count(roles.inputs) >= 8
     wide = (deep or large) if c.count(roles.outputs) >= 8 else (deep and large and phases == 1)
     fast = not cpu or (wide and not roles.groups and _phases(c) <= 16)
     return roles if fast and (finite or roles.terms[0] != 2) else None
@@ -96,7 +111,7 @@ def _loop(c: Contraction, cpu: bool) -> Loop | None:
     free = [k for k, size in enumerate(c.sizes) if not symbolic(size) and size > 1]
     loops, fixed = [k for k in free if k in taps], shifts.unrolled(c) if _shiftable(c) else []
     # A product that is summed at once runs fastest a tap at a time, if that is enough work.
-    reduces = elementwise(c) and c.summed and not fixed and not c.windows(-1)
+    reduces = c.elementwise and c.summed and not fixed and not c.windows(-1)
     if cpu and loops and reduces and needs >= max(MANY_CELLS * c.count(taps), 0.6 * room):
         size, last = c.sizes[loops[0]], len(taps) == 1
         if last and size > MOST_UNROLLED:
@@ -113,15 +128,36 @@ def _loop(c: Contraction, cpu: bool) -> Loop | None:
     return Loop(label, _even(size, min(max(block, 1), size - 1)))
 
 
-def choose(
-    c: Contraction, cpu: bool, floats: bool, finite: bool
-) -> Built | Shifts | Loop | band.Band | convolution.Roles:
+def _on_gpu(c: Contraction, roles: convolution.Roles | None, finite: bool) -> Formulation:
+    """A library's convolution or matrix product where there is one, and else one fused kernel."""
+    if pair := pairs.find(c, _room(c)):
+        return pair
+    fuses = fused.suits(c)
+    if roles and c.elementwise and fuses:
+        # A transposed convolution would need a conditional, which makes the host wait.
+        depthwise = c.count(roles.groups) >= DEPTHWISE_CHANNELS and not c.windows(-1)
+        return roles if depthwise else Fused()
+    if roles:
+        return roles
+    # Without `finite`, this is the branch that almost never runs: small matters more than fast.
+    if fuses and (c.elementwise or not finite):
+        return Fused()
+    return _loop(c, cpu=False) or Built()
+
+
+def choose(c: Contraction, target: Target, operand_dtype: Any, finite: bool) -> Formulation:
     """The formulation for tidy terms.
 
     A band and a transposed convolution multiply cells by added zeros, so those must be `finite`.
     """
-    if floats and (roles := _convolution(c, cpu, finite)):
+    floats = jnp.issubdtype(operand_dtype, jnp.floating)
+    # XLA widens the operands of a convolution of 8 bits, or of one with a wider result.
+    convolves = floats and operand_dtype == c.dtype and operand_dtype.itemsize > 1
+    roles = _convolution(c, target.cpu, finite) if convolves else None
+    if target.gpu:
+        return _on_gpu(c, roles, finite)
+    if roles:
         return roles
     if _shiftable(c) and c.count(shifts.unrolled(c)) <= MOST_PRODUCTS:
         return Shifts()
-    return (_band(c, cpu, finite) if floats else None) or _loop(c, cpu) or Built()
+    return (_band(c, target.cpu, finite) if floats else None) or _loop(c, target.cpu) or Built()

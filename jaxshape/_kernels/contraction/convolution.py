@@ -7,7 +7,8 @@ from typing import NamedTuple
 import jax
 from jax import lax
 
-from jaxshape._kernels.contraction.terms import zeros_for
+from jaxshape._kernels.contraction.precision import for_convolution
+from jaxshape._kernels.contraction.terms import blank_result
 from jaxshape._types.contraction import Contraction
 
 
@@ -45,7 +46,7 @@ def roles(c: Contraction) -> Roles | None:
 
 
 def run(c: Contraction, found: Roles, arrays: Sequence[jax.Array]) -> jax.Array:
-    """The sum, of tidy terms whose taps run forward."""
+    """The sum, of tidy terms whose taps run forward, and whose operands have the result's dtype."""
     x_term, y_term = c.terms[found.terms[0]], c.terms[found.terms[2]]
     spatial = len(found.taps)
 
@@ -78,13 +79,13 @@ def run(c: Contraction, found: Roles, arrays: Sequence[jax.Array]) -> jax.Array:
                 channels_last, (spatial + 1, spatial, *range(spatial)), channels_last
             ),
             feature_group_count=math.prod(c.sizes[k] for k in found.groups),
-            precision=c.precision,
+            precision=for_convolution(c.precision),
         )
         labels = found.batch + found.positions + found.groups + found.outputs
         order = sorted(range(len(labels)), key=lambda a: y_term.axes[labels[a]].moved)
         return y.reshape([c.sizes[k] for k in labels]).transpose(order)
 
-    x, kernel, y = ((*arrays, zeros_for(c.terms[2], arrays[0]))[term] for term in found.terms)
+    x, kernel, y = ((*arrays, blank_result(c, arrays[0]))[term] for term in found.terms)
     if found.terms[2] == 2:
         return convolve(x, kernel)
     if found.terms[1] == 2:

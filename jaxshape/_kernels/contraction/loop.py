@@ -11,9 +11,9 @@ from jax import lax
 from jaxshape._jax.fence import stored
 from jaxshape._jax.target import Target
 from jaxshape._kernels.arrays import cut
-from jaxshape._kernels.contraction.terms import Runner, zeros_for
+from jaxshape._kernels.contraction.terms import Runner, blank_result
 from jaxshape._types.contraction import Contraction
-from jaxshape._types.dtypes import index_dtype
+from jaxshape._types.dtypes import accumulator, cast, index_dtype
 from jaxshape._types.layout import Layout
 
 
@@ -65,9 +65,12 @@ def run(
 
     moved = result.axes[label].moved
     apart = moved and result.running_along(moved[0]) == [label]  # each block has its own cells
+    if not apart and c.dtype != accumulator(c.dtype):  # the blocks' sums must not be rounded
+        wide = c.with_dtype(accumulator(c.dtype))
+        return cast(run(target, then, wide, label, block, unrolled, arrays), c.dtype)
     if unrolled and apart:
         return lax.concatenate([part(first, 1) for first in range(blocks)], moved[0])
-    total = zeros_for(result, arrays[0])
+    total = blank_result(c, arrays[0])
     if unrolled:
         return functools.reduce(lambda y, first: add(y, first, 1), range(blocks), total)
     firsts = block * lax.iota(index_dtype(*(n for term in c.terms for n in term.base)), blocks)

@@ -2,7 +2,8 @@
 
 import functools
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -10,36 +11,64 @@ from jax import lax
 
 from jaxshape._jax import linear
 from jaxshape._jax.target import Target
-from jaxshape._kernels.contraction import band, choice, convolution, loop, shifts, terms
+from jaxshape._kernels.contraction import (
+    band,
+    choice,
+    convolution,
+    fused,
+    loop,
+    pairs,
+    precision,
+    shifts,
+    terms,
+)
 from jaxshape._types.contraction import Contraction
 from jaxshape._types.dims import Shape
+from jaxshape._types.dtypes import accumulator, cast, working_dtype
 
 
 def contract(c: Contraction, *arrays: jax.Array) -> jax.Array:
-    """The sum, of arrays of one dtype."""
-    return linear.apply(Contract(c), *arrays)
+    """The sum, in `c.dtype`."""
+    return linear.apply(Contract(c, tuple(x.dtype for x in arrays)), *arrays)
 
 
 @dataclass(frozen=True)
-class Contract:
+class Contract(linear.LinearOp):
     """The op behind `contract`."""
 
     c: Contraction
+    operand_dtypes: tuple[Any, ...]
+
+    def dtype(self, dtype: Any) -> Any:
+        return self.c.dtype
 
     def shape(self, shape: Shape) -> Shape:
         return self.c.terms[-1].base
 
     def run(self, target: Target, /, *arrays: jax.Array) -> jax.Array:
-        if 0 in self.c.sizes:
-            return terms.zeros_for(self.c.terms[-1], arrays[0])
-        return _run(target, True, self.c, arrays)
+        c = self.c
+        if 0 in c.sizes:
+            return terms.blank_result(c, arrays[0])
+        if precision.asks_for_float64(c.precision):
+            with jax.enable_x64():
+                return _run_in(working_dtype(jnp.float64, c.dtype), target, c, arrays)
+        # XLA:CPU has no narrow products, and widens their operands at every read.
+        if target.cpu or len(set(self.operand_dtypes)) > 1:
+            return _run_in(working_dtype(c.dtype, *self.operand_dtypes), target, c, arrays)
+        return _run(target, True, c, arrays)
 
     def pull(self, place: int, cotangent: jax.Array, /, *others: jax.Array) -> jax.Array:
-        return contract(self.c.transposed(place), cotangent, *others)
+        return contract(self.c.transposed(place, self.operand_dtypes[place]), cotangent, *others)
 
     def batched(self, /, *arrays: jax.Array) -> jax.Array:
         lengths = tuple(x.shape[0] for x in arrays)
         return contract(self.c.batched(lengths, next((n for n in lengths if n != 1), 1)), *arrays)
+
+
+def _run_in(dtype: Any, target: Target, c: Contraction, arrays: Sequence[jax.Array]) -> jax.Array:
+    """The sum, with the operands and every step in `dtype`."""
+    arrays = [cast(x, dtype) for x in arrays]
+    return cast(_run(target, True, c.with_dtype(dtype), arrays), c.dtype)
 
 
 def _run(target: Target, finite: bool, c: Contraction, arrays: Sequence[jax.Array]) -> jax.Array:
@@ -51,11 +80,17 @@ def _run_tidy(
     target: Target, finite: bool, c: Contraction, arrays: Sequence[jax.Array]
 ) -> jax.Array:
     again = functools.partial(_run, target, finite)
-    how = choice.choose(c, target.cpu, jnp.issubdtype(arrays[0].dtype, jnp.floating), finite)
+    c = replace(c, precision=precision.for_products(c, arrays[0].dtype))
+    how = choice.choose(c, target, arrays[0].dtype, finite)
     if isinstance(how, choice.Built):
         return terms.built(target, c, arrays)
     if isinstance(how, choice.Shifts):
-        return shifts.run(target, c, arrays)
+        wide = accumulator(c.dtype)
+        return cast(shifts.run(target, c, [cast(x, wide) for x in arrays]), c.dtype)
+    if isinstance(how, choice.Fused):
+        return fused.run(c, arrays)
+    if isinstance(how, pairs.Pair):
+        return pairs.run(again, c, how, arrays)
     if isinstance(how, choice.Loop):
         return loop.run(target, again, c, *how, arrays)
     if isinstance(how, band.Band):

@@ -17,6 +17,7 @@ from jaxshape._kernels.arrays import along, cut
 from jaxshape._kernels.lines import factored, lines_of
 from jaxshape._types.contraction import Contraction, rough
 from jaxshape._types.dims import ceil_div, symbolic
+from jaxshape._types.dtypes import cast
 from jaxshape._types.layout import Layout, Stride
 
 # A linear map of a term's array, with the layout that shows the same cells of what it returns.
@@ -24,16 +25,16 @@ Rewrite: TypeAlias = Callable[[jax.Array], tuple[jax.Array, Layout]]
 Runner: TypeAlias = Callable[[Contraction, Sequence[jax.Array]], jax.Array]
 
 
-def zeros_for(layout: Layout, like: jax.Array) -> jax.Array:
-    """An array for `layout` to view, with the dtype of `like`."""
-    return varying_like(jnp.zeros(layout.base, like.dtype), like)
+def blank_result(c: Contraction, like: jax.Array) -> jax.Array:
+    """Zeros for the result of `c`, which under `shard_map` vary as `like` does."""
+    return varying_like(jnp.zeros(c.terms[-1].base, c.dtype), like)
 
 
 def rewritten(
     run: Runner, c: Contraction, arrays: Sequence[jax.Array], rewrites: Sequence[Rewrite]
 ) -> jax.Array:
     """`run` on rewritten terms. The result goes back through its rewrite's transpose."""
-    blank = zeros_for(c.terms[-1], arrays[0])
+    blank = blank_result(c, arrays[0])
     new, terms = zip(*(f(x) for f, x in zip(rewrites, (*arrays, blank), strict=True)), strict=True)
     result = run(c.with_terms(terms), new[:-1])
     return jax.linear_transpose(lambda y: rewrites[-1](y)[0], blank)(result)[0]
@@ -66,16 +67,16 @@ def only_moving(layout: Layout) -> Layout:
 
 def subscripts(c: Contraction) -> str:
     """The sum as `jnp.einsum` takes it, of arrays that have their own labels alone."""
-    held = set().union(*map(c.labels, range(len(c.terms) - 1)))
+    held = c.held
     letters = dict(zip(sorted(held), string.ascii_letters, strict=False))
     words = ["".join(letters[k] for k in sorted(c.labels(t) & held)) for t in range(len(c.terms))]
     return f"{','.join(words[:-1])}->{words[-1]}"
 
 
-def elementwise(c: Contraction) -> bool:
-    """Whether it is no matrix product: some operand has every label, or none is summed."""
-    labels = [c.labels(term) for term in range(len(c.terms) - 1)]
-    return (held := set().union(*labels)) in labels or not c.summed & held
+def windows_of(c: Contraction, arrays: Sequence[jax.Array]) -> list[jax.Array]:
+    """What each operand's term shows of its array, with an axis for each of its own labels."""
+    pairs = zip(arrays, c.terms[:-1], strict=True)
+    return [strided.read(x, only_moving(term), term.origin) for x, term in pairs]
 
 
 def _thinned(target: Target, factors: Sequence[jax.Array], axes: Sequence[int]) -> jax.Array:
@@ -120,19 +121,20 @@ def _multiplied(target: Target, c: Contraction, values: Sequence[jax.Array]) -> 
 
 def built(target: Target, c: Contraction, arrays: Sequence[jax.Array]) -> jax.Array:
     """Build each operand's windows, multiply, and add the result's back."""
-    values = [
-        strided.read(x, only_moving(t), t.origin) for x, t in zip(arrays, c.terms, strict=False)
-    ]
-    held = set().union(*map(c.labels, range(len(arrays))))
-    if target.cpu and elementwise(c):
+    values, held = windows_of(c, arrays), c.held
+    if target.cpu and c.elementwise:
         product = _multiplied(target, c, values)
     else:
-        product = jnp.einsum(subscripts(c), *values, precision=c.precision)
+        # One matrix product adds widely by itself. Anything that adds after it needs wide values.
+        final = len(values) == 2 and not c.summed_alone and not c.windows(-1)
+        dtype = c.dtype if final else c.accumulator
+        product = jnp.einsum(
+            subscripts(c), *values, precision=c.precision, preferred_element_type=dtype
+        )
     for label in c.summed - held:
         product *= jnp.asarray(c.sizes[label]).astype(product.dtype)
     result = only_moving(c.terms[-1])
     own = [axis for axis, k in enumerate(sorted(c.labels(-1))) if k in held]
-    pull = jax.linear_transpose(
-        lambda y: strided.read(y, result, result.origin), zeros_for(result, product)
-    )
-    return pull(lax.broadcast_in_dim(product, result.shape, own))[0]
+    blank = blank_result(c.with_dtype(product.dtype), product)
+    pull = jax.linear_transpose(lambda y: strided.read(y, result, result.origin), blank)
+    return cast(pull(lax.broadcast_in_dim(product, result.shape, own))[0], c.dtype)
