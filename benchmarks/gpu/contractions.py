@@ -1,0 +1,153 @@
+"""`einsum`, `add_einsum` and the reductions of views."""
+
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+
+import jaxshape as js
+from benchmarks import cases, idioms
+from benchmarks.gpu import plain
+from benchmarks.gpu.case import Case, all_wide, wide
+
+IMAGE, VOLUME, SEQUENCE = (32, 56, 56, 96), (8, 32, 32, 32, 32), (32, 4096, 64)
+
+
+def _view(x, axes, size, step=1):
+    return js.view(x).unfold(axes, size, step, padding="same")
+
+
+def _padded(x, axes, size):
+    margin = ((size - 1) // 2, size // 2)
+    return jnp.pad(x, [margin if axis in axes else (0, 0) for axis in range(x.ndim)])
+
+
+def _gathered(x, axes, size):
+    return idioms.unfolds(axes, size, 1)["plain:gather"](_padded(x, axes, size))
+
+
+def _forms(work, axes, size):
+    """`work(einsum, windows, *arrays)` on a view, and on windows built in two ways."""
+    built = partial(js.unfold, axis=axes, size=size, padding="same")
+    return partial(work, js.einsum, partial(_view, axes=axes, size=size)), {
+        "built": partial(work, jnp.einsum, built),
+        "gather": partial(work, jnp.einsum, partial(_gathered, axes=axes, size=size)),
+    }
+
+
+def _product(name, subscripts, axes, size, *shapes, **more):
+    def work(einsum, windows, x, *others):
+        return einsum(subscripts, windows(x), *others)
+
+    ours, forms = _forms(work, axes, size)
+    return Case(name, shapes, ours, forms | more, on_view=True)
+
+
+def _depthwise(x, kernel):
+    return idioms.convolve(x, kernel[..., None, :], x.shape[-1])
+
+
+def convolutions():
+    for shape, size in (IMAGE, 7), (IMAGE, 3), (IMAGE, 31), ((64, 1024, 256), 31):
+        rank = len(shape) - 2
+        subscripts = "bhwcij,ijc->bhwc" if rank == 2 else "bnct,tc->bnc"
+        shapes = shape, (*(size,) * rank, shape[-1])
+        name = f"depthwise {size} of {shape}"
+        yield _product(name, subscripts, (1, 2)[:rank], size, *shapes, lax=_depthwise)
+    dense = IMAGE, (3, 3, 96, 96)
+    yield _product("dense 3x3", "bhwcij,ijco->bhwo", (1, 2), 3, *dense, lax=idioms.convolve)
+    yield _product("FIR filter of 4001", "bnt,t->bn", (1,), 4001, (64, 50_000), (4001,))
+    yield _product("stencil 3x3", "hwij,ij->hw", (0, 1), 3, (4096, 4096), (3, 3))
+    separable = IMAGE, (7, 7, 96), (96, 96)
+    yield _product("depthwise, then dense", "bhwcij,ijc,cd->bhwd", (1, 2), 7, *separable)
+    yield Case(
+        "16x16 patches",
+        ((256, 224, 224, 3), (16, 16, 3, 384)),
+        lambda x, k: js.einsum("bhwcij,ijco->bhwo", _view(x, (1, 2), 16, 16), k),
+        {"jnp": lambda x, k: jnp.einsum("bhiwjc,ijco->bhwo", x.reshape(-1, 14, 16, 14, 16, 3), k)},
+        on_view=True,
+    )
+    yield Case(
+        "plain arrays",
+        ((64, 512, 512),) * 2,
+        partial(js.einsum, "bij,bjk->bik"),
+        {"jnp": partial(jnp.einsum, "bij,bjk->bik")},
+        on_view=True,
+    )
+
+
+def neighbourhoods():
+    for shape, size in (SEQUENCE, 7), (SEQUENCE, 257), (IMAGE, 7), (IMAGE, 13), (VOLUME, 3):
+        rank = len(shape) - 2
+        axes, space, taps = (1, 2, 3)[:rank], "xyz"[:rank], "ijk"[:rank]
+        where = f"{size} of {shape}"
+        subscripts = f"b{space}c{taps},b{space}c->b{space}{taps}"
+        yield _product(f"correlation {where}", subscripts, axes, size, shape, shape)
+        subscripts = f"b{space}c{taps},b{space}{taps}->b{space}c"
+        filters = (*shape[:-1], *(size,) * rank)
+        yield _product(f"filter per pixel {where}", subscripts, axes, size, shape, filters)
+
+
+def _attend(space, taps, einsum, windows, query, key, value):
+    scores = einsum(f"b{space}nc{taps},b{space}nc->b{space}n{taps}", windows(key), query)
+    weights = jax.nn.softmax(scores, tuple(range(-len(taps), 0)))
+    return einsum(f"b{space}nc{taps},b{space}n{taps}->b{space}nc", windows(value), weights)
+
+
+def attention():
+    for positions, size in ((4096,), 7), ((4096,), 63), ((56, 56), 7), ((16, 16, 16), 3):
+        rank, shape = len(positions), (32, *positions, 2, 32)
+        ours, forms = _forms(partial(_attend, "xyz"[:rank], "ijk"[:rank]), (1, 2, 3)[:rank], size)
+        yield Case(f"attention {size} of {shape}", (shape,) * 3, ours, forms, on_view=True)
+
+
+def _added(name, subscripts, size, *shapes):
+    def ours(x, *operands):
+        return _view(x, (1, 2), size).add_einsum(subscripts, *operands)
+
+    def through(windows, x, *operands):
+        spread = jax.linear_transpose(partial(windows, axes=(1, 2), size=size), x)
+        return x + spread(jnp.einsum(subscripts, *operands))[0]
+
+    def built(x, axes, size):
+        return js.unfold(x, axes, size, padding="same")
+
+    forms = {"built": partial(through, built), "gather": partial(through, _gathered)}
+    return Case(name, (IMAGE, *shapes), ours, forms, on_view=True)
+
+
+def writes():
+    yield _added("add_einsum, depthwise", "bhwc,ijc->bhwcij", 7, IMAGE, (7, 7, 96))
+    yield _added("add_einsum, splatting", "bhwc,bhwij->bhwcij", 7, IMAGE, (*IMAGE[:3], 7, 7))
+    yield _added("add_einsum, dense", "bhwo,ijco->bhwcij", 3, IMAGE, (3, 3, 96, 96))
+
+
+def reductions():
+    for shape, axes, size in (IMAGE, (1, 2), 7), ((5000, 5000), (1,), 250):
+        taps = tuple(range(-len(axes), 0))
+        for name in "sum", "mean", "max", "var":
+
+            def ours(x, name=name, axes=axes, size=size, taps=taps):
+                return getattr(js.view(x).unfold(axes, size), name)(taps)
+
+            forms, inexact = plain.statistic(name, axes, size)
+            label = f"view's {name}, {size} of {shape}"
+            yield Case(label, (shape,), ours, all_wide(forms), all_wide(inexact), on_view=True)
+    slides = plain.slides((1,), 100)
+    yield Case(
+        "einsum's sum of 100",
+        ((256, 65536),),
+        lambda x: js.einsum("bit->bi", js.view(x).unfold(1, 100)),
+        {name: wide(partial(slide, op=jax.lax.add, start=0.0)) for name, slide in slides.items()},
+        on_view=True,
+    )
+
+
+def sweep():
+    for seed in range(64):
+        _, forms, shapes = cases.draw_einsum(seed, batch=64)
+        built = {"built": forms["built"]}
+        yield Case(f"sweep {seed}", tuple(shapes), forms["jaxshape"], built, on_view=True)
+
+
+SUITES = [convolutions, neighbourhoods, attention, writes, reductions, sweep]
