@@ -1,6 +1,7 @@
 """Compiling for an H100 that is only described, and reading the optimised program."""
 
 import functools
+import math
 import re
 import time
 from dataclasses import dataclass
@@ -35,16 +36,18 @@ gpu_device_info {
   block_dim_limit_z: 65535
 }
 """
+BYTES_PER_MICROSECOND = 3_352_320
 # Autotuning needs a card. The second flag writes XLA's estimate into each fusion.
 XLA_FLAGS = "--xla_gpu_autotune_level=0 --xla_gpu_collect_cost_model_stats=true"
 
 _COMPUTATION = re.compile(r"^(ENTRY )?%([\w.-]+) \(.*?\{\n(.*?)^\}", re.S | re.M)
 _KERNEL = re.compile(r" (fusion|custom-call|copy|sort)\(")
 _CALLEE = re.compile(r" (?:while\(.*body|call\(.*to_apply)=%([\w.-]+)")
+_COPY = re.compile(r"= [a-z]+(?P<bits>\d*)\w*\[(?P<shape>[\d,]*)\]\S* copy\(")
 _TRIPS = re.compile(r'"known_trip_count":\{"n":"(\d+)"')
 _MICROSECONDS = re.compile(r'"exec_time_us":([\d.e+-]+)')
-# XLA's model has no meaningful time for these. It gives seconds for a softmax in Triton (kCustom).
-_UNMODELLED = re.compile(r" (dot|convolution|custom-call|conditional|sort)\(|kind=kCustom")
+# XLA's model has no meaningful time for these. It gives seconds for a softmax in Triton.
+_UNMODELLED = re.compile(r" (dot|convolution|custom-call|conditional|sort)\(|__triton")
 _FLOAT_SCATTER = re.compile(r"= \(?(?:bf|f|c)\d\w*\[.* scatter\(.*")
 
 
@@ -81,6 +84,10 @@ def _kernels(computations, name):
 
 
 def _microseconds(line):
+    """XLA's estimate for a kernel. It makes none for a plain copy, which runs at memory's speed."""
+    if copy := _COPY.search(line):
+        cells = math.prod(int(length) for length in copy["shape"].split(",") if length)
+        return 2 * cells * int(copy["bits"] or 8) / 8 / BYTES_PER_MICROSECOND
     found = _MICROSECONDS.search(line)
     return float(found[1]) if found else 0.0
 

@@ -123,7 +123,14 @@ def writes():
 
 
 def reductions():
-    for shape, axes, size in (IMAGE, (1, 2), 7), ((5000, 5000), (1,), 250):
+    windows = (
+        (IMAGE, (1, 2), 7),
+        (IMAGE, (1, 2), 15),
+        ((8, 512, 512), (1, 2), 65),
+        (VOLUME, (1, 2, 3), 5),
+        ((5000, 5000), (1,), 250),
+    )
+    for shape, axes, size in windows:
         taps = tuple(range(-len(axes), 0))
         for name in "sum", "mean", "max", "var":
 

@@ -101,6 +101,8 @@ def views():
             ("set", (shape, INDEX, shown), write, writes),
         ]:
             numbered = {f"idiom {k + 1}": fn for k, fn in enumerate(forms)}
+            if (verb, name) == ("get", "slice"):  # an index out of range must give NaN
+                numbered = {"fill": lambda x, i: x.at[:, i].get(mode="fill")}
             yield Case(f"view's {verb}, {name}", args, ours, numbered)
 
 

@@ -45,6 +45,19 @@ def _fold_mean(w, exact):
     return jnp.where(high == low, high, plain.quotient(total, count))
 
 
+def _fold_max(exact):
+    """JAX's own derivative shares a tie of three unevenly, and passes nothing to a NaN."""
+    value = partial(_spread, op=lax.max, blank=-np.inf)
+
+    def mean_of_winners(w):
+        best = plain.gathered(value(lax.stop_gradient(w)), (1,), 3, 2)
+        won = (best == w) | jnp.isnan(w)
+        ties = _spread(won.astype(w.dtype), lax.add, 0.0)
+        return _spread(jnp.where(won, w, 0), lax.add, 0.0) / ties
+
+    return plain.with_derivative(value, mean_of_winners) if exact else value
+
+
 def _statistic(name):
     def after_padding(forms):
         return {key: lambda x, fn=fn: fn(_padded(x, (1, 1))) for key, fn in forms.items()}
@@ -90,7 +103,7 @@ def _exact_forms():
         "unfold-2d": _unfold_2d,
         "fold": plain.folds((BATCH, 2 * LENGTH + 1), (1,), 3, 2),
         "fold-mean": plain.with_derivative(partial(_fold_mean, exact=True), usual_mean),
-        "fold-max": partial(_spread, op=lax.max, blank=-np.inf),
+        "fold-max": _fold_max(exact=True),
         **{
             f"reduce_windows-{name}": _statistic(name)[0]
             for name in ("sum", "mean", "max", "var", "std", "median")
@@ -130,6 +143,7 @@ def _exact_forms():
 def _inexact_forms():
     return {
         "fold-mean": {"jnp": partial(_fold_mean, exact=False)},
+        "fold-max": {"jnp": _fold_max(exact=False)},
         "reduce_windows-mean": _statistic("mean")[1],
         "reduce_windows-gaps": _footprint_mean(plain.mean),
         "map_tiles": maps.looped_tiles(lambda tile: tile[:, ::-1], (1,), 5, 3)[1],
