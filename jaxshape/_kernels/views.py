@@ -1,18 +1,19 @@
 """Reading and writing through the stages of a view."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jaxshape._kernels import strided
+from jaxshape._kernels import diagonals, strided
 from jaxshape._kernels.arrays import where
 from jaxshape._kernels.padding import pad_axes
 from jaxshape._kernels.slices import locate
 from jaxshape._types.dtypes import index_dtype
-from jaxshape._types.layout import Place, Stage
+from jaxshape._types.layout import Layout, Place, Stage
 
 
 def place(stage: Stage, origin: Sequence[Any], starts: Sequence[Any], fill: Any) -> Place:
@@ -31,10 +32,18 @@ def place(stage: Stage, origin: Sequence[Any], starts: Sequence[Any], fill: Any)
     return Place(origin, valid, fill)
 
 
+def _read(x: jax.Array, layout: Layout, origin: Sequence[Any]) -> jax.Array:
+    if all(type(start) is int for start in origin):
+        fixed = replace(layout, origin=tuple(origin))
+        if diagonals.suits(fixed):
+            return diagonals.read(fixed, x)
+    return strided.read(x, layout, origin)
+
+
 def get(stages: Sequence[Stage], x: jax.Array, places: Sequence[Place], blank: Any) -> jax.Array:
     """What `stages` show of `x`. An index out of range shows `blank`."""
     for (layout, _, padding), (origin, ok, fill) in zip(stages, places, strict=True):
-        x = strided.read(x.reshape(layout.base), layout, origin)
+        x = _read(x.reshape(layout.base), layout, origin)
         x = pad_axes(x if ok is True else where(ok, x, blank), padding, fill)
     return x
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from jaxshape._types.dims import Dim, Shape, symbolic
 from jaxshape._types.dtypes import product_accumulator
-from jaxshape._types.layout import Layout, Stride
+from jaxshape._types.layout import Layout
 
 
 def rough(size: Dim) -> int:
@@ -122,10 +122,5 @@ class Contraction:
 
     def batched(self, lengths: Shape, size: Dim) -> "Contraction":
         """With a new label of `size` on a new leading axis, which operands have at `lengths`."""
-
-        def one(term: Layout, length: Dim) -> Layout:
-            axes = (Stride(axis.size, (0, *axis.steps)) for axis in term.axes)
-            new = Stride(size, (int(length == size), *(0,) * len(term.base)))
-            return Layout((length, *term.base), (new, *axes), (0, *term.origin))
-
-        return self.with_terms(map(one, self.terms, (*lengths, size)))
+        pairs = zip(self.terms, (*lengths, size), strict=True)
+        return self.with_terms(term.batched(length, size) for term, length in pairs)

@@ -80,6 +80,12 @@ class Layout:
             self, origin=tuple(at if step == 0 else at + count * step for at, step in pairs)
         )
 
+    def batched(self, length: Dim, size: Dim) -> "Layout":
+        """The view with a new leading axis of `size`, of an array with one of `length`, or of 1."""
+        axes = (Stride(axis.size, (0, *axis.steps)) for axis in self.axes)
+        new = Stride(size, (int(length == size), *(0,) * len(self.base)))
+        return Layout((length, *self.base), (new, *axes), (0, *self.origin))
+
     def sliced(self, position: int, first: Dim, count: Dim, step: int) -> "Layout":
         """The view with `count` cells of the axis at `position`, `step` apart from `first`."""
         axes = list(self.axes)
