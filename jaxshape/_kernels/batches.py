@@ -12,7 +12,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jaxshape._jax.fence import fence
+from jaxshape._jax.fence import end_pass
 from jaxshape._jax.stand_in import stand_in
 from jaxshape._jax.target import ANYWHERE, Target
 from jaxshape._kernels import means
@@ -79,7 +79,7 @@ def _corners(geometry: Geometry, numbers: jax.Array) -> jax.Array:
     for axis, index in zip(geometry.axes, indices(geometry, numbers), strict=True):
         start, gap = starts(bare := axis.after_padding(), index.astype(dtype)), bare.dilation
         columns.append(start if gap == 1 else start % gap * _rows(axis) + start // gap)
-    return fence(jnp.stack(columns, axis=1))  # or this is worked out again for each cell
+    return end_pass(jnp.stack(columns, axis=1))  # or this is worked out again for each cell
 
 
 def take(geometry: Geometry, x: jax.Array, numbers: jax.Array) -> jax.Array:
@@ -103,8 +103,9 @@ def _one_by_one(
         corner, entries = window
         at = geometry.put((corner.dtype.type(0),) * y.ndim, tuple(corner))
         sizes = geometry.put(y.shape, geometry.sizes)
-        new = update(lax.dynamic_slice(y, at, sizes, allow_negative_indices=False), *entries)
-        return lax.dynamic_update_slice(y, new, at, allow_negative_indices=False), None
+        # No corner is negative, but XLA:GPU only updates in place if that is allowed for.
+        new = update(lax.dynamic_slice(y, at, sizes), *entries)
+        return lax.dynamic_update_slice(y, new, at), None
 
     return lax.scan(one, x, (_corners(geometry, numbers), batches))[0]
 
@@ -121,14 +122,14 @@ def add(geometry: Geometry, x: jax.Array, windows: jax.Array, numbers: jax.Array
         )
 
     def in_order(target: Target, x: jax.Array, windows: jax.Array, numbers: jax.Array) -> jax.Array:
-        # A CPU scatters in order. A GPU adds overlapping windows atomically, in any order.
+        # A CPU scatters in order. A GPU adds atomically, in any order, and slowly even for one.
         if target.cpu:
             return scattered(x, windows, numbers)
         return _one_by_one(geometry, lax.add, x, numbers, windows)
 
-    if single or not any(axis.overlapping for axis in geometry.axes):
-        return scattered(x, windows, numbers)
-    return stand_in(scattered, in_order, x, windows, numbers)
+    if single or any(axis.overlapping for axis in geometry.axes):
+        return stand_in(scattered, in_order, x, windows, numbers)
+    return scattered(x, windows, numbers)
 
 
 def add_weighted(

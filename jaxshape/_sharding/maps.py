@@ -123,7 +123,8 @@ def map_tiles(
         specs.append(spec := mesh.whole_along(tiles, [1 + p for p in geometry.positions])[1:])
         zeros = mesh.zeros(batches.laced_shape(geometry, shape), wide, spec, tiles, own)
         weight = mesh.zeros(batches.laced_shape(geometry, own.shape), wide, (), tiles, own)
-        sums.append((zeros, weight, zeros + np.inf))
+        # XLA:GPU would keep a second array of +0.0, for `batches.mean` to read.
+        sums.append((-zeros, -weight, zeros + np.inf))
 
     # The last tile is repeated, with no weight, to fill every device or a batch of unknown size.
     unit = (batch or 1) if symbolic(total) else devices
