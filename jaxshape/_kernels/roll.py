@@ -38,7 +38,7 @@ class Roll(linear.LinearOp):
 
     def turn(self, target: Target, x: jax.Array, shift: Any, turn: int) -> jax.Array:
         """Roll the axis numbered `turn`."""
-        if target.gpu and np.size(shift) > 1:
+        if target.gpu and math.prod(np.shape(shift)[self.axes[turn] :]) > 1:
             return _roll_by_index(x, shift, self.axes[turn])
         last = turn == len(self.axes) - 1
         return (_roll_on_cpu if target.cpu and last else _roll)(x, shift, self.axes[turn])
@@ -66,7 +66,7 @@ def _roll(x: jax.Array, shift: Any, axis: int) -> jax.Array:
 
 
 def _roll_by_index(x: jax.Array, shift: jax.Array, axis: int) -> jax.Array:
-    """Roll each row by looking up each cell, so that neighbouring threads write neighbours."""
+    """Look up each cell. Where neighbouring cells have different shifts, this saves a transpose."""
     length = x.shape[axis]
     cells = positions(x.ndim, axis, length)
     source = cells - shift.astype(cells.dtype)

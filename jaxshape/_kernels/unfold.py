@@ -131,7 +131,8 @@ def _copy_out(x: jax.Array, geometry: Geometry, target: Target) -> jax.Array:
     )
     behind = math.prod(x.shape[axes[-1].position + 1 :])
     reshapes = not (innermost and len(axes) > 1 and _short(innermost, behind, x.dtype.itemsize))
-    reshapes = reshapes and not target.gpu
+    if target.gpu:  # which gathers short rows faster than it transposes them
+        reshapes = len(axes) == 1 and geometry.at == axes[0].position + 1
     # LLVM unrolls a row of this length whole, and then copies it at half the speed.
     cell_by_cell = bool(innermost and 32 < innermost <= 96 and len(axes) == 1 and behind == 1)
     names = list(range(x.ndim))

@@ -12,9 +12,11 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
+from jaxshape._jax.target import Target
 from jaxshape._kernels import skew
 from jaxshape._kernels.arrays import along, monoid
 from jaxshape._kernels.contraction import terms
+from jaxshape._kernels.overlap import overlap
 from jaxshape._types.contraction import Contraction
 from jaxshape._types.dtypes import cast
 from jaxshape._types.geometry import Axis, Geometry
@@ -44,7 +46,7 @@ def suits(c: Contraction) -> bool:
     return one_tap and c.summed <= c.held and skew.suits(_result_windows(c))
 
 
-def run(c: Contraction, arrays: Sequence[jax.Array]) -> jax.Array:
+def run(target: Target, c: Contraction, arrays: Sequence[jax.Array]) -> jax.Array:
     """The sum, of tidy terms that it `suits`."""
     backward = [label for label, axis in enumerate(c.terms[-1].axes) if sum(axis.steps) < 0]
     c = c.with_terms(term.flipped(backward) for term in c.terms)
@@ -56,12 +58,16 @@ def run(c: Contraction, arrays: Sequence[jax.Array]) -> jax.Array:
     factors = []
     for term, windows in enumerate(terms.windows_of(c, arrays)):
         places = [order.index(label) for label in sorted(c.labels(term))]
-        factors.append(along(cast(windows, c.accumulator), len(order), places))
+        factors.append(cast(along(windows, len(order), places), c.accumulator))
     product = functools.reduce(jnp.multiply, factors)
     product = jnp.broadcast_to(product, [c.sizes[label] for label in order])
 
     summed = range(len(kept), len(order))
-    if c.windows(-1):
-        add = monoid("sum", product.dtype)
-        return cast(skew.overlap(product, _result_windows(c), add, summed), c.dtype)
-    return cast(lax.reduce_sum(product, summed), c.dtype)
+    add = monoid("sum", product.dtype)
+    if not c.windows(-1):
+        total = lax.reduce_sum(product, summed)
+    elif summed:
+        total = skew.overlap(product, _result_windows(c), add, summed)
+    else:
+        total = overlap(target, product, _result_windows(c), add)
+    return cast(total, c.dtype)

@@ -88,7 +88,7 @@ def _run_tidy(
         wide = accumulator(c.dtype)
         return cast(shifts.run(target, c, [cast(x, wide) for x in arrays]), c.dtype)
     if isinstance(how, choice.Fused):
-        return fused.run(c, arrays)
+        return fused.run(target, c, arrays)
     if isinstance(how, pairs.Pair):
         return pairs.run(again, c, how, arrays)
     if isinstance(how, choice.Loop):
