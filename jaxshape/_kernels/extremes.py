@@ -13,7 +13,9 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jaxshape._jax.fence import fence
+from jaxshape._jax.fence import fence, stored
+from jaxshape._jax.stand_in import stand_in
+from jaxshape._jax.target import Target
 from jaxshape._kernels.arrays import monoid, positions, where
 from jaxshape._kernels.sliding import Reduction, Run
 
@@ -29,6 +31,12 @@ def _first_best(name: str, values: Sequence[jax.Array], present: Any, labels: An
     return label
 
 
+def _stored_label(target: Target, label: jax.Array) -> jax.Array:
+    """`label`, decided once. A GPU pays for each byte, and a CPU for each change of width."""
+    kept = label.astype(jnp.uint8) if target.gpu else label
+    return stored(target, kept).astype(label.dtype)
+
+
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
 def _merge(name: str, values: Sequence[jax.Array], present: Any) -> jax.Array:
     return functools.reduce(monoid(name, values[0].dtype).combine, values)
@@ -38,9 +46,8 @@ def _merge(name: str, values: Sequence[jax.Array], present: Any) -> jax.Array:
 def _(name: str, primals: Sequence[Any], tangents: Sequence[Any]) -> Any:
     values, present = primals
     labels = [jnp.int32(k) for k in range(len(values))]
-    return _merge(name, *primals), lax.select_n(
-        fence(_first_best(name, values, present, labels)), *tangents[0]
-    )
+    winner = stand_in(None, _stored_label, _first_best(name, values, present, labels))
+    return _merge(name, *primals), lax.select_n(winner, *tangents[0])
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0, 2))

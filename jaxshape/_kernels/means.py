@@ -38,14 +38,17 @@ def divide(total: jax.Array, count: Any) -> jax.Array:
     XLA multiplies by the rounded reciprocal of a constant, and a GPU's division is approximate.
     """
     if jnp.iscomplexobj(total):
+        count = count.astype(total.dtype) if isinstance(count, jax.Array) else count
         real = lax.complex(divide(total.real, count.real), divide(total.imag, count.real))
         return jnp.where(count.imag == 0, real, total / count)
-    count = count if isinstance(count, jax.Array) else total.dtype.type(count)
+    short = isinstance(count, jax.Array) and count.dtype == jnp.uint8  # it needs no halving
+    count = count.astype(total.dtype) if isinstance(count, jax.Array) else total.dtype.type(count)
+    factors = [count] if short else _halves(count)
     inverse = 1 / count
     rough = _cleared(total * inverse, 1)
     rest = total
     for part in _halves(rough):
-        for factor in _halves(count):
+        for factor in factors:
             rest -= part * factor
     return jnp.where(jnp.abs(rest) > 0, rough + rest * inverse, rough)
 

@@ -88,7 +88,7 @@ def _by(merge: Any, windows: Windows) -> Reduction:
     return Reduction(merge, store=store)
 
 
-def _moments(windows: Windows, pairs: Pairs, dtype: Any, series: Sequence[jax.Array]) -> Any:
+def _moments(pairs: Pairs, dtype: Any, windows: Windows, series: Sequence[jax.Array]) -> Any:
     zeros = [jnp.zeros_like(x, dtype) for x in series]
     if windows.cells == 1:  # nothing is merged, yet a NaN must show
         zeros = [_difference(x, x, dtype) for x in series]
@@ -106,7 +106,8 @@ def comoments(
     which windows have a derivative, or None.
     """
     series, present, _ = operands
-    return _moments(Windows(geometry, footprint, present), pairs, dtype, series)[2]
+    windows = Windows(geometry, footprint, present)
+    return windows.for_target(functools.partial(_moments, pairs, dtype), series)[2]
 
 
 @comoments.defjvp
@@ -115,7 +116,7 @@ def _(
 ) -> Any:
     series, present, valid = primals
     windows = Windows(geometry, footprint, present)
-    _, offsets, products = _moments(windows, pairs, dtype, series)
+    _, offsets, products = _moments(pairs, dtype, windows, series)
 
     @functools.cache
     def half(a: int, b: int) -> Any:

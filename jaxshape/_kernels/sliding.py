@@ -4,6 +4,9 @@ A pass combines a few shifted copies of the array into runs of a few cells. The 
 those into longer runs. Nothing is ever subtracted, so a sum is as exact as a pairwise one, and a
 NaN stays in the windows that hold it. Each run counts the cells that are present in it, which is
 all that any reduction knows of missing ones.
+
+Each such pass writes the whole array again, which is what a GPU pays for. There, long windows go by
+phases: aligned blocks are reduced once, and all later passes but the last are over those alone.
 """
 
 import functools
@@ -20,8 +23,10 @@ import numpy as np
 from jax import lax
 
 from jaxshape._jax.fence import end_pass
+from jaxshape._jax.stand_in import stand_in
+from jaxshape._jax.target import Target
 from jaxshape._kernels.arrays import cut, split
-from jaxshape._types.dims import Dim
+from jaxshape._types.dims import Dim, at_least, ceil_div
 from jaxshape._types.dtypes import index_dtype
 from jaxshape._types.geometry import Axis, Geometry
 from jaxshape._types.statistic import Footprint
@@ -30,6 +35,10 @@ from jaxshape._types.statistic import Footprint
 MOST_TERMS, BEST_TERMS = 8, 4
 # Blocks at least this long, which no window splits, are reduced as an axis of their own.
 LONG_BLOCK = 16
+# The length of a block, by phases. Of 2, 4 and 8, this has the lowest estimates on an H100.
+PHASES = 4
+# Up to this size, a GPU is faster in one pass that reads each cell again from its cache.
+MOST_REREADS = 32
 
 
 class Run(NamedTuple):
@@ -52,13 +61,14 @@ class Reduction(NamedTuple):
     """How to `merge` the summaries of runs, in their order.
 
     `along` reduces a whole axis of a summary, if there is a faster way. `store` ends a pass. Unless
-    it `moves`, every cell of a window is its first.
+    it `moves`, every cell of a window is its first. If `phased`, long windows go by phases.
     """
 
     merge: Callable[[Sequence[Run]], Any]
     along: Callable[[Any, int, int], Any] | None = None
     store: Callable[[Any], Any] = functools.partial(jax.tree.map, end_pass)
     moves: bool = True
+    phased: bool = False
 
 
 def pairwise(combine: Callable[[Any, Any], Any]) -> Reduction:
@@ -138,6 +148,58 @@ def _blocks(how: Reduction, run: Run, axis: Axis, block: int) -> Run:
     )
 
 
+def _has_phases(axis: Axis) -> bool:
+    """Whether there are many windows, one cell apart, and too long for one pass."""
+    dense = axis.step == 1 and axis.dilation == 1
+    return dense and axis.size > MOST_REREADS and bool(at_least(axis.count, 2 * PHASES))
+
+
+def _interleaved(phases: Sequence[Run], axis: Axis) -> Run:
+    """A run for each window of `axis`, taken from each of `phases` in turn."""
+    position = axis.position
+
+    def weave(*parts: Any) -> Any:
+        if not isinstance(parts[0], jax.Array) or parts[0].shape[position] == 1:
+            return parts[0]  # it does not vary here
+        woven = lax.collapse(jnp.stack(parts, position + 1), position, position + 2)
+        return cut(woven, position, 0, axis.count)
+
+    summary = jax.tree.map(weave, *(phase.summary for phase in phases))
+    return Run(summary, weave(*(phase.count for phase in phases)), phases[0].cells)
+
+
+def _by_phases(how: Reduction, run: Run, axis: Axis) -> Run:
+    """Merge each window from a few cells, a middle of whole blocks, and a few more cells.
+
+    Its phase, where it starts in a block, says how many go first. For windows of 11:
+
+        blocks     [0 1 2 3] [4 5 6 7] [8 9 10 11] [12 13 14 15]
+        phase 0    [0 1 2 3   4 5 6 7]  8 9 10
+        phase 1       1 2 3  [4 5 6 7   8 9 10 11]
+        phase 2         2 3  [4 5 6 7   8 9 10 11]  12
+    """
+    whole = (axis.size + 1) // PHASES - 1  # how many blocks every window holds
+    rows = ceil_div(axis.count, PHASES)  # how many windows each phase has
+    blocks = _slide(how, run, replace(axis, count=rows + whole, size=PHASES, step=PHASES))
+    middles = _slide(how, _stored(how, blocks), replace(axis, count=rows + 1, size=whole))
+    middles = _stored(how, middles)
+
+    def cells(start: int, stop: int) -> list[Run]:
+        each = replace(axis, count=rows, step=PHASES)
+        return [_take(how, run, each, cell) for cell in range(start, stop)]
+
+    def windows(phase: int) -> Run:
+        block = ceil_div(phase, PHASES)
+        head = cells(phase, block * PHASES)
+        middle = _take(how, middles, replace(axis, count=rows), block)
+        tail = cells((block + whole) * PHASES, phase + axis.size)
+        return _merged(how, [*head, middle, *tail])
+
+    if not how.moves:
+        return windows(0)
+    return _interleaved([windows(phase) for phase in range(PHASES)], axis)
+
+
 def _slide(how: Reduction, run: Run, axis: Axis) -> Run:
     """Reduce evenly spaced windows of runs."""
     size, dilation = axis.size, axis.dilation
@@ -145,6 +207,8 @@ def _slide(how: Reduction, run: Run, axis: Axis) -> Run:
     if how.along and run.present is None and dilation == 1 and block >= LONG_BLOCK:
         outer = replace(axis, size=size // block, step=axis.step // block)
         return _slide(how, _blocks(how, run, axis, block), outer)
+    if how.phased and _has_phases(axis):
+        return _by_phases(how, run, axis)
     parts, done = [], 0
     if size > MOST_TERMS:
         terms = _terms(size, axis.step)
@@ -215,6 +279,7 @@ class Windows(NamedTuple):
     geometry: Geometry
     footprint: Footprint = None
     present: jax.Array | None = None
+    phased: bool = False
 
     @property
     def cells(self) -> int:
@@ -232,7 +297,7 @@ class Windows(NamedTuple):
 
     def reduce(self, how: Reduction, summary: Any) -> Run:
         """Reduce each window of `summary`, in row-major order."""
-        run = Run(summary, 1, 1)
+        how, run = how._replace(phased=self.phased), Run(summary, 1, 1)
         if self.present is not None:
             small = jnp.uint8 if self.cells < 2**8 else jnp.uint16
             count = self.present.astype(small if self.cells < 2**16 else index_dtype(self.cells))
@@ -246,3 +311,17 @@ class Windows(NamedTuple):
     def counts(self) -> Any:
         """How many cells are present in each window."""
         return self.reduce(Reduction(lambda parts: None), None).count
+
+    def for_target(self, work: Callable[..., Any], *arrays: Any) -> Any:
+        """`work(self, *arrays)`, by phases where they pay. Its derivatives take plain passes."""
+        if not any(map(_has_phases, self.geometry.axes)):
+            return work(self, *arrays)
+        geometry, footprint = self.geometry, self.footprint  # nothing traced may be closed over
+
+        def plain(present: jax.Array | None, *given: Any) -> Any:
+            return work(Windows(geometry, footprint, present), *given)
+
+        def real(target: Target, present: jax.Array | None, *given: Any) -> Any:
+            return work(Windows(geometry, footprint, present, phased=target.gpu), *given)
+
+        return stand_in(plain, real, self.present, *arrays)

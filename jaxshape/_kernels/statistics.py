@@ -1,6 +1,7 @@
 """Each statistic of sliding windows, from the reductions that it is made of."""
 
 import functools
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -11,11 +12,12 @@ from jax import lax
 
 from jaxshape._jax.fence import end_pass, fence_input, pin
 from jaxshape._jax.stand_in import stand_in
+from jaxshape._jax.target import Target
 from jaxshape._kernels import extremes, means
 from jaxshape._kernels.arrays import cut, monoid, where
 from jaxshape._kernels.moments import comoments
 from jaxshape._kernels.quantiles import quantile
-from jaxshape._kernels.sliding import MOST_TERMS, Run, Windows, pairwise
+from jaxshape._kernels.sliding import MOST_TERMS, Reduction, Run, Windows, pairwise
 from jaxshape._types.dims import Shape
 from jaxshape._types.dtypes import accumulator, cast, index_dtype, inexact, statistic_dtype
 from jaxshape._types.geometry import Geometry
@@ -48,26 +50,54 @@ def _add_in_order(moves: bool, x: jax.Array, axis: int, length: int) -> jax.Arra
     return lax.squeeze(total, (axis,)) if moves else total
 
 
-def _exact_mean(windows: Windows, x: jax.Array, dtype: Any) -> jax.Array:
+def _add_longest_first(parts: Sequence[Run]) -> jax.Array:
+    """The sum of runs, in an order that is the same for a window of any phase."""
+    return SUM.merge(sorted(parts, key=lambda part: -part.cells))
+
+
+def _repeatable_total(windows: Windows, x: jax.Array, moves: bool) -> jax.Array:
+    along = functools.partial(_add_in_order, moves)
+    return windows.reduce(Reduction(_add_longest_first, along, moves=moves), x).summary
+
+
+def _only_doubles(windows: Windows) -> bool:
+    """Whether every addition in a sum of equal cells is a doubling, which is exact."""
+    pairs = all(axis.size <= 2 and axis.repeats == (0, 0) for axis in windows.geometry.axes)
+    return pairs and windows.footprint is None and windows.present is None
+
+
+def _mean_of_few(windows: Windows, x: jax.Array, count: jax.Array) -> jax.Array:
+    """The exact mean of short windows with gaps, in a form that XLA:GPU fuses into one pass."""
+    listing = pairwise(operator.add)  # it joins lists
+    cells = windows.reduce(listing, [(x, windows.present)]).summary
+
+    def reduced(name: str) -> jax.Array:
+        op = monoid(name, x.dtype)
+        return functools.reduce(op.combine, (where(here, y, op.identity) for y, here in cells))
+
+    high, low = reduced("max"), reduced("min")
+    return jnp.where(high == low, high, means.divide(reduced("sum"), count))
+
+
+def _exact_mean(target: Target, windows: Windows, x: jax.Array, dtype: Any) -> jax.Array:
     count = windows.counts()
     count = jnp.maximum(count, 1) if isinstance(count, jax.Array) else count
     if limbs := means.limbs(x.dtype, windows.cells):
         return limbs.mean([_total(windows, limb) for limb in limbs.split(x)], count, dtype)
     rounds, x = means.may_round(x.dtype, windows.cells), cast(x, dtype)
-    count = count.astype(dtype) if isinstance(count, jax.Array) else count
-    if not rounds:
+    if not rounds or _only_doubles(windows):
         return means.divide(_total(windows, x), count)
+    if windows.present is not None and target.gpu and windows.cells <= MOST_TERMS:
+        return _mean_of_few(windows, x, count)
     if windows.present is not None:
         marks = windows.reduce(pairwise(means.AGREE.combine), means.marks(x, windows.present))
         return means.agreed(marks.summary, means.divide(_total(windows, x), count))
     # Equal cells need no pass of their own to be seen: their sum is what the same additions
     # make of the first cell alone.
     first = windows.cell(x, windows.start)
-    total, flat = (
-        windows.reduce(SUM._replace(along=functools.partial(_add_in_order, moves), moves=moves), y)
-        for y, moves in ((x, True), (first, False))
-    )
-    return jnp.where(total.summary - flat.summary == 0, first, means.divide(total.summary, count))
+    total = _repeatable_total(windows, x, moves=True)
+    flat = _repeatable_total(windows, first, moves=False)
+    return jnp.where(total - flat == 0, first, means.divide(total, count))
 
 
 def _mean(windows: Windows, x: jax.Array) -> jax.Array:
@@ -79,8 +109,8 @@ def _mean(windows: Windows, x: jax.Array) -> jax.Array:
         )
         return total / (float(count) if present is None else jnp.maximum(count, 1).astype(dtype))
 
-    def exact(_: Any, y: jax.Array, present: Any) -> jax.Array:
-        return _exact_mean(Windows(*fixed, present), y, dtype)
+    def exact(target: Target, y: jax.Array, present: Any) -> jax.Array:
+        return _exact_mean(target, Windows(*fixed, present, phased=target.gpu), y, dtype)
 
     return stand_in(plain, exact, x, windows.present)
 
@@ -108,6 +138,11 @@ def _spread(how: Statistic, windows: Windows, series: Sequence[jax.Array], valid
     return root(moment) if how.name == "std" else moment
 
 
+def _extreme(name: str, dtype: Any, windows: Windows, x: jax.Array) -> jax.Array:
+    x = _masked(windows, x, monoid(name, dtype).identity)
+    return windows.reduce(extremes.extreme(name, dtype), x).summary
+
+
 def _place(name: str, windows: Windows, x: jax.Array) -> jax.Array:
     x = _masked(windows, lax.stop_gradient(x), monoid(name, x.dtype).identity)
     cells = windows.geometry.cells
@@ -119,12 +154,12 @@ def _named(how: Statistic, windows: Windows, series: Sequence[jax.Array], valid:
     name, x = how.name, series[0]
     dtype = statistic_dtype(name, *(y.dtype for y in series))
     if name == "sum":
-        result = _total(windows, cast(x, accumulator(dtype)))
+        result = windows.for_target(_total, cast(x, accumulator(dtype)))
     elif name == "mean":
         result = _mean(windows, x)
     elif name in ("max", "min"):
-        x = _masked(windows, cast(x, accumulator(dtype)), monoid(name, dtype).identity)
-        result = windows.reduce(extremes.extreme(name, dtype), x).summary
+        extreme = functools.partial(_extreme, name, dtype)
+        result = windows.for_target(extreme, cast(x, accumulator(dtype)))
     elif name == "quantile":
         result = quantile(how, windows, x)
         dtype = dtype if how.method == "linear" else x.dtype

@@ -295,6 +295,8 @@ def reduce(view: Viewed, how: Statistic, axes: Shape) -> jax.Array:
     labels = Labels((every,), tuple(a for a in every if a not in axes), shape)
 
     def kernel(layouts: Sequence[Layout], arrays: Sequence[jax.Array]) -> jax.Array:
+        if how.name in ("var", "std") and arrays[0].dtype != view.x.dtype:
+            return view_statistics.narrow_variance(how, axes, layouts[0], arrays[0], view.x.dtype)
         return view_statistics.reduce(how, axes, layouts[0], arrays[0])
 
     ready = view._replace(x=statistics.prepared(how, view.x))
