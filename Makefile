@@ -1,6 +1,7 @@
 # Each target sets up what it needs in $(VENV). Pass arguments as in: make demo ARGS=photo.jpg
 PYTHON ?= python3
 VENV ?= .venv
+GPU_VENV ?= .venv-gpu
 JAX ?= jax
 BIN = $(VENV)/bin
 
@@ -8,7 +9,7 @@ BIN = $(VENV)/bin
 BENCH = MALLOC_MMAP_THRESHOLD_=4000000000 MALLOC_TRIM_THRESHOLD_=16000000000 MALLOC_ARENA_MAX=1 \
 	PYTHONPATH=examples:tests $(BIN)/python
 
-.PHONY: demo examples models test test-sweeps check-device lint docs pictures bench bench-models bench-sharding
+.PHONY: demo examples models test test-sweeps check-device gpu-programs lint docs pictures bench bench-models bench-sharding
 
 demo: $(VENV)/.examples
 	$(BIN)/python examples/photo.py $(ARGS)
@@ -28,6 +29,11 @@ test-sweeps: $(VENV)/.test
 # This one uses $(PYTHON) as it is, since that has the JAX for the accelerator.
 check-device:
 	$(PYTHON) -m benchmarks.device $(ARGS)
+
+# XLA's GPU compiler, on Linux, with no GPU. It is large, so it has an environment of its own.
+gpu-programs:
+	$(MAKE) $(GPU_VENV)/.gpu VENV=$(GPU_VENV)
+	$(GPU_VENV)/bin/python -m pytest -q -n auto --dist worksteal benchmarks/gpu $(ARGS)
 
 lint: $(VENV)/.lint
 	$(BIN)/ruff check .
