@@ -116,11 +116,12 @@ def _as_fewer_legs(x: jax.Array, axis: int, line: Line) -> tuple[jax.Array, list
 
 
 def factored(
-    x: jax.Array, lines: Sequence[Line], build: bool = False
+    x: jax.Array, lines: Sequence[Line], build: bool = False, unfolds: bool = False
 ) -> tuple[jax.Array, list[Line]]:
     """Do the slices and reshapes in `lines`, so each axis is one whole leg, or starts windows.
 
-    With `build`, no line is left with more than two legs.
+    With `build`, no line is left with more than two legs. If it `unfolds`, a line of two is left
+    as windows even where they do not overlap.
     """
     todo: list[Line] = []
     done: list[Line] = []
@@ -129,7 +130,8 @@ def factored(
         todo.append(line)
     while todo:
         axis, line = len(done), todo.pop(0)
-        if parts := _as_rows(x, axis, line) or (build and _as_fewer_legs(x, axis, line)):
+        rows = None if unfolds and len(line.legs) == 2 else _as_rows(x, axis, line)
+        if parts := rows or (build and _as_fewer_legs(x, axis, line)):
             x, todo[:0] = parts
         elif not line.legs:
             x = lax.squeeze(cut(x, axis, line.start, 1), (axis,))
@@ -142,9 +144,9 @@ def factored(
     return x, done
 
 
-def shown(x: jax.Array, lines: Sequence[Line]) -> tuple[jax.Array, list[int]]:
+def shown(x: jax.Array, lines: Sequence[Line], unfolds: bool = False) -> tuple[jax.Array, list[int]]:
     """The cells of `lines`, which have fixed starts, and the place of each axis in the view."""
-    x, lines = factored(x, lines, build=True)
+    x, lines = factored(x, lines, build=True, unfolds=unfolds)
     lines = [
         Line(0, tuple(sorted(line.legs, key=lambda leg: not symbolic(leg.size)))) for line in lines
     ]

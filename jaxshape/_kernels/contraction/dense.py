@@ -9,11 +9,14 @@ from collections.abc import Sequence
 
 import jax
 import jax.numpy as jnp
+from jax import lax
 
 from jaxshape._kernels import strided
 from jaxshape._kernels.contraction import choice, terms
+from jaxshape._kernels.lines import has_lines, lines_of, shown
 from jaxshape._types.contraction import Contraction, Labels
 from jaxshape._types.dims import Shape
+from jaxshape._types.layout import Layout
 
 
 def suits(c: Contraction) -> bool:
@@ -28,6 +31,15 @@ def suits(c: Contraction) -> bool:
     return c.summed | c.labels(-1) <= c.held and choice.fits_built(c)
 
 
+def _built(x: jax.Array, layout: Layout) -> jax.Array:
+    """What `layout` shows of `x`. Windows are left to `unfold`, which suits each back end."""
+    if not has_lines(layout):
+        return strided.read(x, layout, layout.origin)
+    lines, backward = lines_of(layout, layout.origin)
+    cells, places = shown(x, lines, unfolds=True)
+    return lax.rev(lax.broadcast_in_dim(cells, layout.shape, places), backward)
+
+
 def run(c: Contraction, labels: Labels, arrays: Sequence[jax.Array]) -> jax.Array:
     """The sum, with the axes of each operand in the order that `labels` gives."""
 
@@ -40,8 +52,6 @@ def run(c: Contraction, labels: Labels, arrays: Sequence[jax.Array]) -> jax.Arra
         layout, moving = c.terms[term], c.labels(term)
         own = tuple(k for k in dict.fromkeys(given) if k in moving or c.sizes[k] == 1)
         words.append(word(own))
-        operands.append(
-            strided.read(x, layout.with_axes([layout.axes[k] for k in own]), layout.origin)
-        )
+        operands.append(_built(x, layout.with_axes([layout.axes[k] for k in own])))
     subscripts = f"{','.join(words)}->{word(labels.result)}"
     return jnp.einsum(subscripts, *operands, precision=c.precision, preferred_element_type=c.dtype)

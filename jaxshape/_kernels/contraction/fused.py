@@ -6,10 +6,12 @@ overlap-add, which fuses in the same way. It suits any work that is no matrix pr
 """
 
 import functools
+import math
 from collections.abc import Sequence
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 
 from jaxshape._jax.target import Target
@@ -17,9 +19,16 @@ from jaxshape._kernels import skew
 from jaxshape._kernels.arrays import along, monoid
 from jaxshape._kernels.contraction import terms
 from jaxshape._kernels.overlap import overlap
-from jaxshape._types.contraction import Contraction
+from jaxshape._types.contraction import Contraction, rough
+from jaxshape._types.dims import Shape, symbolic
 from jaxshape._types.dtypes import cast
 from jaxshape._types.geometry import Axis, Geometry
+
+# An operand whose cells are each read so often is worth storing in its own narrow dtype.
+MANY_READS = 4
+# So many channels are added one by one, since XLA's reduction needs 32 to fill a warp. That pays
+# for arrays of so many cells, whose transposed copies would crowd an H100's cache.
+MOST_PLANES, LARGE_ARRAY = 31, 2**22
 
 
 def _lines(c: Contraction) -> list[list[int]]:
@@ -46,6 +55,39 @@ def suits(c: Contraction) -> bool:
     return one_tap and c.summed <= c.held and skew.suits(_result_windows(c))
 
 
+def _kept_narrow(target: Target, x: jax.Array) -> jax.Array:
+    """`x`, stored as it is. XLA would widen it first, and then read twice the bytes at each tap."""
+    if not target.local:
+        return lax.optimization_barrier(x)
+    # Flat, it also keeps the order of its axes, so that no transpose follows the widening.
+    return lax.optimization_barrier(x.ravel()).reshape(x.shape)
+
+
+def _read_again(c: Contraction, term: int) -> bool:
+    """Whether an operand has no windows, yet each of its cells is in many products."""
+    others = set(range(len(c.sizes))) - c.labels(term)
+    return not c.windows(term) and c.count(others) >= MANY_READS
+
+
+def _sums_planes(c: Contraction) -> bool:
+    """Whether it sums a few channels that lie apart, which XLA would transpose to reduce."""
+    if c.windows(-1) or c.summed & c.taps or symbolic(*(c.sizes[label] for label in c.summed)):
+        return False
+    operands = c.terms[:-1]
+    innermost = {label for term in operands for label in term.running_along(len(term.base) - 1)}
+    return c.count(c.summed) <= MOST_PLANES and not c.summed & innermost
+
+
+def _added_planes(factors: Sequence[jax.Array], shape: Shape, kept: int) -> jax.Array:
+    """The product of `factors`, of `shape`, summed term by term over all but `kept` axes."""
+    spread = [jnp.broadcast_to(y, (*y.shape[:kept], *shape[kept:])) for y in factors]
+    planes = (
+        functools.reduce(jnp.multiply, (y[(..., *index)] for y in spread))
+        for index in np.ndindex(*shape[kept:])
+    )
+    return jnp.broadcast_to(functools.reduce(lax.add, planes), shape[:kept])
+
+
 def run(target: Target, c: Contraction, arrays: Sequence[jax.Array]) -> jax.Array:
     """The sum, of tidy terms that it `suits`."""
     backward = [label for label, axis in enumerate(c.terms[-1].axes) if sum(axis.steps) < 0]
@@ -54,14 +96,18 @@ def run(target: Target, c: Contraction, arrays: Sequence[jax.Array]) -> jax.Arra
     lines = _lines(c)
     kept = [line[0] for line in lines] + [tap for line in lines for tap in line[1:]]
     order = kept + sorted(c.summed)
+    shape = tuple(c.sizes[label] for label in order)
 
-    factors = []
-    for term, windows in enumerate(terms.windows_of(c, arrays)):
-        places = [order.index(label) for label in sorted(c.labels(term))]
-        factors.append(cast(along(windows, len(order), places), c.accumulator))
-    product = functools.reduce(jnp.multiply, factors)
-    product = jnp.broadcast_to(product, [c.sizes[label] for label in order])
+    planes, factors = _sums_planes(c), []
+    for term, cells in enumerate(terms.windows_of(c, arrays)):
+        cells = along(cells, len(order), [order.index(label) for label in sorted(c.labels(term))])
+        if cells.dtype != c.accumulator and _read_again(c, term) and not planes:
+            cells = _kept_narrow(target, cells)
+        factors.append(cast(cells, c.accumulator))
+    if planes and all(rough(math.prod(x.shape)) >= LARGE_ARRAY for x in arrays):
+        return cast(_added_planes(factors, shape, len(kept)), c.dtype)
 
+    product = jnp.broadcast_to(functools.reduce(jnp.multiply, factors), shape)
     summed = range(len(kept), len(order))
     add = monoid("sum", product.dtype)
     if not c.windows(-1):
