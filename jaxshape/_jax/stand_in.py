@@ -35,12 +35,17 @@ def arrays_of(fn: Callable[..., Any], *args: Any) -> tuple[list[jax.Array], Call
 
 
 def stand_in(
-    plain: Callable[..., Any] | None, real: Callable[..., Any], *args: Any, batches: bool = True
+    plain: Callable[..., Any] | None,
+    real: Callable[..., Any],
+    *args: Any,
+    batches: bool = True,
+    transposes: bool = False,
 ) -> Any:
     """`real(target, *args)`, with the derivatives of `plain(*args)`, or with None, zero ones.
 
     Both return the same pytree of types, and close over no tracer. Unless `real` `batches`, `plain`
-    takes its place under `vmap`.
+    takes its place under `vmap`. If `real` `transposes`, then where it is applied to tangents, its
+    own transpose is what a gradient runs.
     """
     arrays, unpack = arrays_of(lambda *given: given, *args)
     typed = plain or functools.partial(real, ANYWHERE)
@@ -50,6 +55,7 @@ def stand_in(
         plain=plain and (lambda *xs: jax.tree.leaves(plain(*unpack(*xs)))),
         real=lambda target, *xs: jax.tree.leaves(real(target, *unpack(*xs))),
         batches=batches,
+        transposes=transposes,
         types=tuple(traced.out_avals),
         settings=Settings.current(),
     )
@@ -75,28 +81,41 @@ def _jvp(primals: Sequence[Any], tangents: Sequence[Any], **parameters: Any) -> 
 
 
 @under_settings
-def _transpose(cotangents: Sequence[Any], *args: Any, plain: Any, **_: Any) -> list[Any]:
+def _transpose(
+    cotangents: Sequence[Any], *args: Any, plain: Any, real: Any, transposes: bool, **_: Any
+) -> list[Any]:
     if plain is None:
         return [None] * len(args)
     places = [place for place, arg in enumerate(args) if ad.is_undefined_primal(arg)]
-    zeros = (ad.zeros_like_aval(args[place].aval) for place in places)
-    pull = jax.vjp(_of_some(plain, args, places), *zeros)[1]
-    pulled = zip(places, pull(list(map(ad.instantiate_zeros, cotangents))), strict=True)
+    at = [ad.zeros_like_aval(arg.aval) if ad.is_undefined_primal(arg) else arg for arg in args]
+    given = list(map(ad.instantiate_zeros, cotangents))
+
+    def pull(fn: Callable[..., Any], at: Sequence[Any], given: list[Any]) -> Any:
+        return jax.vjp(_of_some(fn, at, places), *(at[place] for place in places))[1](given)
+
+    def pull_real(target: Target, at: Sequence[Any], given: list[Any]) -> Any:
+        return pull(functools.partial(real, target), at, given)
+
+    pull_plain = functools.partial(pull, plain)
+    results = stand_in(pull_plain, pull_real, at, given) if transposes else pull_plain(at, given)
+    pulled = zip(places, results, strict=True)
     found = {place: x for place, x in pulled if x.dtype != jax.dtypes.float0}
     return [found.get(place) for place in range(len(args))]
 
 
 @under_settings
 def _batch(
-    args: Sequence[Any], dims: Any, *, plain: Any, real: Any, batches: bool, types: Any
+    args: Sequence[Any], dims: Any, *, plain: Any, real: Any, batches: bool, transposes: bool, **_: Any
 ) -> Any:
     def each(target: Target, *xs: jax.Array) -> Any:
         return jax.vmap(functools.partial(real, target), tuple(dims))(*xs)
 
     plain = plain and jax.vmap(plain, tuple(dims))
-    return stand_in(plain, each, *map(jnp.asarray, args)) if batches else plain(*args), [0] * len(
-        types
-    )
+    if batches:
+        results = stand_in(plain, each, *map(jnp.asarray, args), transposes=transposes)
+    else:
+        results = plain(*args)
+    return results, [0] * len(results)
 
 
 def _evaluate(*args: Any, **parameters: Any) -> Any:

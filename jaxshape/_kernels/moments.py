@@ -96,6 +96,13 @@ def _moments(pairs: Pairs, dtype: Any, windows: Windows, series: Sequence[jax.Ar
     return windows.reduce(_by(functools.partial(_merge_moments, pairs), windows), start).summary
 
 
+def _tangent_sums(windows: Windows, x: jax.Array, dy: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """In each window, the sum of `dy`, and that of `dy` times `x` less its first value."""
+    start = x, dy, jnp.zeros_like(dy)
+    _, total, product = windows.reduce(_by(_merge_tangents, windows), start).summary
+    return total, product
+
+
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0, 1, 2, 3))
 def comoments(
     geometry: Geometry, footprint: Footprint, pairs: Pairs, dtype: Any, *operands: Any
@@ -116,7 +123,7 @@ def _(
 ) -> Any:
     series, present, valid = primals
     windows = Windows(geometry, footprint, present)
-    _, offsets, products = _moments(pairs, dtype, windows, series)
+    _, offsets, products = windows.for_target(functools.partial(_moments, pairs, dtype), series)
 
     @functools.cache
     def half(a: int, b: int) -> Any:
@@ -125,8 +132,7 @@ def _(
         if dy.dtype == jax.dtypes.float0:
             return jnp.zeros_like(products[0])
         # A run may straddle two windows, so a NaN must enter by `offset`, which belongs to one.
-        start = where(jnp.isfinite(x), x, 0), dy, jnp.zeros_like(dy)
-        _, total, product = windows.reduce(_by(_merge_tangents, windows), start).summary
+        total, product = windows.for_target(_tangent_sums, where(jnp.isfinite(x), x, 0), dy)
         offset = offsets[a] if valid is None else where(valid, offsets[a], 0)
         return (product - offset.conj() * total).real
 

@@ -313,8 +313,10 @@ class Windows(NamedTuple):
         return self.reduce(Reduction(lambda parts: None), None).count
 
     def for_target(self, work: Callable[..., Any], *arrays: Any) -> Any:
-        """`work(self, *arrays)`, by phases where they pay. Its derivatives take plain passes."""
-        if not any(map(_has_phases, self.geometry.axes)):
+        """`work(self, *arrays)`, by phases where they pay."""
+        # A stand-in has no transpose for integers, which `jax.linear_transpose` may ask for.
+        floats = all(jnp.issubdtype(x.dtype, jnp.inexact) for x in jax.tree.leaves(arrays))
+        if not floats or not any(map(_has_phases, self.geometry.axes)):
             return work(self, *arrays)
         geometry, footprint = self.geometry, self.footprint  # nothing traced may be closed over
 
@@ -324,4 +326,4 @@ class Windows(NamedTuple):
         def real(target: Target, present: jax.Array | None, *given: Any) -> Any:
             return work(Windows(geometry, footprint, present, phased=target.gpu), *given)
 
-        return stand_in(plain, real, self.present, *arrays)
+        return stand_in(plain, real, self.present, *arrays, transposes=True)

@@ -7,6 +7,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 
 from jaxshape._jax.stand_in import stand_in
@@ -15,11 +16,14 @@ from jaxshape._kernels.arrays import cut, positions, where
 from jaxshape._kernels.lines import Line, factored, has_lines, shown
 from jaxshape._kernels.statistics import root, statistic
 from jaxshape._kernels.strided import Box, read
-from jaxshape._types.dims import Shape, replaced, symbolic
+from jaxshape._types.dims import Shape, ceil_div, replaced, symbolic
 from jaxshape._types.dtypes import cast, index_dtype
 from jaxshape._types.geometry import Axis, Geometry
 from jaxshape._types.layout import Layout
 from jaxshape._types.statistic import Statistic
+
+# In so many pieces, a narrow variance keeps within 3 times its arrays, with room for their padding.
+PIECES = 4
 
 
 def _built(how: Statistic, x: jax.Array, axes: Shape) -> jax.Array:
@@ -84,14 +88,19 @@ def reduce(how: Statistic, axes: Shape, layout: Layout, x: jax.Array) -> jax.Arr
     return lax.rev(x, [k for k, place in enumerate(kept) if place in box.backward])
 
 
-def _axis_to_halve(layout: Layout, axes: Shape) -> int | None:
-    """The kept axis of the view that spans most of its array's, and runs forward along that."""
+def _skipped(size: int) -> int:
+    """How many of `size` windows lie outside each of the `PIECES`."""
+    return size - ceil_div(size, PIECES)
+
+
+def _axis_to_divide(layout: Layout, axes: Shape) -> int | None:
+    """The kept axis of the view whose pieces leave out the largest share of the array."""
 
     def share(place: int) -> float:
-        size, steps = layout.axes[place]
-        return (size // 2) * sum(steps) / layout.base[layout.axes[place].moved[0]]
+        axis = layout.axes[place]
+        return _skipped(axis.size) * sum(axis.steps) / layout.base[axis.moved[0]]
 
-    if symbolic(*layout.shape, *layout.base) or not has_lines(layout):
+    if symbolic(*layout.shape, *layout.base) or 0 in layout.shape or not has_lines(layout):
         return None
     kept = [place for place, axis in enumerate(layout.axes) if place not in axes and axis.moved]
     return max((place for place in kept if share(place) > 0), key=share, default=None)
@@ -103,32 +112,33 @@ def narrow_variance(
     """As `reduce`, for an `x` that was widened from `dtype`, to which the result will be rounded.
 
     From one axis to the next, two pairs of wide arrays are live: four times the narrow input and
-    result. A GPU, whose memory is scarce, therefore takes half of the windows at a time. This must
-    be a loop, or XLA would fuse the halves again.
+    result. A GPU, whose memory is scarce, therefore takes the windows a piece at a time. This must
+    be a loop, or XLA would fuse the pieces again.
     """
     whole = functools.partial(reduce, how, axes, layout)
-    place = _axis_to_halve(layout, axes) if len(axes) > 1 else None
+    place = _axis_to_divide(layout, axes) if len(axes) > 1 else None
     if place is None:
         return whole(x)
-    size, steps = layout.axes[place]
-    along, skipped = layout.axes[place].moved[0], size // 2  # the halves of an odd size overlap
-    length = layout.base[along] - skipped * steps[along]
-    half = layout.sliced(place, 0, size - skipped, 1)
-    half = replace(half, base=replaced(layout.base, along, length))
+    axis = layout.axes[place]
+    along, skipped = axis.moved[0], _skipped(axis.size)
+    count, step = axis.size - skipped, axis.steps[along]
+    length = layout.base[along] - skipped * step
+    piece = replace(layout.sliced(place, 0, count, 1), base=replaced(layout.base, along, length))
+    firsts = np.minimum(np.arange(0, axis.size, count), skipped)  # the last two may overlap
     kept = [k for k in range(len(layout.axes)) if k not in axes]
 
-    def by_halves(target: Target, wide: jax.Array) -> jax.Array:
-        if not target.gpu:
+    def in_pieces(target: Target, wide: jax.Array) -> jax.Array:
+        if not (target.gpu and target.local):
             return whole(wide)
         narrow = cast(wide, dtype)
 
         def write(result: jax.Array, first: jax.Array) -> tuple[jax.Array, None]:
-            cells = lax.dynamic_slice_in_dim(narrow, first * steps[along], length, along)
-            part = cast(reduce(how, axes, half, cast(cells, wide.dtype)), dtype)
+            cells = lax.dynamic_slice_in_dim(narrow, first * step, length, along)
+            part = cast(reduce(how, axes, piece, cast(cells, wide.dtype)), dtype)
             return lax.dynamic_update_slice_in_dim(result, part, first, kept.index(place)), None
 
         blank = lax.full_like(narrow, 0, shape=[layout.shape[k] for k in kept])
-        firsts = jnp.array([0, skipped], index_dtype(*layout.base))
-        return cast(lax.scan(write, blank, firsts)[0], wide.dtype)
+        result, _ = lax.scan(write, blank, firsts.astype(index_dtype(*layout.base)))
+        return cast(result, wide.dtype)
 
-    return stand_in(whole, by_halves, x)
+    return stand_in(whole, in_pieces, x)
