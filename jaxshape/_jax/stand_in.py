@@ -105,7 +105,14 @@ def _transpose(
 
 @under_settings
 def _batch(
-    args: Sequence[Any], dims: Any, *, plain: Any, real: Any, batches: bool, transposes: bool, **_: Any
+    args: Sequence[Any],
+    dims: Any,
+    *,
+    plain: Any,
+    real: Any,
+    batches: bool,
+    transposes: bool,
+    **_: Any,
 ) -> Any:
     def each(target: Target, *xs: jax.Array) -> Any:
         return jax.vmap(functools.partial(real, target), tuple(dims))(*xs)

@@ -144,7 +144,9 @@ def factored(
     return x, done
 
 
-def shown(x: jax.Array, lines: Sequence[Line], unfolds: bool = False) -> tuple[jax.Array, list[int]]:
+def shown(
+    x: jax.Array, lines: Sequence[Line], unfolds: bool = False
+) -> tuple[jax.Array, list[int]]:
     """The cells of `lines`, which have fixed starts, and the place of each axis in the view."""
     x, lines = factored(x, lines, build=True, unfolds=unfolds)
     lines = [

@@ -109,8 +109,6 @@ def _shiftable(c: Contraction) -> bool:
 def _loop(c: Contraction, cpu: bool) -> Loop | None:
     taps, needs, room = c.taps, scratch(c), _room(c)
     free = [k for k, size in enumerate(c.sizes) if not symbolic(size) and size > 1]
-    if c.dtype != c.accumulator:  # blocks of a narrow result need no wide total between them
-        free = [k for k in free if k not in c.summed] or free
     loops, fixed = [k for k in free if k in taps], shifts.unrolled(c) if _shiftable(c) else []
     # A product that is summed at once runs fastest a tap at a time, if that is enough work.
     reduces = c.elementwise and c.summed and not fixed and not c.windows(-1)

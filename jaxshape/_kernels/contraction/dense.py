@@ -8,7 +8,6 @@ import string
 from collections.abc import Sequence
 
 import jax
-import jax.numpy as jnp
 from jax import lax
 
 from jaxshape._kernels import strided
@@ -37,7 +36,8 @@ def _built(x: jax.Array, layout: Layout) -> jax.Array:
         return strided.read(x, layout, layout.origin)
     lines, backward = lines_of(layout, layout.origin)
     cells, places = shown(x, lines, unfolds=True)
-    return lax.rev(lax.broadcast_in_dim(cells, layout.shape, places), backward)
+    cells = lax.broadcast_in_dim(cells, layout.shape, places)
+    return lax.rev(cells, backward) if backward else cells
 
 
 def run(c: Contraction, labels: Labels, arrays: Sequence[jax.Array]) -> jax.Array:
@@ -54,4 +54,4 @@ def run(c: Contraction, labels: Labels, arrays: Sequence[jax.Array]) -> jax.Arra
         words.append(word(own))
         operands.append(_built(x, layout.with_axes([layout.axes[k] for k in own])))
     subscripts = f"{','.join(words)}->{word(labels.result)}"
-    return jnp.einsum(subscripts, *operands, precision=c.precision, preferred_element_type=c.dtype)
+    return terms.einsum(c, subscripts, operands, c.dtype)

@@ -16,7 +16,7 @@ from jax import lax
 
 from jaxshape._jax.target import Target
 from jaxshape._kernels import skew
-from jaxshape._kernels.arrays import along, monoid
+from jaxshape._kernels.arrays import Monoid, along
 from jaxshape._kernels.contraction import terms
 from jaxshape._kernels.overlap import overlap
 from jaxshape._types.contraction import Contraction, rough
@@ -109,7 +109,7 @@ def run(target: Target, c: Contraction, arrays: Sequence[jax.Array]) -> jax.Arra
 
     product = jnp.broadcast_to(functools.reduce(jnp.multiply, factors), shape)
     summed = range(len(kept), len(order))
-    add = monoid("sum", product.dtype)
+    add = Monoid(lax.add, 0)  # not from -0.0: `add_einsum` relies on +0.0 between the windows
     if not c.windows(-1):
         total = lax.reduce_sum(product, summed)
     elif summed:

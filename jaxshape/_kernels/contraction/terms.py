@@ -3,7 +3,7 @@
 import functools
 import string
 from collections.abc import Callable, Sequence
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -119,6 +119,13 @@ def _multiplied(target: Target, c: Contraction, values: Sequence[jax.Array]) -> 
     return product.transpose([kept.index(k) for k in sorted(kept)])
 
 
+def einsum(c: Contraction, words: str, values: Sequence[jax.Array], dtype: Any) -> jax.Array:
+    """`jnp.einsum` of the `values` that the terms of `c` show, with a result of `dtype`."""
+    if c.summed_alone:  # it would widen these operands alone, and then refuse to mix them
+        values = [cast(y, dtype) for y in values]
+    return jnp.einsum(words, *values, precision=c.precision, preferred_element_type=dtype)
+
+
 def built(target: Target, c: Contraction, arrays: Sequence[jax.Array]) -> jax.Array:
     """Build each operand's windows, multiply, and add the result's back."""
     values, held = windows_of(c, arrays), c.held
@@ -128,9 +135,7 @@ def built(target: Target, c: Contraction, arrays: Sequence[jax.Array]) -> jax.Ar
         # One matrix product adds widely by itself. Anything that adds after it needs wide values.
         final = len(values) == 2 and not c.summed_alone and not c.windows(-1)
         dtype = c.dtype if final else c.accumulator
-        product = jnp.einsum(
-            subscripts(c), *values, precision=c.precision, preferred_element_type=dtype
-        )
+        product = einsum(c, subscripts(c), values, dtype)
     for label in c.summed - held:
         product *= jnp.asarray(c.sizes[label]).astype(product.dtype)
     result = only_moving(c.terms[-1])
