@@ -7,7 +7,6 @@ import pytest
 
 jax.config.update("jax_traceback_in_locations_limit", 0)  # a tenth of the time to compile
 jax.config.update("jax_num_cpu_devices", 8)
-jax.config.update("jax_default_matmul_precision", "highest")
 # Every test runs under the strictest settings that users may choose.
 jax.config.update("jax_numpy_rank_promotion", "raise")
 jax.config.update("jax_numpy_dtype_promotion", "strict")

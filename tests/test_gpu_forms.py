@@ -1,0 +1,169 @@
+"""The formulations that only a GPU gets, run on the CPU against NumPy.
+
+`make gpu-programs` reads what the GPU's compiler makes of them, but cannot run them.
+"""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+import reference as ref
+import test_dtypes
+import test_einsum
+import test_statistics
+import test_views
+import test_windows
+from table import close, equal, over
+
+import jaxshape as js
+from jaxshape._jax import target
+from jaxshape._kernels.contraction import fused
+
+
+@pytest.fixture(autouse=True, scope="module")
+def _lower_as_for_a_gpu():
+    real = target.Target
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(target, "Target", lambda _, local: real("gpu", local))
+        patch.setattr(fused, "LARGE_ARRAY", 100)
+        jax.clear_caches()
+        yield
+    jax.clear_caches()
+
+
+def test_the_forms_are_indeed_a_gpus():
+    lowered = jax.jit(lambda x: js.reduce_windows(x, 0, 100, reduce="max")).lower(np.ones(500, "f"))
+    assert "tensor<101x4xf32>" in lowered.as_text()  # four phases, to be interleaved
+
+
+@over()
+def test_the_table(op):
+    x = op.sample()
+    close(jax.jit(op.fn)(x), op.reference(x))
+
+
+def test_a_label_summed_alone_among_narrow_integers():
+    x, y = np.full((2, 9, 1), 3, np.int8), np.full((2, 7, 50), 2, np.int8)
+    out = js.einsum("bnct,bnc->bnt", js.view(x).unfold(1, 3), y)
+    equal(out, np.full((2, 7, 3), 300).astype(np.int8))
+
+
+@pytest.mark.parametrize("windows", [(4, 1, 1), (2, 5, 1), (3, 4, 2), (40, 1, 1), (40, 4, 2)])
+def test_negative_zero_stays_where_it_belongs(windows):
+    test_dtypes.test_negative_zero_stays_where_it_belongs(*windows)
+
+
+@pytest.mark.parametrize("seed", range(200, 260))
+def test_random_contractions(seed):
+    test_einsum.test_random_chains_and_subscripts(seed)
+
+
+@pytest.mark.parametrize("seed", range(200, 220))
+def test_random_writes(seed):
+    test_einsum.test_random_writes(seed)
+
+
+@pytest.mark.filterwarnings("ignore:invalid value")
+@pytest.mark.parametrize("name", ["strided", "wide", "long", "pixel", "correlation", "values"])
+def test_a_nan_reaches_what_it_would_in_built_windows(name):
+    test_einsum.test_a_nan_reaches_what_it_would_in_built_windows(name, "cpu")
+
+
+@pytest.mark.parametrize("seed", range(200, 230))
+def test_random_windows(seed):
+    test_windows.test_unfold_and_its_gradient(seed)
+    test_windows.test_fold(seed)
+
+
+@pytest.mark.parametrize("seed", range(200, 220))
+def test_random_views(seed):
+    test_views.test_random_chains(seed)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+@pytest.mark.parametrize("channels", [3, 40])
+def test_a_correlation_with_channels_first(channels, dtype):
+    x, y = np.random.default_rng(0).integers(-2, 3, (2, 2, channels, 9, 8))
+    windows = js.view(jnp.asarray(x, dtype)).unfold((2, 3), 3, padding="same")
+    expected = np.einsum("bchwij,bchw->bhwij", ref.unfold(x, (2, 3), 3, padding="same"), y)
+    equal(js.einsum("bchwij,bchw->bhwij", windows, jnp.asarray(y, dtype)), expected)
+
+
+LONG = [  # the array's shape, and its windows
+    ((2, 190), (1, 33)),
+    ((301, 2), (0, 150)),
+    ((3, 59), (1, 36)),
+    ((45, 52), ((0, 1), (34, 35))),
+]
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.parametrize(("shape", "args"), LONG)
+@pytest.mark.parametrize("name", ["sum", "mean", "max", "var", "cov"])
+@pytest.mark.parametrize("gaps", [False, True])
+def test_long_windows_and_their_gradients(gaps, name, shape, args):
+    rng = np.random.default_rng(0)
+    x, y, direction = rng.normal(size=(3, *shape))
+    keep = rng.random(shape) < 0.7 if gaps else True
+    x = np.where(keep, x, np.nan)
+
+    def ours(x):
+        given = (x, y) if name == "cov" else x
+        return js.reduce_windows(given, *args, reduce=name, where=keep if gaps else None)
+
+    def expected(x):
+        return test_statistics.expected(name, x, y, keep, args, {})
+
+    @jax.jit
+    def both(x, cotangent):
+        out, pull = jax.vjp(ours, x)
+        return out, pull(cotangent)[0]
+
+    cotangent = rng.normal(size=expected(x).shape)
+    with jax.enable_x64():
+        out, gradient = map(np.asarray, both(x, cotangent))
+    close(out, expected(x))
+    slope = (expected(x + 1e-7 * direction) - expected(x - 1e-7 * direction)) / 2e-7
+    close(np.vdot(gradient, direction), np.vdot(slope, cotangent), 1e-4)
+
+
+@pytest.mark.parametrize("size", [5, 33, 34, 35, 36, 250])
+@pytest.mark.parametrize("gaps", [False, True])
+def test_the_mean_of_equal_cells_is_their_value(gaps, size):
+    values = np.random.default_rng(0).normal(size=(200, 1)).astype(np.float32)
+    where = np.arange(300) % 3 > 0 if gaps else None
+    out = js.reduce_windows(np.repeat(values, 300, 1), 1, size, reduce="mean", where=where)
+    equal(out, np.broadcast_to(values, out.shape))
+
+
+@pytest.mark.parametrize("name", ["sum", "mean", "max", "var"])
+def test_a_nan_touches_only_its_long_windows(name):
+    x = np.ones(200, np.float32)
+    x[[90, 199]] = np.nan
+    out = js.reduce_windows(x, 0, 41, reduce=name)
+    equal(np.isnan(out), np.isnan(ref.unfold(x, 0, 41)).any(-1))
+
+
+@pytest.mark.parametrize("shape", [(7, 12, 11), (1, 23, 9), (2, 9, 9)])
+def test_a_narrow_variance_in_pieces(shape):
+    x = np.random.default_rng(0).integers(-9, 9, shape)
+    windows = js.view(jnp.asarray(x, jnp.bfloat16)).unfold((1, 2), 3, (2, 1), padding="same")
+    expected = ref.unfold(x, (1, 2), 3, (2, 1), padding="same").var((-2, -1))
+    close(windows.var((-2, -1)).astype(np.float32), expected, 1e-2)
+
+
+def test_the_gradient_of_a_band_under_vmap():
+    cotangent = np.random.default_rng(0).integers(-9, 9, (4, 3, 5)).astype(np.float32)
+    cells = np.diagonal(ref.unfold(ref.cells((6, 7)), 1, 3), 0, 0, 1)
+
+    def band(x):
+        return js.view(x).unfold(1, 3).diagonal(0, 0, 1).get()
+
+    gradients = jax.vmap(jax.vjp(band, jnp.zeros((6, 7)))[1])(cotangent)[0]
+    equal(gradients, np.stack([ref.scatter((6, 7), cells, g) for g in cotangent]))
+
+
+def test_rolling_neighbours_by_different_shifts():
+    x, shifts = np.arange(24.0).reshape(2, 4, 3), np.array([[1, -6, 0], [3, 2, 9]])
+    expected = ref.roll_along_axis(x, shifts, 1)
+    equal(js.roll_along_axis(x, shifts, 1), expected)
