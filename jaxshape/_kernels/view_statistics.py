@@ -138,7 +138,7 @@ def narrow_variance(
             return lax.dynamic_update_slice_in_dim(result, part, first, kept.index(place)), None
 
         blank = lax.full_like(narrow, 0, shape=[layout.shape[k] for k in kept])
-        result, _ = lax.scan(write, blank, firsts.astype(index_dtype(*layout.base)))
+        result, _ = lax.scan(write, blank, jnp.asarray(firsts, index_dtype(*layout.base)))
         return cast(result, wide.dtype)
 
     return stand_in(whole, in_pieces, x)
