@@ -12,6 +12,7 @@ nav:
   - Porting: porting.md
   - Sharding and export: scaling.md
   - Performance: performance.md
+  - On a GPU: gpu.md
   - Contributing: contributing.md
 markdown_extensions:
   - pymdownx.superfences
