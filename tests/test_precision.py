@@ -181,6 +181,29 @@ def test_narrow_products_add_widely(dtype, preferred, step):
         equal(out, np.full(out.shape, 3 * 1536))
 
 
+@pytest.mark.parametrize(
+    ("array", "operands"),
+    [
+        ("float32", "int32"),
+        ("bfloat16", "int8"),
+        ("float32", "bool"),
+        ("complex64", "float32"),
+        ("complex64", "uint8"),
+        ("float32", "bfloat16"),
+        ("int32", "int8"),
+        ("int32", "uint8"),
+    ],
+)
+def test_a_product_is_added_in_the_arrays_dtype(array, operands):
+    rows, taps = np.array([1, 16]).astype(operands), np.array([1, 2, 16]).astype(operands)
+    expected = np.zeros(5)
+    np.add.at(expected, [[0, 1, 2], [2, 3, 4]], np.outer(rows.astype(float), taps.astype(float)))
+    with jax.numpy_dtype_promotion("standard"):
+        out = js.view(jnp.zeros(5, array)).unfold(0, 3, 2).add_einsum("i,t->it", rows, taps)
+    assert out.dtype == array
+    equal(out, expected)
+
+
 def test_with_no_overlap_the_program_is_that_of_jnp():
     x, y = jnp.ones((64, 32), jnp.bfloat16), jnp.ones((48, 32), jnp.bfloat16)
     ours, theirs = (

@@ -414,7 +414,7 @@ def _add_einsum(data: Any, stages: Any, subscripts: str, precision: Any) -> jax.
     values.check_numbers(call.name, shown.x)
     product = einsum_plan.result_type(call, arrays, precision, None)
     values.check_written(call, product, shown.x, "add")
-    dtypes = einsum_plan.product_dtypes(shown.x.dtype, arrays)
+    dtypes = einsum_plan.added_dtypes(shown.x.dtype, arrays)
     total = labelled.add_einsum(shown, operands, labels, dtypes, precision)
     return weakly(cast(total, shown.x.dtype), shown.x)
 

@@ -128,3 +128,16 @@ def product_dtypes(result: Any, operands: Sequence[Any]) -> ProductDtypes:
     if whole_bytes and all(x.dtype == common for x in operands):
         return ProductDtypes(operands=common, result=wide)
     return ProductDtypes(operands=wide, result=wide)
+
+
+def added_dtypes(array: Any, operands: Sequence[Any]) -> ProductDtypes:
+    """As `product_dtypes`, for a product that is added to an array whose dtype is `array`.
+
+    The write is a transposed read, and JAX transposes no cast between integers, reals and complex
+    numbers. So operands of a lower kind than the array's are widened first.
+    """
+    dtypes = product_dtypes(array, operands)
+    kinds = jnp.integer, jnp.floating, jnp.complexfloating
+    if any(all(jnp.issubdtype(dtype, kind) for dtype in dtypes) for kind in kinds):
+        return dtypes
+    return ProductDtypes(operands=dtypes.result, result=dtypes.result)
