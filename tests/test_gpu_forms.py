@@ -3,6 +3,8 @@
 `make gpu-programs` reads what the GPU's compiler makes of them, but cannot run them.
 """
 
+import re
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -40,6 +42,14 @@ def test_the_forms_are_indeed_a_gpus():
 def test_the_table(op):
     x = op.sample()
     close(jax.jit(op.fn)(x), op.reference(x))
+
+
+def test_a_computed_mask_is_decided_once():
+    def mean(x):
+        return js.reduce_windows(x, 0, 5, reduce="mean", where=x * x + 1 > 2)
+
+    text = jax.jit(mean).lower(np.ones(50, "f")).as_text()
+    assert re.search(r"(optimization_barrier|LayoutConstraint).*tensor<50xi1>", text)
 
 
 def test_a_label_summed_alone_among_narrow_integers():

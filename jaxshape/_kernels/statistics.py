@@ -221,7 +221,7 @@ def _compares_reads(how: Statistic) -> bool:
 
 
 def prepared(how: Statistic, x: jax.Array) -> jax.Array:
-    """`x`, ready to be padded for `statistic`."""
+    """An array or a mask, ready to be padded for `statistic`."""
     return pin(x) if _compares_reads(how) else x
 
 

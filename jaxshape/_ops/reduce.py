@@ -124,7 +124,7 @@ def _reduce_windows(
     for leaf in leaves:
         windows.check_even(call, geometry, leaf)
     combine = fn and kernel.cellwise(fn, tree, shapes, geometry, plan.from_end(call, asked.axis))
-    leaves = [kernel.prepared(how, leaf) for leaf in leaves]
+    leaves, where = jax.tree.map(functools.partial(kernel.prepared, how), (leaves, where))
     specs = [jax.P(*mesh.spec_of(leaf)) for leaf in (leaves if fn else leaves[:1])]
 
     def of(piece: Geometry) -> Any:
