@@ -142,6 +142,22 @@ def test_a_missing_constraint_is_named(fn):
     equal(exported(fn, "n", [constraint]).call(x), fn(x))
 
 
+def test_a_filter_longer_than_any_guess_at_a_symbolic_length():
+    def fir(x):
+        return js.einsum("nt,t->n", js.view(x).unfold(0, 1500), jnp.ones(1500))
+
+    program = exported(with_gradient(fir), "n", ["n >= 1500"])
+    out, gradient = program.call(np.ones(1502, np.float32))
+    equal(out, [1500] * 3)
+    equal(gradient, np.convolve([1500] * 3, np.ones(1500)))
+
+
+def test_a_shift_for_each_of_a_symbolic_number_of_columns():
+    program = exported(lambda x: js.roll_along_axis(x, jnp.arange(x.shape[1]), 0), "n, b")
+    x = np.arange(12, dtype=np.float32).reshape(4, 3)
+    equal(program.call(x), np.stack([np.roll(x[:, k], k) for k in range(3)], 1))
+
+
 def test_shape_rules_take_symbols():
     b, n = export.symbolic_shape("b, n", constraints=["n >= 4"])
     assert js.shapes.unfold((b, n), 1, 4) == (b, n - 3, 4)

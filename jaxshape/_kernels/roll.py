@@ -38,7 +38,7 @@ class Roll(linear.LinearOp):
 
     def turn(self, target: Target, x: jax.Array, shift: Any, turn: int) -> jax.Array:
         """Roll the axis numbered `turn`."""
-        if target.gpu and math.prod(np.shape(shift)[self.axes[turn] :]) > 1:
+        if target.gpu and math.prod(np.shape(shift)[self.axes[turn] :]) != 1:
             return _roll_by_index(x, shift, self.axes[turn])
         last = turn == len(self.axes) - 1
         return (_roll_on_cpu if target.cpu and last else _roll)(x, shift, self.axes[turn])

@@ -35,7 +35,7 @@ def _lines(c: Contraction) -> list[list[int]]:
     """The labels along each axis of the result: a position, and then any taps."""
     result = c.terms[-1]
     lines = (result.running_along(axis) for axis in range(len(result.base)))
-    return [sorted(line, key=lambda label: -c.count([label])) for line in lines]
+    return [c.longest_first(line) for line in lines]
 
 
 def _result_windows(c: Contraction) -> Geometry:
@@ -51,7 +51,7 @@ def _result_windows(c: Contraction) -> Geometry:
 
 def suits(c: Contraction) -> bool:
     """Whether tidy terms are sure to fuse, so that the scratch does not grow with the windows."""
-    one_tap = all(len(line) == 2 for line in c.windows(-1))
+    one_tap = all(len(line) == 2 and not symbolic(c.sizes[line[1]]) for line in c.windows(-1))
     return one_tap and c.summed <= c.held and skew.suits(_result_windows(c))
 
 
