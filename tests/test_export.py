@@ -175,7 +175,7 @@ def check_parallel(fn, x):
         assert not re.search(
             r"stablehlo\.(while|scatter|select_and_scatter)", program.mlir_module()
         )
-    jax.tree.map(close, program.call(x), with_gradient(fn)(x))
+        jax.tree.map(close, program.call(x), with_gradient(fn)(x))
 
 
 @over(lambda op: op.name.startswith(("unfold", "fold", "roll", "reduce_windows")) and not op.real)

@@ -3,6 +3,7 @@
 `make gpu-programs` reads what the GPU's compiler makes of them, but cannot run them.
 """
 
+import functools
 import re
 
 import jax
@@ -12,6 +13,7 @@ import pytest
 import reference as ref
 import test_dtypes
 import test_einsum
+import test_precision
 import test_statistics
 import test_views
 import test_windows
@@ -24,10 +26,11 @@ from jaxshape._kernels.contraction import fused
 
 @pytest.fixture(autouse=True, scope="module")
 def _lower_as_for_a_gpu():
+    """`lower_by` looks `Target` up as it lowers, so every kernel here is told that it has a GPU."""
     real = target.Target
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(target, "Target", lambda _, local: real("gpu", local))
-        patch.setattr(fused, "LARGE_ARRAY", 100)
+        patch.setattr(fused, "LARGE_ARRAY", 100)  # so that small arrays are added by planes
         jax.clear_caches()
         yield
     jax.clear_caches()
@@ -54,8 +57,29 @@ def test_a_computed_mask_is_decided_once():
 
 def test_a_label_summed_alone_among_narrow_integers():
     x, y = np.full((2, 9, 1), 3, np.int8), np.full((2, 7, 50), 2, np.int8)
-    out = js.einsum("bnct,bnc->bnt", js.view(x).unfold(1, 3), y)
-    equal(out, np.full((2, 7, 3), 300).astype(np.int8))
+    summed = functools.partial(js.einsum, "bnct,bnc->bnt", js.view(x).unfold(1, 3), y)
+    equal(summed(), np.full((2, 7, 3), 300).astype(np.int8))
+    equal(summed(preferred_element_type="int32"), np.full((2, 7, 3), 300))
+
+
+@pytest.mark.parametrize("step", [1, 1536])
+@pytest.mark.parametrize(("dtype", "preferred"), test_precision.NARROW)
+def test_narrow_products_add_widely(dtype, preferred, step):
+    test_precision.test_narrow_products_add_widely(dtype, preferred, step)
+
+
+def test_a_loop_over_taps_adds_widely():
+    def dense(x, kernel):  # a wider result makes it no convolution, and it is too large to build
+        windows = js.view(x).unfold(0, 1001)
+        return js.einsum("nct,tco->no", windows, kernel, preferred_element_type="float32")
+
+    args = jnp.full((3000, 3), 3, jnp.bfloat16), jnp.ones((1001, 3, 2), jnp.bfloat16)
+    assert "stablehlo.while" in jax.jit(dense).lower(*args).as_text()
+    equal(dense(*args), np.full((2000, 2), 3 * 3 * 1001))
+
+
+def test_ties_share_the_gradient_of_a_maximum():
+    test_windows.test_ties_share_the_gradient_of_a_maximum()
 
 
 @pytest.mark.parametrize("windows", [(4, 1, 1), (2, 5, 1), (3, 4, 2), (40, 1, 1), (40, 4, 2)])
@@ -76,6 +100,7 @@ def test_random_writes(seed):
 @pytest.mark.filterwarnings("ignore:invalid value")
 @pytest.mark.parametrize("name", ["strided", "wide", "long", "pixel", "correlation", "values"])
 def test_a_nan_reaches_what_it_would_in_built_windows(name):
+    # It is lowered for the CPU, which the fixture gives a GPU's forms.
     test_einsum.test_a_nan_reaches_what_it_would_in_built_windows(name, "cpu")
 
 

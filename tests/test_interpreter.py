@@ -14,12 +14,13 @@ from table import close, equal, over
 import jaxshape as js
 
 
+@pytest.mark.parametrize("platform", ["cuda", "tpu"])
 @over()
-def test_the_table(op):
+def test_the_table(op, platform):
     x = op.sample()
     out, gradient = with_gradient(op.fn)(x)
-    close(interpret("cuda", op.fn, x)[0], op.reference(x))
-    close(interpret("tpu", lambda x, g: jax.vjp(op.fn, x)[1](g), x, out)[0], gradient, 1e-4)
+    close(interpret(platform, op.fn, x)[0], op.reference(x))
+    close(interpret(platform, lambda x, g: jax.vjp(op.fn, x)[1](g), x, out)[0], gradient, 1e-4)
 
 
 X = np.arange(1, 19, dtype=np.float32).reshape(3, 6)

@@ -108,16 +108,15 @@ def test_a_float32_filter_stays_in_float32(name, platform):
     fn, *shapes = FILTERS[name]
     lines = products(platform, fn, shapes, gradient=True)
     assert all(map(is_full_float32, lines))
-    assert lines or platform == "cuda"  # which may fuse it, with no product to get wrong
+    fused = platform == "cuda" and name in ("correlation", "fir")  # with no product to get wrong
+    assert bool(lines) != fused
 
 
 def test_an_algorithm_may_ask_for_float64():
     x = np.float32([1e8, 1, -1e8, 1, 1e8, 1, -1e8])
     windows = js.view(x).unfold(0, 3, 2)
-    with jax.enable_x64():
-        equal(
-            js.einsum("nt,t->n", windows, np.ones(3, np.float32), precision="F64_F64_F64"), [1] * 3
-        )
+    out = js.einsum("nt,t->n", windows, np.ones(3, np.float32), precision="F64_F64_F64")
+    equal(out, [1] * 3)
 
 
 @over()
@@ -167,11 +166,11 @@ def test_a_bfloat16_gradient_multiplies_in_bfloat16(name, platform):
     assert all(re.search(r": \(tensor<[\dx]*bf16>, tensor<[\dx]*bf16>\)", line) for line in lines)
 
 
+NARROW = [("bfloat16", None), ("float16", None), ("float8_e4m3fn", "float32"), ("int8", "int32")]
+
+
 @pytest.mark.parametrize("step", [1, 1536])
-@pytest.mark.parametrize(
-    ("dtype", "preferred"),
-    [("bfloat16", None), ("float16", None), ("float8_e4m3fn", "float32"), ("int8", "int32")],
-)
+@pytest.mark.parametrize(("dtype", "preferred"), NARROW)
 def test_narrow_products_add_widely(dtype, preferred, step):
     """Added in their own dtype, these sums would stall or wrap."""
     x, kernel = jnp.full(3072, 3, dtype), jnp.ones((1536, 2), dtype)
