@@ -108,7 +108,7 @@ def test_a_float32_filter_stays_in_float32(name, platform):
     fn, *shapes = FILTERS[name]
     lines = products(platform, fn, shapes, gradient=True)
     assert all(map(is_full_float32, lines))
-    fused = platform == "cuda" and name in ("correlation", "fir")  # with no product to get wrong
+    fused = platform == "cuda" and name != "depthwise"  # with no product to get wrong
     assert bool(lines) != fused
 
 

@@ -117,7 +117,7 @@ def folds(shape, axes, size, step):
 def statistic(name, axes, size, step=1, present=None):
     """The forms of a rolling statistic that are as exact as jaxshape's, and those that are not.
 
-    `present(x)` tells which cells count.
+    `present(x)` tells which cells count, for any statistic but a sum or a maximum.
     """
     cells, forms = size ** len(axes), slides(axes, size, step)
 
@@ -129,6 +129,7 @@ def statistic(name, axes, size, step=1, present=None):
         return {"gather": fn}
 
     if name in ("sum", "max"):
+        assert present is None
         op, start = (lax.add, 0.0) if name == "sum" else (lax.max, -math.inf)
         return {key: functools.partial(fn, op=op, start=start) for key, fn in forms.items()}, {}
     if name == "mean":

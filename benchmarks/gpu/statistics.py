@@ -11,17 +11,17 @@ from benchmarks.gpu import plain
 from benchmarks.gpu.case import Case, all_wide
 
 
-def _finite(x):
+def _present(x):
     return ~jnp.isnan(x)
 
 
 def _rolling(name, shape, axes, size, step=1, gaps=False):
     def ours(x):
         return js.reduce_windows(
-            x, axes, size, step, reduce=name, where=_finite(x) if gaps else None
+            x, axes, size, step, reduce=name, where=_present(x) if gaps else None
         )
 
-    forms, inexact = plain.statistic(name, axes, size, step, _finite if gaps else None)
+    forms, inexact = plain.statistic(name, axes, size, step, _present if gaps else None)
     label = f"{name} of {size}, step {step}, on {axes} of {shape}" + (", gaps" if gaps else "")
     return Case(
         label,

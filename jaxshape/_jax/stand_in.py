@@ -43,10 +43,17 @@ def stand_in(
 ) -> Any:
     """`real(target, *args)`, with the derivatives of `plain(*args)`, or with None, zero ones.
 
-    Both return the same pytree of types, and close over no tracer. Unless `real` `batches`, `plain`
-    takes its place under `vmap`. If `real` `transposes`, then where it is applied to tangents, its
-    own transpose is what a gradient runs.
+    Both return the same pytree of types, and close over no tracer.
+
+    Args:
+        plain: What transforms see.
+        real: What the compiler sees.
+        args: Pytrees, whose leaves need not all be arrays.
+        batches: Whether `real` works under `vmap`. If not, `plain` must be given, to run there.
+        transposes: Whether a gradient runs the transpose of `real`, and not that of `plain`. This
+            only matters where a `custom_jvp` rule applies the stand-in to tangents.
     """
+    # `unpack(*arrays)` gives `args` back.
     arrays, unpack = arrays_of(lambda *given: given, *args)
     typed = plain or functools.partial(real, ANYWHERE)
     traced, shapes = jax.make_jaxpr(lambda *xs: typed(*unpack(*xs)), return_shape=True)(*arrays)

@@ -41,7 +41,8 @@ def divide(total: jax.Array, count: Any) -> jax.Array:
         count = count.astype(total.dtype) if isinstance(count, jax.Array) else count
         real = lax.complex(divide(total.real, count.real), divide(total.imag, count.real))
         return jnp.where(count.imag == 0, real, total / count)
-    short = isinstance(count, jax.Array) and count.dtype == jnp.uint8  # it needs no halving
+    # A count of 8 bits times half a float is exact already, so that count need not be halved.
+    short = isinstance(count, jax.Array) and count.dtype == jnp.uint8
     count = count.astype(total.dtype) if isinstance(count, jax.Array) else total.dtype.type(count)
     factors = [count] if short else _halves(count)
     inverse = 1 / count

@@ -114,7 +114,7 @@ def comoments(
     """
     series, present, _ = operands
     windows = Windows(geometry, footprint, present)
-    return windows.for_target(functools.partial(_moments, pairs, dtype), series)[2]
+    return windows.phased_on_gpu(functools.partial(_moments, pairs, dtype), series)[2]
 
 
 @comoments.defjvp
@@ -123,7 +123,7 @@ def _(
 ) -> Any:
     series, present, valid = primals
     windows = Windows(geometry, footprint, present)
-    _, offsets, products = windows.for_target(functools.partial(_moments, pairs, dtype), series)
+    _, offsets, products = windows.phased_on_gpu(functools.partial(_moments, pairs, dtype), series)
 
     @functools.cache
     def half(a: int, b: int) -> Any:
@@ -132,7 +132,7 @@ def _(
         if dy.dtype == jax.dtypes.float0:
             return jnp.zeros_like(products[0])
         # A run may straddle two windows, so a NaN must enter by `offset`, which belongs to one.
-        total, product = windows.for_target(_tangent_sums, where(jnp.isfinite(x), x, 0), dy)
+        total, product = windows.phased_on_gpu(_tangent_sums, where(jnp.isfinite(x), x, 0), dy)
         offset = offsets[a] if valid is None else where(valid, offsets[a], 0)
         return (product - offset.conj() * total).real
 

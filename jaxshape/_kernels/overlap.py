@@ -192,14 +192,10 @@ def _axis_by_axis(w: jax.Array, geometry: Geometry, op: Monoid) -> jax.Array:
     return w
 
 
-def _evenly_spaced(geometry: Geometry) -> bool:
-    return all(axis.back == 0 and not axis.sparse for axis in geometry.axes)
-
-
 def _has_few_taps(target: Target, geometry: Geometry) -> bool:
     """Whether `_by_taps` is the fastest way."""
     axes = geometry.axes
-    if not _evenly_spaced(geometry):
+    if not geometry.evenly_spaced:
         return False
     if target.gpu:
         return geometry.cells <= FEW_TAPS and not any(map(_interlaced, axes))
@@ -213,7 +209,7 @@ def _abuts(w: jax.Array, geometry: Geometry) -> bool:
     innermost = math.prod(w.shape[geometry.at + len(axes) :]) == 1
     # Rows of 1, 2 or 4 cells are interleaved faster than they are transposed.
     rows = innermost and axes[-1].size not in (1, 2, 4)
-    return len(axes) > 1 and _evenly_spaced(geometry) and touching and rows
+    return len(axes) > 1 and geometry.evenly_spaced and touching and rows
 
 
 def overlap(target: Target, w: jax.Array, geometry: Geometry, op: Monoid) -> jax.Array:

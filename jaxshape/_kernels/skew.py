@@ -28,7 +28,7 @@ from jaxshape._types.dtypes import index_dtype
 from jaxshape._types.geometry import Axis, Geometry
 
 # The table above may have so many times the windows' cells, along one axis. The rest are blanks.
-MOST_BLANKS = 4
+MOST_GROWTH = 4
 
 
 class Skew(NamedTuple):
@@ -48,10 +48,19 @@ def _skew(axis: Axis) -> Skew:
     gap = math.gcd(axis.step, axis.dilation)
 
     def plan(swapped: bool, count: Dim, step: int, size: int, dilation: int) -> Skew:
-        if step == 1:
-            return Skew(swapped, count + (size - 1) * dilation, size, 1, dilation, 1, gap)
-        pieces = ceil_div((size - 1) * dilation + 1, step)
-        return Skew(swapped, count + pieces - 1, pieces, step, 1, dilation, gap)
+        if step == 1:  # each tap is a piece, so a dilation needs no blanks
+            pieces, lag, tap_spacing = size, dilation, 1
+        else:
+            pieces, lag, tap_spacing = ceil_div((size - 1) * dilation + 1, step), 1, dilation
+        return Skew(
+            swapped=swapped,
+            rows=count + (pieces - 1) * lag,
+            pieces=pieces,
+            width=step,
+            lag=lag,
+            tap_spacing=tap_spacing,
+            cell_spacing=gap,
+        )
 
     step, dilation = axis.step // gap, axis.dilation // gap
     straight = plan(False, axis.count, step, axis.size, dilation)
@@ -66,11 +75,8 @@ def _cells(skew: Skew) -> int:
 
 def suits(geometry: Geometry) -> bool:
     """Whether the windows are evenly spaced, and close enough that little of the table is blank."""
-    return all(
-        axis.back == 0
-        and not axis.sparse
-        and _cells(_skew(axis)) <= MOST_BLANKS * rough(axis.count) * axis.size
-        for axis in geometry.axes
+    return geometry.evenly_spaced and all(
+        _cells(_skew(axis)) <= MOST_GROWTH * rough(axis.count) * axis.size for axis in geometry.axes
     )
 
 
@@ -79,8 +85,9 @@ def _skewed(w: jax.Array, rows: int, taps: int, skew: Skew, blank: Any) -> jax.A
     halo = (skew.pieces - 1) * skew.lag
     w = pad(w, taps, 0, 0, blank, gap=skew.tap_spacing - 1)
     w = cut(w, taps, 0, skew.pieces * skew.width, value=blank)
-    w = pad(w, rows, halo, halo, blank)
+    w = pad(w, rows, halo, halo, blank)  # (..., halo + count + halo, ..., pieces * width, ...)
 
+    # Each piece is one slice of (rows, width). Its corner is a first row and a first tap.
     piece = lax.broadcasted_iota(index_dtype(*w.shape), (skew.pieces, 1), 0)
     corners = lax.concatenate([halo - piece * skew.lag, piece * skew.width], 1)
     sizes = list(w.shape)

@@ -5,8 +5,9 @@ those into longer runs. Nothing is ever subtracted, so a sum is as exact as a pa
 NaN stays in the windows that hold it. Each run counts the cells that are present in it, which is
 all that any reduction knows of missing ones.
 
-Each such pass writes the whole array again, which is what a GPU pays for. There, long windows go by
-phases: aligned blocks are reduced once, and all later passes but the last are over those alone.
+Each such pass writes the whole array again, which is what a GPU pays for. There, long windows that
+lie one cell apart may go by phases: aligned blocks are reduced once, and all later passes but the
+last are over those alone.
 """
 
 import functools
@@ -61,7 +62,8 @@ class Reduction(NamedTuple):
     """How to `merge` the summaries of runs, in their order.
 
     `along` reduces a whole axis of a summary, if there is a faster way. `store` ends a pass. Unless
-    it `moves`, every cell of a window is its first. If `phased`, long windows go by phases.
+    it `moves`, every cell of a window is its first. `Windows.reduce` sets `phased` from its own,
+    which says whether long windows go by phases.
     """
 
     merge: Callable[[Sequence[Run]], Any]
@@ -177,8 +179,9 @@ def _by_phases(how: Reduction, run: Run, axis: Axis) -> Run:
         phase 0    [0 1 2 3   4 5 6 7]  8 9 10
         phase 1       1 2 3  [4 5 6 7   8 9 10 11]
         phase 2         2 3  [4 5 6 7   8 9 10 11]  12
+        phase 3           3  [4 5 6 7   8 9 10 11]  12 13
     """
-    whole = (axis.size + 1) // PHASES - 1  # how many blocks every window holds
+    whole = (axis.size - (PHASES - 1)) // PHASES  # how many blocks follow the longest head
     rows = ceil_div(axis.count, PHASES)  # how many windows each phase has
     blocks = _slide(how, run, replace(axis, count=rows + whole, size=PHASES, step=PHASES))
     middles = _slide(how, _stored(how, blocks), replace(axis, count=rows + 1, size=whole))
@@ -312,7 +315,7 @@ class Windows(NamedTuple):
         """How many cells are present in each window."""
         return self.reduce(Reduction(lambda parts: None), None).count
 
-    def for_target(self, work: Callable[..., Any], *arrays: Any) -> Any:
+    def phased_on_gpu(self, work: Callable[..., Any], *arrays: Any) -> Any:
         """`work(self, *arrays)`, by phases where they pay."""
         # A stand-in has no transpose for integers, which `jax.linear_transpose` may ask for.
         floats = all(jnp.issubdtype(x.dtype, jnp.inexact) for x in jax.tree.leaves(arrays))

@@ -68,7 +68,8 @@ def _only_doubles(windows: Windows) -> bool:
 
 def _mean_of_few(windows: Windows, x: jax.Array, count: jax.Array) -> jax.Array:
     """The exact mean of short windows with gaps, in a form that XLA:GPU fuses into one pass."""
-    listing = pairwise(operator.add)  # it joins lists
+    # Joining lists gives each tap's values and presence, as shifted slices.
+    listing = pairwise(operator.add)
     cells = windows.reduce(listing, [(x, windows.present)]).summary
 
     def reduced(name: str) -> jax.Array:
@@ -154,12 +155,12 @@ def _named(how: Statistic, windows: Windows, series: Sequence[jax.Array], valid:
     name, x = how.name, series[0]
     dtype = statistic_dtype(name, *(y.dtype for y in series))
     if name == "sum":
-        result = windows.for_target(_total, cast(x, accumulator(dtype)))
+        result = windows.phased_on_gpu(_total, cast(x, accumulator(dtype)))
     elif name == "mean":
         result = _mean(windows, x)
     elif name in ("max", "min"):
         extreme = functools.partial(_extreme, name, dtype)
-        result = windows.for_target(extreme, cast(x, accumulator(dtype)))
+        result = windows.phased_on_gpu(extreme, cast(x, accumulator(dtype)))
     elif name == "quantile":
         result = quantile(how, windows, x)
         dtype = dtype if how.method == "linear" else x.dtype

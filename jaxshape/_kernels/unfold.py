@@ -130,9 +130,11 @@ def _copy_out(x: jax.Array, geometry: Geometry, target: Target) -> jax.Array:
         axes[-1].size if target.cpu and all(n == 1 for n in x.shape[geometry.at :]) else None
     )
     behind = math.prod(x.shape[axes[-1].position + 1 :])
-    reshapes = not (innermost and len(axes) > 1 and _short(innermost, behind, x.dtype.itemsize))
-    if target.gpu:  # which gathers short rows faster than it transposes them
+    # Windows that just touch may be a reshape. A GPU gathers faster if a transpose would follow.
+    if target.gpu:
         reshapes = len(axes) == 1 and geometry.at == axes[0].position + 1
+    else:
+        reshapes = not (innermost and len(axes) > 1 and _short(innermost, behind, x.dtype.itemsize))
     # LLVM unrolls a row of this length whole, and then copies it at half the speed.
     cell_by_cell = bool(innermost and 32 < innermost <= 96 and len(axes) == 1 and behind == 1)
     names = list(range(x.ndim))

@@ -123,7 +123,8 @@ def map_tiles(
         specs.append(spec := mesh.whole_along(tiles, [1 + p for p in geometry.positions])[1:])
         zeros = mesh.zeros(batches.laced_shape(geometry, shape), wide, spec, tiles, own)
         weight = mesh.zeros(batches.laced_shape(geometry, own.shape), wide, (), tiles, own)
-        # XLA:GPU would keep a second array of +0.0, for `batches.mean` to read.
+        # The sums start from -0.0. XLA:GPU would share an array of +0.0 with the zeros that
+        # `batches.mean` selects, and so keep a copy of it through the whole loop.
         sums.append((-zeros, -weight, zeros + np.inf))
 
     # The last tile is repeated, with no weight, to fill every device or a batch of unknown size.

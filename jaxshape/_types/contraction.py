@@ -62,7 +62,9 @@ class Contraction:
 
     def longest_first(self, labels: Iterable[int]) -> list[int]:
         """`labels` by their sizes. A symbol counts as longer than any number."""
-        return sorted(labels, key=lambda k: -math.inf if symbolic(self.sizes[k]) else -self.sizes[k])
+        return sorted(
+            labels, key=lambda k: -math.inf if symbolic(self.sizes[k]) else -self.sizes[k]
+        )
 
     def windows(self, term: int) -> list[list[int]]:
         """The labels that share an axis of a term's array, each time from the longest."""
@@ -100,7 +102,7 @@ class Contraction:
         return self.held in operands or not self.summed & self.held
 
     @property
-    def accumulator(self) -> Any:
+    def product_accumulator(self) -> Any:
         """The dtype in which to add products."""
         return product_accumulator(self.dtype)
 

@@ -20,7 +20,10 @@ def accumulator(dtype: Any) -> Any:
 
 
 def product_accumulator(dtype: Any) -> Any:
-    """The dtype in which an accelerator's matrix product adds: 32 bits at least."""
+    """The dtype in which an accelerator's matrix product adds: 32 bits at least.
+
+    Other sums need only `accumulator`, since a narrow integer wraps to the same value either way.
+    """
     if jnp.issubdtype(dtype, jnp.integer) and jnp.iinfo(dtype).bits < 32:
         return jnp.dtype(jnp.int32)
     return accumulator(dtype)

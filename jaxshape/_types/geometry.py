@@ -139,6 +139,11 @@ class Geometry:
         return any(axis.overlapping or axis.copies for axis in self.axes)
 
     @property
+    def evenly_spaced(self) -> bool:
+        """Whether the windows lie one step apart on the padded array, with none shifted back."""
+        return all(axis.back == 0 and not axis.sparse for axis in self.axes)
+
+    @property
     def reads(self) -> float:
         """About how many windows hold each cell."""
         return math.prod(axis.size / axis.step for axis in self.axes if axis.overlapping)

@@ -1,4 +1,4 @@
-"""Which formulation runs a contraction. The rules look at its strides and sizes alone."""
+"""Which formulation runs a contraction. The rules look at its strides, dtypes and target."""
 
 import math
 from typing import Any, NamedTuple, TypeAlias
@@ -129,7 +129,10 @@ def _loop(c: Contraction, cpu: bool) -> Loop | None:
 
 
 def _on_gpu(c: Contraction, roles: convolution.Roles | None, finite: bool) -> Formulation:
-    """A library's convolution or matrix product where there is one, and else one fused kernel."""
+    """A library's convolution, or else one fused kernel, or else matrix products of built windows.
+
+    Three operands or more are first taken in pairs. Windows too large to build are looped over.
+    """
     if pair := pairs.find(c, _room(c)):
         return pair
     fuses = fused.suits(c)
@@ -139,7 +142,8 @@ def _on_gpu(c: Contraction, roles: convolution.Roles | None, finite: bool) -> Fo
         return roles if depthwise else Fused()
     if roles:
         return roles
-    # Without `finite`, this is the branch that almost never runs: small matters more than fast.
+    # A sum that is not `finite` is the fallback for a NaN in `op.py`, which almost never runs. Its
+    # scratch is always set aside, so it had better be small than fast.
     if fuses and (c.elementwise or not finite):
         return Fused()
     return _loop(c, cpu=False) or Built()

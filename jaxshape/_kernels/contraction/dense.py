@@ -25,7 +25,7 @@ def suits(c: Contraction) -> bool:
     if any(terms.only_moving(term).repeats() for term in c.terms):
         return False
     # It sums a label that only one operand has in the result's dtype, however narrow.
-    if c.dtype != c.accumulator and c.summed_alone:
+    if c.dtype != c.product_accumulator and c.summed_alone:
         return False
     return c.summed | c.labels(-1) <= c.held and choice.fits_built(c)
 

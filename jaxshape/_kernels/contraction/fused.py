@@ -98,12 +98,13 @@ def run(target: Target, c: Contraction, arrays: Sequence[jax.Array]) -> jax.Arra
     order = kept + sorted(c.summed)
     shape = tuple(c.sizes[label] for label in order)
 
+    # Planes are read with no transpose, so need no narrow copy, even if too small to add apart.
     planes, factors = _sums_planes(c), []
     for term, cells in enumerate(terms.windows_of(c, arrays)):
         cells = along(cells, len(order), [order.index(label) for label in sorted(c.labels(term))])
-        if cells.dtype != c.accumulator and _read_again(c, term) and not planes:
+        if cells.dtype != c.product_accumulator and _read_again(c, term) and not planes:
             cells = _kept_narrow(target, cells)
-        factors.append(cast(cells, c.accumulator))
+        factors.append(cast(cells, c.product_accumulator))
     if planes and all(rough(math.prod(x.shape)) >= LARGE_ARRAY for x in arrays):
         return cast(_added_planes(factors, shape, len(kept)), c.dtype)
 

@@ -52,10 +52,11 @@ class Contract(linear.LinearOp):
         if precision.asks_for_float64(c.precision):
             with jax.enable_x64():
                 return _run_in(working_dtype(jnp.float64, c.dtype), target, c, arrays)
-        # XLA:CPU has no narrow products, and widens their operands at every read.
+        # XLA:CPU has no narrow products, and widens their operands at every read. No back end
+        # multiplies mixed dtypes, such as a float32 cotangent and a bfloat16 kernel.
         if target.cpu or len(set(self.operand_dtypes)) > 1:
             return _run_in(working_dtype(c.dtype, *self.operand_dtypes), target, c, arrays)
-        return _run(target, True, c, arrays)
+        return _run(target, c, arrays, finite=True)
 
     def pull(self, place: int, cotangent: jax.Array, /, *others: jax.Array) -> jax.Array:
         return contract(self.c.transposed(place, self.operand_dtypes[place]), cotangent, *others)
@@ -68,18 +69,19 @@ class Contract(linear.LinearOp):
 def _run_in(dtype: Any, target: Target, c: Contraction, arrays: Sequence[jax.Array]) -> jax.Array:
     """The sum, with the operands and every step in `dtype`."""
     arrays = [cast(x, dtype) for x in arrays]
-    return cast(_run(target, True, c.with_dtype(dtype), arrays), c.dtype)
+    return cast(_run(target, c.with_dtype(dtype), arrays, finite=True), c.dtype)
 
 
-def _run(target: Target, finite: bool, c: Contraction, arrays: Sequence[jax.Array]) -> jax.Array:
+def _run(target: Target, c: Contraction, arrays: Sequence[jax.Array], *, finite: bool) -> jax.Array:
+    """The sum. If `finite`, it may assume that a kernel holds no NaN, provided that it checks."""
     rewrites = [functools.partial(terms.tidy, term) for term in c.terms]
-    return terms.rewritten(functools.partial(_run_tidy, target, finite), c, arrays, rewrites)
+    return terms.rewritten(functools.partial(_run_tidy, target, finite=finite), c, arrays, rewrites)
 
 
 def _run_tidy(
-    target: Target, finite: bool, c: Contraction, arrays: Sequence[jax.Array]
+    target: Target, c: Contraction, arrays: Sequence[jax.Array], *, finite: bool
 ) -> jax.Array:
-    again = functools.partial(_run, target, finite)
+    again = functools.partial(_run, target, finite=finite)
     c = replace(c, precision=precision.for_products(c, arrays[0].dtype))
     how = choice.choose(c, target, arrays[0].dtype, finite)
     if isinstance(how, choice.Built):
@@ -105,7 +107,7 @@ def _run_tidy(
         return fast(arrays)
     # This operand meets zeros that are no part of the sum, where a NaN or an infinity would spread.
     # The fast way runs outside the branch, where XLA:CPU has its best convolution.
-    careful = functools.partial(_run_tidy, target, False, c, arrays)
+    careful = functools.partial(_run_tidy, target, c, arrays, finite=False)
     return lax.cond(
         jnp.isfinite(arrays[risky]).all(), lambda y: y, lambda _: careful(), fast(arrays)
     )
