@@ -25,7 +25,10 @@ class Case:
     inexact: dict[str, Callable] = field(default_factory=dict)
     on_view: bool = False  # it computes on a view, so the bounds on scratch hold
     differentiable: bool = True
-    atomic_gradient: bool = False  # the manual lists it among those that add in no fixed order
+    # The manual lists the work that may do each of these.
+    atomic_gradient: bool = False  # add in no fixed order
+    loops: bool = False
+    branches: bool = False  # hold a conditional
 
     def program(self, fn, dtype, gradient):
         """One of the forms, or its gradient for all floats, and then the types of its arguments."""

@@ -1,5 +1,6 @@
 """`einsum`, `add_einsum` and the reductions of views."""
 
+from dataclasses import replace
 from functools import partial
 
 import jax
@@ -55,7 +56,8 @@ def convolutions():
         name = f"depthwise {size} of {shape}"
         yield _product(name, subscripts, (1, 2)[:rank], size, *shapes, lax=_depthwise)
     dense = IMAGE, (3, 3, 96, 96)
-    yield _product("dense 3x3", "bhwcij,ijco->bhwo", (1, 2), 3, *dense, lax=idioms.convolve)
+    case = _product("dense 3x3", "bhwcij,ijco->bhwo", (1, 2), 3, *dense, lax=idioms.convolve)
+    yield replace(case, branches=True)
     yield _product("FIR filter of 4001", "bnt,t->bn", (1,), 4001, (64, 50_000), (4001,))
     yield _product("stencil 3x3", "hwij,ij->hw", (0, 1), 3, (4096, 4096), (3, 3))
     separable = IMAGE, (7, 7, 96), (96, 96)
@@ -119,7 +121,8 @@ def _added(name, subscripts, size, *shapes):
 def writes():
     yield _added("add_einsum, depthwise", "bhwc,ijc->bhwcij", 7, IMAGE, (7, 7, 96))
     yield _added("add_einsum, splatting", "bhwc,bhwij->bhwcij", 7, IMAGE, (*IMAGE[:3], 7, 7))
-    yield _added("add_einsum, dense", "bhwo,ijco->bhwcij", 3, IMAGE, (3, 3, 96, 96))
+    dense = _added("add_einsum, dense", "bhwo,ijco->bhwcij", 3, IMAGE, (3, 3, 96, 96))
+    yield replace(dense, branches=True)
 
 
 def reductions():
@@ -139,7 +142,15 @@ def reductions():
 
             forms, inexact = plain.statistic(name, axes, size)
             label = f"view's {name}, {size} of {shape}"
-            yield Case(label, (shape,), ours, all_wide(forms), all_wide(inexact), on_view=True)
+            yield Case(
+                label,
+                (shape,),
+                ours,
+                all_wide(forms),
+                all_wide(inexact),
+                on_view=True,
+                loops=name == "var" and len(axes) > 1,
+            )
     slides = plain.slides((1,), 100)
     yield Case(
         "einsum's sum of 100",
@@ -152,9 +163,10 @@ def reductions():
 
 def sweep():
     for seed in range(64):
-        _, forms, shapes = cases.draw_einsum(seed, batch=64)
-        built = {"built": forms["built"]}
-        yield Case(f"sweep {seed}", tuple(shapes), forms["jaxshape"], built, on_view=True)
+        name, forms, shapes = cases.draw_einsum(seed, batch=64)
+        ours, built = forms["jaxshape"], {"built": forms["built"]}
+        dense = name.endswith(" out")  # it has output channels
+        yield Case(f"sweep {seed}", tuple(shapes), ours, built, on_view=True, branches=dense)
 
 
 SUITES = [convolutions, neighbourhoods, attention, writes, reductions, sweep]

@@ -72,17 +72,21 @@ def maps():
     shape = (256, 65536)
     ours = partial(js.map_windows, _summed, axis=1, size=400, step=20, batch_size=256)
     looped = partial(looped_windows, _summed, size=400, step=20, batch=256)
-    yield Case("map_windows of 400", (shape,), ours, {"lax.map": looped}, atomic_gradient=True)
+    yield Case(
+        "map_windows of 400", (shape,), ours, {"lax.map": looped}, atomic_gradient=True, loops=True
+    )
     ours = partial(js.map_tiles, jnp.tanh, axis=1, size=400, step=100, batch_size=16)
     forms = looped_tiles(jnp.tanh, (1,), 400, 100)
-    yield Case("map_tiles of 400, 16 at once", (shape,), ours, *forms, atomic_gradient=True)
+    yield Case(
+        "map_tiles of 400, 16 at once", (shape,), ours, *forms, atomic_gradient=True, loops=True
+    )
     for side, size in (256, 96), (256, 32):
         bell = np.exp(-32 * (np.arange(size, dtype=np.float32) / size - 0.5 + 0.5 / size) ** 2)
         weights = np.maximum(np.einsum("i,j,k->ijk", bell, bell, bell), 1e-3)
         geometry = {"axis": (2, 3, 4), "size": size, "step": size // 2}
         ours = partial(js.map_tiles, _doubled, **geometry, weights="gaussian")
         forms = looped_tiles(_doubled, (2, 3, 4), size, size // 2, weights)
-        yield Case(f"map_tiles of {size}^3", ((1, 4, side, side, side),), ours, *forms)
+        yield Case(f"map_tiles of {size}^3", ((1, 4, side, side, side),), ours, *forms, loops=True)
 
 
 SUITES = [maps]

@@ -31,6 +31,7 @@ def _rolling(name, shape, axes, size, step=1, gaps=False):
         all_wide(inexact),
         differentiable=name != "argmax",
         atomic_gradient=name == "median",
+        loops=name == "median",
     )
 
 

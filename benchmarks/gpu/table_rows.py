@@ -162,6 +162,7 @@ def table():
             all_wide(inexact.get(op.name, {})),
             on_view="einsum" in op.name or op.name == "view-max",
             atomic_gradient=op.name in ATOMIC_GRADIENTS,
+            loops=op.name.startswith("map_"),
         )
 
 

@@ -1,12 +1,11 @@
 """Every case's programs for an H100, held to the bounds that the manual states."""
 
 import itertools
-import math
 
 import jax
 import pytest
 
-from benchmarks.gpu import contractions, maps, moves, statistics, table_rows
+from benchmarks.gpu import contractions, maps, moves, report, statistics, table_rows
 from benchmarks.gpu.compiler import compile_for_h100
 
 MOST_SCRATCH = {"forward": 3, "gradient": 4}
@@ -15,7 +14,7 @@ MOST_SLOWDOWN = 1.15
 SAME_SCRATCH = 0.05
 
 
-def programs():
+def parameters():
     modules = table_rows, contractions, statistics, moves, maps
     numbers = itertools.count()
     for suite in (suite for module in modules for suite in module.SUITES):
@@ -41,44 +40,24 @@ def compile_forms(case, forms, dtype, gradient):
     return compiled
 
 
-def described(program):
-    estimate = "-" if program.estimate is None else f"{program.estimate:.0f}"
-    figures = [f"{program.scratch:.1f}", program.launches, program.loops, estimate]
-    marks = ["if"] * bool(program.conditionals) + ["atomic"] * program.atomics
-    return ", ".join(map(str, [*figures, f"{program.compile_seconds:.1f}", *marks]))
-
-
-def best_of(forms):
-    """The form with the lowest estimate, or with none the least scratch, and its figures."""
-
-    def cost(name):
-        estimate = forms[name].estimate
-        return math.inf if estimate is None else estimate, forms[name].scratch
-
-    if not forms:
-        return ""
-    name = min(forms, key=cost)
-    return f"{name}: {described(forms[name])}"
-
-
-@pytest.mark.parametrize(("number", "suite", "case", "dtype", "direction"), list(programs()))
+@pytest.mark.parametrize(("number", "suite", "case", "dtype", "direction"), list(parameters()))
 def test_bounds(number, suite, case, dtype, direction, record_property):
     gradient = direction == "gradient"
     ours = compile_for_h100(*case.program(case.ours, dtype, gradient))
     plain = compile_forms(case, case.plain, dtype, gradient)
     inexact = compile_forms(case, case.inexact, dtype, gradient)
-    assert plain, "no plain form compiles"
-    # A form that adds in no fixed order is not as exact as one that does.
-    peers = {name: peer for name, peer in plain.items() if ours.atomics or not peer.atomics}
-    inexact |= {name: peer for name, peer in plain.items() if name not in peers}
-    cells = f"{case.name}, {dtype}, {direction}", described(ours), best_of(peers), best_of(inexact)
-    record_property("row", (number, suite, f"| {' | '.join(cells)} |"))
+    text = report.line(f"{case.name}, {dtype}, {direction}", ours, plain, inexact)
+    record_property("row", tuple(report.Row(number, suite, text)))  # xdist sends only plain types
 
     if not (gradient and case.atomic_gradient):
         assert not ours.atomics
+    if not case.loops:
+        assert ours.loops == 0
+    if not case.branches:
+        assert ours.conditionals == 0
     if case.on_view:
         assert ours.scratch <= MOST_SCRATCH[direction]
-    for name, peer in peers.items():
+    for name, peer in plain.items():
         if ours.estimate is None or peer.estimate is None:
             continue
         assert ours.estimate <= MOST_SLOWDOWN * peer.estimate, name
