@@ -78,6 +78,39 @@ def test_random_writes(seed):
     close(out, x + ref.scatter(x.shape, cells, product), 1e-4)
 
 
+FLIPPED = ["bhwcij,ijco->bhwo", "bhwcij,ijc->bhwc", "bhwcij,bhwij->bhwc", "bhwcij,bhwc->bhwij"]
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_flipped_windows_as_many_as_their_taps(seed):
+    """Either label of an axis may be the longer, or neither, and either may run backward."""
+    rng = np.random.default_rng(12_000 + seed)
+    counts, sizes = rng.integers(2, 5, (2, 2))
+    steps, dilations = rng.integers(1, 3, (2, 2))
+    x = integers(rng, (2, *((counts - 1) * steps + (sizes - 1) * dilations + 1), 8))
+    flips = tuple(axis for axis in (1, 2, 4, 5) if rng.random() < 0.5)
+    cells = np.flip(ref.unfold(ref.cells(x.shape), (1, 2), sizes, steps, dilation=dilations), flips)
+    subscripts = FLIPPED[seed % 4]
+    *words, result = re.split(",|->", subscripts)
+    lengths = dict(zip("bhwcijo", (*cells.shape, 8), strict=True))
+    other, cotangent = (integers(rng, [lengths[k] for k in word]) for word in (words[1], result))
+
+    def product(x, other):
+        windows = js.view(x).unfold((1, 2), sizes, steps, dilation=dilations)
+        return js.einsum(subscripts, windows.flip(flips), other)
+
+    @jax.jit
+    def run(x, other):
+        out, pull = jax.vjp(product, x, other)
+        return out, *pull(cotangent)
+
+    out, to_x, to_other = run(x, other)
+    values = shown(x, cells), other
+    equal(out, np.einsum(subscripts, *values))
+    equal(to_x, ref.scatter(x.shape, cells, numpy_gradient(words, result, values, cotangent, 0)))
+    equal(to_other, numpy_gradient(words, result, values, cotangent, 1))
+
+
 @pytest.mark.parametrize("step", [1, 2])
 def test_windows_on_both_sides(step):
     x, y = integers(np.random.default_rng(0), (2, 21))

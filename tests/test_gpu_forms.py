@@ -92,6 +92,11 @@ def test_random_contractions(seed):
     test_einsum.test_random_chains_and_subscripts(seed)
 
 
+@pytest.mark.parametrize("seed", range(200, 240))
+def test_flipped_windows(seed):
+    test_einsum.test_flipped_windows_as_many_as_their_taps(seed)
+
+
 @pytest.mark.parametrize("seed", range(200, 220))
 def test_random_writes(seed):
     test_einsum.test_random_writes(seed)

@@ -60,17 +60,11 @@ class Contraction:
         """Roughly how many values `labels` take together."""
         return math.prod(rough(self.sizes[label]) for label in labels)
 
-    def longest_first(self, labels: Iterable[int]) -> list[int]:
-        """`labels` by their sizes. A symbol counts as longer than any number."""
-        return sorted(
-            labels, key=lambda k: -math.inf if symbolic(self.sizes[k]) else -self.sizes[k]
-        )
-
     def windows(self, term: int) -> list[list[int]]:
         """The labels that share an axis of a term's array, each time from the longest."""
         layout = self.terms[term]
         lines = (layout.running_along(along) for along in range(len(layout.base)))
-        return [self.longest_first(line) for line in lines if len(line) > 1]
+        return [layout.longest_first(line) for line in lines if len(line) > 1]
 
     @property
     def taps(self) -> set[int]:

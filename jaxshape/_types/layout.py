@@ -2,7 +2,7 @@
 
 import math
 import operator
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -139,6 +139,18 @@ class Layout:
     def running_along(self, along: int) -> list[int]:
         """The view's axes that run along one of the array's."""
         return [place for place, axis in enumerate(self.axes) if along in axis.moved]
+
+    def longest_first(self, places: Iterable[int]) -> list[int]:
+        """Some of the view's axes by their sizes, and in their order where those are equal.
+
+        A symbol counts as longer than any number.
+        """
+
+        def length(place: int) -> float:
+            size = self.axes[place].size
+            return math.inf if symbolic(size) else size
+
+        return sorted(sorted(places), key=length, reverse=True)
 
     def bounds(self, along: int) -> tuple[Dim, Dim]:
         """How far before its first cell it reaches on an axis of the array, and its extent."""

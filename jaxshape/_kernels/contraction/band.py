@@ -55,7 +55,7 @@ def find(c: Contraction) -> Band | None:
 
 
 def run(then: Runner, c: Contraction, band: Band, arrays: Sequence[jax.Array]) -> jax.Array:
-    """The sum, of tidy terms whose tap runs forward. A new last label counts within a block."""
+    """The sum, of tidy terms whose band runs forward. A new last label counts within a block."""
     count, size = c.sizes[band.position], c.sizes[band.tap]
     block = ceil_div(count, ceil_div(count, min(max(size - 1, 64), 256)))
     blocks, width = ceil_div(count, block), block + size - 1

@@ -46,7 +46,7 @@ def roles(c: Contraction) -> Roles | None:
 
 
 def run(c: Contraction, found: Roles, arrays: Sequence[jax.Array]) -> jax.Array:
-    """The sum, of tidy terms whose taps run forward, and whose operands have the result's dtype."""
+    """The sum, of tidy terms whose windows run forward, with operands of the result's dtype."""
     x_term, y_term = c.terms[found.terms[0]], c.terms[found.terms[2]]
     spatial = len(found.taps)
 

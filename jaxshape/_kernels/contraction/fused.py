@@ -35,7 +35,7 @@ def _lines(c: Contraction) -> list[list[int]]:
     """The labels along each axis of the result: a position, and then any taps."""
     result = c.terms[-1]
     lines = (result.running_along(axis) for axis in range(len(result.base)))
-    return [c.longest_first(line) for line in lines]
+    return [result.longest_first(line) for line in lines]
 
 
 def _result_windows(c: Contraction) -> Geometry:

@@ -96,12 +96,14 @@ def _run_tidy(
     if isinstance(how, choice.Loop):
         return loop.run(target, again, c, *how, arrays)
     if isinstance(how, band.Band):
-        taps, windowed, fast = [how.tap], how.windowed, functools.partial(band.run, again, c, how)
+        sliding, windowed = [how.position, how.tap], how.windowed
+        fast = functools.partial(band.run, again, c, how)
         risky = None if how.diagonals == 2 else 1 - how.diagonals
     else:
-        taps, windowed, fast = how.taps, how.terms[0], functools.partial(convolution.run, c, how)
+        sliding, windowed = how.positions + how.taps, how.terms[0]
+        fast = functools.partial(convolution.run, c, how)
         risky = how.terms[1] if windowed == 2 else None
-    if backward := [k for k in taps if sum(c.terms[windowed].axes[k].steps) < 0]:
+    if backward := [k for k in sliding if sum(c.terms[windowed].axes[k].steps) < 0]:
         return again(c.with_terms(term.flipped(backward) for term in c.terms), arrays)
     if risky is None:
         return fast(arrays)

@@ -15,7 +15,7 @@ from jaxshape._jax.types import varying_like
 from jaxshape._kernels import strided
 from jaxshape._kernels.arrays import along, cut
 from jaxshape._kernels.lines import factored, lines_of
-from jaxshape._types.contraction import Contraction, rough
+from jaxshape._types.contraction import Contraction
 from jaxshape._types.dims import ceil_div, symbolic
 from jaxshape._types.dtypes import cast
 from jaxshape._types.layout import Layout, Stride
@@ -50,7 +50,7 @@ def tidy(layout: Layout, x: jax.Array) -> tuple[jax.Array, Layout]:
     x, lines = factored(x.reshape(layout.base), lines)
     steps, origin = [[0] * x.ndim for _ in layout.axes], [0] * x.ndim
     for axis, line in enumerate(lines):
-        turned = max(line.legs, key=lambda leg: rough(leg.size)).place in backward
+        turned = layout.longest_first(leg.place for leg in line.legs)[0] in backward
         x = lax.rev(cut(x, axis, 0, line.extent), [axis] * turned)
         for place, size, step in line.legs:
             against = (place in backward) != turned
