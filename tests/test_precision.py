@@ -112,6 +112,13 @@ def test_a_float32_filter_stays_in_float32(name, platform):
     assert bool(lines) != fused
 
 
+@accelerators
+def test_a_batch_of_filters_is_as_precise_as_each(platform):
+    lines = products(platform, jax.vmap(_fir, (None, 0)), [(2, 8000), (16, 101)], gradient=True)
+    assert lines
+    assert all(map(is_full_float32, lines))
+
+
 def test_an_algorithm_may_ask_for_float64():
     x = np.float32([1e8, 1, -1e8, 1, 1e8, 1, -1e8])
     windows = js.view(x).unfold(0, 3, 2)

@@ -34,7 +34,8 @@ def for_products(c: Contraction, operand_dtype: Any) -> Any:
     Work that is no matrix product, such as a stencil, stays in float32 under `jnp.einsum`. Run as
     one, it must not drop to TF32 or bfloat16, as an accelerator's default would have it.
     """
-    if c.elementwise and jax.dtypes.itemsize_bits(operand_dtype) >= 32:
+    wide = jax.dtypes.itemsize_bits(operand_dtype) >= 32
+    if c.elementwise and wide and not asks_for_float64(c.precision):
         return lax.Precision.HIGHEST
     return c.precision
 
