@@ -88,6 +88,7 @@ def test_flipped_windows_as_many_as_their_taps(seed):
     counts, sizes = rng.integers(2, 5, (2, 2))
     steps, dilations = rng.integers(1, 3, (2, 2))
     x = integers(rng, (2, *((counts - 1) * steps + (sizes - 1) * dilations + 1), 8))
+    sizes, steps, dilations = (tuple(pair.tolist()) for pair in (sizes, steps, dilations))
     flips = tuple(axis for axis in (1, 2, 4, 5) if rng.random() < 0.5)
     cells = np.flip(ref.unfold(ref.cells(x.shape), (1, 2), sizes, steps, dilation=dilations), flips)
     subscripts = FLIPPED[seed % 4]
