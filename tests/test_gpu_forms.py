@@ -115,6 +115,13 @@ def test_random_windows(seed):
     test_windows.test_fold(seed)
 
 
+@pytest.mark.parametrize("mode", ["reflect", "symmetric", "edge", "wrap"])
+def test_padding_with_copies(mode):
+    x = np.random.default_rng(0).normal(size=(2, 5)).astype(np.float32)
+    expected = np.pad(x, [(0, 0), (4, 3)], mode)
+    equal(js.view(x).unfold(1, 1, padding=(4, 3), pad_mode=mode).sum(-1), expected)
+
+
 @pytest.mark.parametrize("seed", range(200, 220))
 def test_random_views(seed):
     test_views.test_random_chains(seed)

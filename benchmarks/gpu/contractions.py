@@ -161,6 +161,19 @@ def reductions():
     )
 
 
+def padded_reductions():
+    for mode in "reflect", "edge":
+
+        def built(x, mode=mode):
+            return js.unfold(x, (1, 2), 15, padding="same", pad_mode=mode).std((-2, -1))
+
+        def ours(x, mode=mode):
+            return js.view(x).unfold((1, 2), 15, padding="same", pad_mode=mode).std((-2, -1))
+
+        name = f"view's std, 15 of (8, 512, 512), {mode}"
+        yield Case(name, ((8, 512, 512),), ours, {}, {"built": built}, on_view=True, loops=True)
+
+
 def sweep():
     for seed in range(64):
         name, forms, shapes = cases.draw_einsum(seed, batch=64)
@@ -169,4 +182,4 @@ def sweep():
         yield Case(f"sweep {seed}", tuple(shapes), ours, built, on_view=True, branches=dense)
 
 
-SUITES = [convolutions, neighbourhoods, attention, writes, reductions, sweep]
+SUITES = [convolutions, neighbourhoods, attention, writes, reductions, padded_reductions, sweep]

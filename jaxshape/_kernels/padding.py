@@ -6,6 +6,8 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
+from jaxshape._jax.stand_in import stand_in
+from jaxshape._jax.target import Target
 from jaxshape._kernels.arrays import cut, pad, positions, where
 from jaxshape._types.dims import Dim, ceil_div, replaced, symbolic
 from jaxshape._types.dtypes import index_dtype
@@ -58,6 +60,39 @@ def _window_cells(x: jax.Array, axis: Axis, fill: Any) -> jax.Array:
     return where(inside, picked, 0 if fill is None else fill)
 
 
+def _sources(axis: Axis, low: int, high: int) -> jax.Array:
+    """The cell that each padded cell copies. Only "edge" padding may be as long as the axis."""
+    length = low + axis.kept + high
+    cells = lax.iota(index_dtype(2 * length), length) - low
+    last = axis.kept - 1
+    before, after = {
+        "edge": (0, last),
+        "wrap": (cells + axis.kept, cells - axis.kept),
+        "reflect": (-cells, 2 * last - cells),
+        "symmetric": (-cells - 1, 2 * last - cells + 1),
+    }[axis.mode]
+    return jnp.where(cells < 0, before, jnp.where(cells > last, after, cells))
+
+
+def _with_copies(x: jax.Array, axis: Axis, amounts: tuple[int, int]) -> jax.Array:
+    """`jnp.pad` of one axis. XLA:GPU stores its concatenation, where it would fuse a gather."""
+
+    def joined(y: jax.Array) -> jax.Array:
+        widths = [amounts if a == axis.position else (0, 0) for a in range(y.ndim)]
+        return jnp.pad(y, widths, axis.mode)
+
+    def fused(target: Target, y: jax.Array) -> jax.Array:
+        if not (target.gpu and target.local):
+            return joined(y)
+        index = (slice(None),) * axis.position + (_sources(axis, *amounts),)
+        return y.at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
+
+    # A stand-in has no transpose for integers, which `add_einsum` may ask for.
+    if symbolic(axis.kept) or not jnp.issubdtype(x.dtype, jnp.inexact):
+        return joined(x)
+    return stand_in(joined, fused, x)
+
+
 def pad_axis(x: jax.Array, axis: Axis, fill: Any = None) -> jax.Array:
     """Crop `x`, then pad it, to give the array that `axis.after_padding()` describes."""
     position, (low, high) = axis.position, axis.pad
@@ -78,7 +113,7 @@ def pad_axis(x: jax.Array, axis: Axis, fill: Any = None) -> jax.Array:
         ends = cut(x, position, axis.kept - most[0], most[0]), cut(x, position, 0, most[1])
         x = lax.concatenate([ends[0], x, ends[1]], position)
     else:
-        x = jnp.pad(x, [most if a == position else (0, 0) for a in range(x.ndim)], axis.mode)
+        x = _with_copies(x, axis, most)
     return cut(x, position, most[0] - low, axis.padded)
 
 
