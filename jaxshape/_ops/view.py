@@ -237,7 +237,7 @@ class View:
     ) -> jax.Array:
         """`add` of what [`einsum`][jaxshape.einsum] would give, which is never built.
 
-        Through windows this is a transposed convolution, or splatting.
+        Through windows this is a transposed convolution, or splatting. `precision` is `einsum`'s.
 
         Examples:
             >>> windows = js.view(jnp.zeros(5, int)).unfold(0, 3, 2)
