@@ -5,6 +5,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 from jax import lax
+from jax.typing import ArrayLike
 
 from jaxshape._jax.stand_in import stand_in
 from jaxshape._jax.target import Target
@@ -65,12 +66,14 @@ def _sources(axis: Axis, low: int, high: int) -> jax.Array:
     length = low + axis.kept + high
     cells = lax.iota(index_dtype(2 * length), length) - low
     last = axis.kept - 1
-    before, after = {
+    # By mode: the cell that is copied before the axis, and the one after it.
+    copied: dict[str, tuple[ArrayLike, ArrayLike]] = {
         "edge": (0, last),
         "wrap": (cells + axis.kept, cells - axis.kept),
         "reflect": (-cells, 2 * last - cells),
         "symmetric": (-cells - 1, 2 * last - cells + 1),
-    }[axis.mode]
+    }
+    before, after = copied[axis.mode]
     return jnp.where(cells < 0, before, jnp.where(cells > last, after, cells))
 
 
