@@ -68,7 +68,44 @@ def test_narrow_products_add_widely(dtype, preferred, step):
     test_precision.test_narrow_products_add_widely(dtype, preferred, step)
 
 
-def test_a_loop_over_taps_adds_widely():
+def _check_product(subscripts, size, x, kernel, dtype):
+    """The values and both gradients of a product over "same" windows of whole numbers."""
+
+    def ours(x, kernel):
+        return js.einsum(subscripts, js.view(x).unfold((1, 2), size, padding="same"), kernel)
+
+    def expected(x, kernel):
+        return np.einsum(subscripts, ref.unfold(x, (1, 2), size, padding="same"), kernel)
+
+    rng = np.random.default_rng(0)
+    x, dx, kernel, dkernel = (rng.integers(-2, 3, shape) for shape in (x, x, kernel, kernel))
+    args = x.astype(dtype), kernel.astype(dtype)
+    out, pull = jax.vjp(ours, *args)
+    equal(out, expected(x, kernel))
+    cotangent = rng.integers(-2, 3, out.shape)
+    for_x, for_kernel = pull(cotangent.astype(dtype))
+    assert np.vdot(dx, for_x) == np.vdot(cotangent, expected(dx, kernel))
+    assert np.vdot(dkernel, for_kernel) == np.vdot(cotangent, expected(x, dkernel))
+    return jax.jit(ours).lower(*args).as_text()
+
+
+@pytest.mark.parametrize(("batch", "loops"), [(1, 1), (3, 2), (101, 1)])
+def test_windows_built_in_blocks(batch, loops):
+    shapes = (batch, 11, 7, 5), (5, 5, 5, 2)
+    text = _check_product("bhwcij,ijco->bhwo", 5, *shapes, np.complex64)
+    assert text.count("stablehlo.while") == loops
+
+
+@pytest.mark.parametrize(
+    ("subscripts", "kernel"),
+    [("bhwcij,ijc->bhwc", (9, 9, 32)), ("bhwcij,ijco->bhwo", (9, 9, 2, 2))],
+)
+def test_a_filter_longer_than_the_images_is_still_the_kernel(subscripts, kernel):
+    text = _check_product(subscripts, 9, (40, 4, 3, kernel[2]), kernel, np.float32)
+    assert re.search(r"stablehlo.convolution.*tensor<40x12x11x\d+xf32>, tensor<9x9x", text)
+
+
+def test_a_loop_over_blocks_adds_widely():
     def dense(x, kernel):  # a wider result makes it no convolution, and it is too large to build
         windows = js.view(x).unfold(0, 1001)
         return js.einsum("nct,tco->no", windows, kernel, preferred_element_type="float32")

@@ -1,5 +1,6 @@
 """`einsum`, `add_einsum` and the reductions of views."""
 
+import itertools
 from dataclasses import replace
 from functools import partial
 
@@ -49,7 +50,9 @@ def _depthwise(x, kernel):
 
 
 def convolutions():
-    for shape, size in (IMAGE, 7), (IMAGE, 3), (IMAGE, 31), ((64, 1024, 256), 31):
+    longer_than_images = ((256, 7, 7, 512), 13), ((256, 14, 14, 96), 29)
+    usual = (IMAGE, 7), (IMAGE, 3), (IMAGE, 31), ((64, 1024, 256), 31)
+    for shape, size in *usual, *longer_than_images:
         rank = len(shape) - 2
         subscripts = "bhwcij,ijc->bhwc" if rank == 2 else "bnct,tc->bnc"
         shapes = shape, (*(size,) * rank, shape[-1])
@@ -76,6 +79,18 @@ def convolutions():
         {"jnp": partial(jnp.einsum, "bij,bjk->bik")},
         on_view=True,
     )
+
+
+def other_dtypes():
+    """Dense convolutions that cuDNN lacks, or whose operands XLA would widen."""
+
+    def ours(x, kernel):
+        return js.einsum("bhwcij,ijco->bhwo", _view(x, (1, 2), 7), kernel)
+
+    for dtype, outputs in itertools.product(["float8_e4m3fn", "int8", "complex64"], [96, 8]):
+        args = tuple(jax.ShapeDtypeStruct(shape, dtype) for shape in (IMAGE, (7, 7, 96, outputs)))
+        name = f"dense 7x7 of {dtype} to {outputs} channels"
+        yield Case(name, args, ours, {}, on_view=True, differentiable=False, loops=True)
 
 
 def neighbourhoods():
@@ -182,4 +197,13 @@ def sweep():
         yield Case(f"sweep {seed}", tuple(shapes), ours, built, on_view=True, branches=dense)
 
 
-SUITES = [convolutions, neighbourhoods, attention, writes, reductions, padded_reductions, sweep]
+SUITES = [
+    convolutions,
+    other_dtypes,
+    neighbourhoods,
+    attention,
+    writes,
+    reductions,
+    padded_reductions,
+    sweep,
+]

@@ -60,6 +60,10 @@ class Contraction:
         """Roughly how many values `labels` take together."""
         return math.prod(rough(self.sizes[label]) for label in labels)
 
+    def cells(self, term: int) -> int:
+        """Roughly how many cells a term's array has."""
+        return math.prod(map(rough, self.terms[term].base))
+
     def windows(self, term: int) -> list[list[int]]:
         """The labels that share an axis of a term's array, each time from the longest."""
         layout = self.terms[term]
@@ -94,6 +98,11 @@ class Contraction:
         """Whether it is no matrix product: some operand has every label, or none is summed."""
         operands = [self.labels(term) for term in range(len(self.terms) - 1)]
         return self.held in operands or not self.summed & self.held
+
+    @property
+    def one_product(self) -> bool:
+        """Whether one product of two built operands is the result, with nothing to add after it."""
+        return len(self.terms) == 3 and not self.summed_alone and not self.windows(-1)
 
     @property
     def product_accumulator(self) -> Any:

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jaxshape._jax.target import Target
 from jaxshape._kernels.contraction import band, convolution, fused, pairs, shifts
 from jaxshape._kernels.contraction.terms import subscripts
-from jaxshape._types.contraction import Contraction, rough
+from jaxshape._types.contraction import Contraction
 from jaxshape._types.dims import ceil_div, symbolic
 
 # So many products fuse into one loop that still compiles in a moment.
@@ -42,7 +42,15 @@ class Loop(NamedTuple):
     unrolled: bool = False
 
 
-Formulation: TypeAlias = Built | Fused | Shifts | Loop | pairs.Pair | band.Band | convolution.Roles
+class BuiltInBlocks(NamedTuple):
+    """Build the windows of one block at a time. Each of `loops` is inside the one before."""
+
+    loops: tuple[Loop, ...]
+
+
+Formulation: TypeAlias = (
+    Built | BuiltInBlocks | Fused | Shifts | Loop | pairs.Pair | band.Band | convolution.Roles
+)
 
 
 def scratch(c: Contraction) -> int:
@@ -58,7 +66,7 @@ def scratch(c: Contraction) -> int:
 
 
 def _room(c: Contraction) -> int:
-    return max(MOST_GROWTH * sum(math.prod(map(rough, term.base)) for term in c.terms), FEW_CELLS)
+    return max(MOST_GROWTH * sum(map(c.cells, range(len(c.terms)))), FEW_CELLS)
 
 
 def fits_built(c: Contraction) -> bool:
@@ -79,15 +87,26 @@ def _phases(c: Contraction) -> int:
     return math.prod(sum(c.terms[-1].axes[line[0]].steps) for line in c.windows(-1))
 
 
-def _convolution(c: Contraction, cpu: bool, finite: bool) -> convolution.Roles | None:
+def _has_images_as_kernel(c: Contraction, roles: convolution.Roles) -> bool:
+    """Whether the filter, being longer than the images, was taken for the output.
+
+    XLA:GPU would then store the padded images, which are mostly padding.
+    """
+    x, kernel, y = map(c.cells, roles.terms)
+    return y < kernel and x > 3 * (kernel + y)
+
+
+def _convolution(c: Contraction, target: Target, finite: bool) -> convolution.Roles | None:
     roles = convolution.roles(c)
+    if roles and target.gpu and _has_images_as_kernel(c, roles):
+        roles = convolution.swapped(roles)
     if not roles or symbolic(*(c.sizes[k] for k in roles.groups + roles.taps)):
         return None
     # XLA:CPU's is only fast as a wide matrix product, and multiplies all the zeros of a long step.
     phases = math.prod(sum(c.terms[roles.terms[0]].axes[k].steps) for k in roles.positions)
     large, deep = not fits_built(c), c.count(roles.inputs) >= 8
     wide = (deep or large) if c.count(roles.outputs) >= 8 else (deep and large and phases == 1)
-    fast = not cpu or (wide and not roles.groups and _phases(c) <= 16)
+    fast = not target.cpu or (wide and not roles.groups and _phases(c) <= 16)
     return roles if fast and (finite or roles.terms[0] != 2) else None
 
 
@@ -128,7 +147,40 @@ def _loop(c: Contraction, cpu: bool) -> Loop | None:
     return Loop(label, _even(size, min(max(block, 1), size - 1)))
 
 
-def _on_gpu(c: Contraction, roles: convolution.Roles | None, finite: bool) -> Formulation:
+def _label_to_split(c: Contraction) -> int | None:
+    """The label whose blocks shrink the built windows, and go through the fewest cells again."""
+    terms = range(len(c.terms))
+
+    def cost(label: int) -> tuple[bool, int, int]:
+        in_vain = scratch(c.resized(label, 1)) >= scratch(c)
+        repeated = sum(c.cells(term) for term in terms if label not in c.labels(term))
+        # The blocks of a leading axis are contiguous.
+        place = sum(sum(c.terms[term].axes[label].moved) for term in terms)
+        return in_vain, repeated, place
+
+    free = [label for label, size in enumerate(c.sizes) if not symbolic(size) and size > 1]
+    return min(free, key=cost, default=None)
+
+
+def _in_blocks(c: Contraction, operand_dtype: Any) -> BuiltInBlocks:
+    """The loops, if any, that leave built windows of no more bytes than the arrays have."""
+    *operand_cells, result_cells = map(c.cells, range(len(c.terms)))
+    room = sum(operand_cells) * operand_dtype.itemsize + result_cells * c.dtype.itemsize
+    built_dtype = operand_dtype if c.one_product else c.product_accumulator
+    most_cells = max(room // built_dtype.itemsize, FEW_CELLS)
+    loops = []
+    while scratch(c) > most_cells and (label := _label_to_split(c)) is not None:
+        size = c.sizes[label]
+        # Half the room, since a loop also holds its result, and each block's copy of the operands.
+        block = _even(size, max(size * most_cells // scratch(c) // 2, 1))
+        loops.append(Loop(label, block))
+        c = c.resized(label, block)
+    return BuiltInBlocks(tuple(loops))
+
+
+def _on_gpu(
+    c: Contraction, roles: convolution.Roles | None, operand_dtype: Any, finite: bool
+) -> Formulation:
     """A library's convolution, or else one fused kernel, or else matrix products of built windows.
 
     Three operands or more are first taken in pairs. Windows too large to build are looped over.
@@ -146,7 +198,7 @@ def _on_gpu(c: Contraction, roles: convolution.Roles | None, finite: bool) -> Fo
     # scratch is always set aside, so it had better be small than fast.
     if fuses and (c.elementwise or not finite):
         return Fused()
-    return _loop(c, cpu=False) or Built()
+    return _in_blocks(c, operand_dtype)
 
 
 def choose(c: Contraction, target: Target, operand_dtype: Any, finite: bool) -> Formulation:
@@ -157,9 +209,9 @@ def choose(c: Contraction, target: Target, operand_dtype: Any, finite: bool) -> 
     floats = jnp.issubdtype(operand_dtype, jnp.floating)
     # XLA widens the operands of a convolution of 8 bits, or of one with a wider result.
     convolves = floats and operand_dtype == c.dtype and operand_dtype.itemsize > 1
-    roles = _convolution(c, target.cpu, finite) if convolves else None
+    roles = _convolution(c, target, finite) if convolves else None
     if target.gpu:
-        return _on_gpu(c, roles, finite)
+        return _on_gpu(c, roles, operand_dtype, finite)
     if roles:
         return roles
     if _shiftable(c) and c.count(shifts.unrolled(c)) <= MOST_PRODUCTS:

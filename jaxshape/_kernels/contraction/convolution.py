@@ -24,25 +24,51 @@ class Roles(NamedTuple):
     outputs: list[int]
 
 
+def _reading(c: Contraction, terms: tuple[int, int, int]) -> Roles | None:
+    """The labels' roles, if `terms` can be a convolution's input, kernel and output."""
+    x, kernel, y = (c.labels(term) for term in terms)
+    # The kernel has one label of each window, and the output has the other.
+    pairs = [line if line[1] in kernel else line[::-1] for line in c.windows(terms[0])]
+    positions, taps = [position for position, _ in pairs], [tap for _, tap in pairs]
+    shared = x & kernel | x & y | kernel & y
+    lonely = {label for label, size in enumerate(c.sizes) if size != 1} - shared
+    if lonely or not set(positions) <= y - kernel or not set(taps) <= kernel - y:
+        return None
+    rest = x - {*positions, *taps}
+    return Roles(
+        terms,
+        positions,
+        taps,
+        batch=sorted(rest - kernel),
+        groups=sorted(rest & kernel & y),
+        inputs=sorted(rest - y),
+        outputs=sorted((kernel & y) - x),
+    )
+
+
 def roles(c: Contraction) -> Roles | None:
     """How tidy terms make a convolution, if they do."""
     windowed = [term for term in range(len(c.terms)) if c.windows(term)]
     if len(c.terms) != 3 or len(windowed) != 1:
         return None
-    lines, (one, other) = c.windows(windowed[0]), sorted({0, 1, 2} - set(windowed))
+    (x,), lines = windowed, c.windows(windowed[0])
     if len(lines) > 3 or any(len(line) != 2 for line in lines):
         return None
-    for kernel, output in (one, other), (other, one):
-        x, k, y = (c.labels(term) for term in (windowed[0], kernel, output))
-        # The kernel has the shorter label of the first window, and one label of each other.
-        pairs = [line if line[1] in k or line is lines[0] else line[::-1] for line in lines]
-        positions, taps = [p for p, _ in pairs], [t for _, t in pairs]
-        lonely = {n for n, size in enumerate(c.sizes) if size != 1} - (x & k | x & y | k & y)
-        if set(positions) <= y - k and set(taps) <= k - y and not lonely:
-            rest = x - {*positions, *taps}
-            others = (sorted(labels) for labels in (rest - k, rest & k & y, rest - y, (k & y) - x))
-            return Roles((windowed[0], kernel, output), positions, taps, *others)
-    return None
+    # Either other term can be the kernel. As a rule, it has the first window's shorter label.
+    kernel, y = sorted({0, 1, 2} - {x}, key=lambda term: lines[0][1] not in c.labels(term))
+    return _reading(c, (x, kernel, y))
+
+
+def swapped(found: Roles) -> Roles:
+    """The same sum, read with the kernel and the output in each other's places."""
+    x, kernel, y = found.terms
+    return found._replace(
+        terms=(x, y, kernel),
+        positions=found.taps,
+        taps=found.positions,
+        batch=found.inputs,
+        inputs=found.batch,
+    )
 
 
 def run(c: Contraction, found: Roles, arrays: Sequence[jax.Array]) -> jax.Array:

@@ -81,6 +81,15 @@ def _run(target: Target, c: Contraction, arrays: Sequence[jax.Array], *, finite:
     return terms.rewritten(functools.partial(_run_tidy, target, finite=finite), c, arrays, rewrites)
 
 
+def _built_in_blocks(
+    target: Target, loops: Sequence[choice.Loop], c: Contraction, arrays: Sequence[jax.Array]
+) -> jax.Array:
+    if not loops:
+        return terms.built(target, c, arrays)
+    inner = functools.partial(_built_in_blocks, target, loops[1:])
+    return loop.run(target, inner, c, *loops[0], arrays)
+
+
 def _run_tidy(
     target: Target, c: Contraction, arrays: Sequence[jax.Array], *, finite: bool
 ) -> jax.Array:
@@ -89,6 +98,8 @@ def _run_tidy(
     how = choice.choose(c, target, arrays[0].dtype, finite)
     if isinstance(how, choice.Built):
         return terms.built(target, c, arrays)
+    if isinstance(how, choice.BuiltInBlocks):
+        return _built_in_blocks(target, how.loops, c, arrays)
     if isinstance(how, choice.Shifts):
         wide = accumulator(c.dtype)
         return cast(shifts.run(target, c, [cast(x, wide) for x in arrays]), c.dtype)

@@ -133,8 +133,7 @@ def built(target: Target, c: Contraction, arrays: Sequence[jax.Array]) -> jax.Ar
         product = _multiplied(target, c, values)
     else:
         # One matrix product adds widely by itself. Anything that adds after it needs wide values.
-        final = len(values) == 2 and not c.summed_alone and not c.windows(-1)
-        dtype = c.dtype if final else c.product_accumulator
+        dtype = c.dtype if c.one_product else c.product_accumulator
         product = einsum(c, subscripts(c), values, dtype)
     for label in c.summed - held:
         product *= jnp.asarray(c.sizes[label]).astype(product.dtype)
