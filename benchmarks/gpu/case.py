@@ -30,11 +30,15 @@ class Case:
     loops: bool = False
     branches: bool = False  # hold a conditional
 
+    @property
+    def floats(self):
+        """The places of the arguments that are only shapes."""
+        return [k for k, arg in enumerate(self.args) if not hasattr(arg, "dtype")]
+
     def program(self, fn, dtype, gradient):
         """One of the forms, or its gradient for all floats, and then the types of its arguments."""
-        floats = [k for k, arg in enumerate(self.args) if not hasattr(arg, "dtype")]
         types = [
-            jax.ShapeDtypeStruct(tuple(arg), dtype) if k in floats else arg
+            jax.ShapeDtypeStruct(tuple(arg), dtype) if k in self.floats else arg
             for k, arg in enumerate(self.args)
         ]
         if not gradient:
@@ -42,7 +46,7 @@ class Case:
 
         def backward(cotangent, *args):
             pulled = jax.vjp(fn, *args)[1](cotangent)
-            return [pulled[k] for k in floats]
+            return [pulled[k] for k in self.floats]
 
         return backward, jax.eval_shape(fn, *types), *types
 

@@ -20,7 +20,8 @@ def parameters():
     for suite in (suite for module in modules for suite in module.SUITES):
         for case in suite():
             directions = ["forward", "gradient"] if case.differentiable else ["forward"]
-            for dtype, direction in itertools.product(["float32", "bfloat16"], directions):
+            dtypes = ["float32", "bfloat16"] if case.floats else ["float32"]
+            for dtype, direction in itertools.product(dtypes, directions):
                 name = f"{suite.__name__}: {case.name}, {dtype}, {direction}"
                 yield pytest.param(next(numbers), suite.__name__, case, dtype, direction, id=name)
 
