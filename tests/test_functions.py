@@ -1,6 +1,7 @@
 """A function that the user passes: used as it is at the call, compiled once, and let go."""
 
 import gc
+import itertools
 import weakref
 from typing import NamedTuple
 
@@ -10,6 +11,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from jax import lax
 from table import close, equal
 
 import jaxshape as js
@@ -107,6 +109,55 @@ def test_a_changed_derivative_rule_is_seen(use):
         close(jax.grad(lambda x: use(fn, x).sum())(X), np.full(6, state["slope"]))
 
 
+def _custom_gradient(slope):
+    return jax.custom_gradient(lambda x: (x, lambda g: slope * g))
+
+
+def _straight_through(slope):
+    fn = jax.custom_vjp(jnp.sign)
+    fn.defvjp(lambda x: (fn(x), None), lambda _, g: (slope * g,))
+    return fn
+
+
+def _custom_root(slope):
+    def fn(x):
+        return lax.custom_root(lambda y: y - x, x, lambda _, y: y, lambda _, g: slope * g)
+
+    return fn
+
+
+def _in_a_branch(slope):
+    return lambda x: lax.cond(x.sum() > 0, jax.jit(_custom_gradient(slope)), jnp.sin, x)
+
+
+@pytest.mark.parametrize("wrap", [lambda fn: fn, jax.jit], ids=["eager", "jit"])
+@pytest.mark.parametrize("rule", [_custom_gradient, _straight_through, _custom_root, _in_a_branch])
+def test_each_function_keeps_its_own_derivative_rule(rule, wrap):
+    def pairs(f, x):
+        return js.reduce_windows(x, 0, 2, 2, reduce=lambda a, b: f(a) + f(b))
+
+    for use, slope in itertools.product([*USES.values(), pairs], [0.1, -1.0]):
+        fn = rule(slope)
+        close(use(fn, X).sum(), fn(X).sum())  # which leaves a program in the cache
+        gradient = wrap(jax.grad(lambda x, use=use, fn=fn: use(fn, x).sum()))
+        close(gradient(X), np.full(6, slope))
+
+
+@uses
+def test_a_rule_is_kept_for_an_array_that_a_trace_closes_over(use):
+    x = jnp.asarray(X)
+    traced = jax.make_jaxpr(lambda: use(_custom_gradient(3.0), x).sum())()
+    gradient = jax.grad(lambda y: jax.core.eval_jaxpr(traced.jaxpr, [y])[0])
+    close(gradient(x), np.full(6, 3.0))
+
+
+@uses
+def test_named_scopes_are_the_functions_own(use):
+    for name in "first_scope", "second_scope":
+        fn = jax.named_scope(name)(lambda x: 2 * x)
+        assert name in jax.jit(lambda x, fn=fn: use(fn, x)).lower(X).as_text(debug_info=True)
+
+
 @pytest.mark.parametrize(
     "call",
     [
@@ -116,7 +167,8 @@ def test_a_changed_derivative_rule_is_seen(use):
         lambda s: js.map_windows(lambda w: w * s, X, 0, 2),
         lambda s: js.map_tiles(jnp.multiply, X, 0, 4, 2, args=(float(s),)),
         lambda s: js.reduce_windows(X, 0, 3, reduce=Module(s)),
-        lambda s: jax.vjp(lambda m: js.map_tiles(m, X, 0, 4, 2), Module(s))[1](X),
+        lambda s: js.map_tiles(lambda t: jax.nn.relu(s * t), X, 0, 4, 2),
+        lambda s: jax.vjp(lambda w: js.map_tiles(lambda t: jnp.tanh(w * t), X, 0, 4, 2), s)[1](X),
     ],
 )
 def test_new_weights_compile_nothing(call):
@@ -128,7 +180,13 @@ def test_new_weights_compile_nothing(call):
     assert count() == 0
 
 
-@pytest.mark.parametrize("wrap", [lambda fn: fn, jax.jit])
+def _with_a_rule(fn):
+    custom = jax.custom_jvp(fn)
+    custom.defjvp(lambda x, dx: (custom(*x), dx[0]))
+    return custom
+
+
+@pytest.mark.parametrize("wrap", [lambda fn: fn, jax.jit, _with_a_rule])
 def test_a_function_and_its_arrays_are_let_go(wrap):
     def once():
         table = jnp.arange(1000.0)

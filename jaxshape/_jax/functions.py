@@ -3,77 +3,34 @@
 A function may change between calls with nothing to show for it, so it is traced at each one. The
 arrays that it reaches become data, and the trace's own structure picks the compiled program. So an
 unchanged function compiles once, new weights need no compiling, and no cache holds the function.
+
+A trace does not show a custom derivative, which is Python that runs later. So no cached program has
+one. Where no derivative can be taken, such rules are cut out. Elsewhere, the program is made anew.
 """
 
 import functools
-import os
 import weakref
 from collections.abc import Callable, Hashable
 from typing import Any
 
 import jax
-import numpy as np
 from jax.extend import core
 
-from jaxshape._jax.dispatch import cache_key, compiled
+from jaxshape._jax.dispatch import compiled
+from jaxshape._jax.traces import Fingerprint, without_rules
 
 _MOST_PROGRAMS = 256
-# Derivative rules that are defined in these packages hold no state.
-_TRUSTED = tuple(
-    os.path.dirname(path) + os.sep for path in (jax.__file__, os.path.dirname(__file__))
-)
 
 _shared: dict[Hashable, Any] = {}
 # Programs that hold on to something of their function's live only as long as it does.
 _owned: dict[int, dict[Hashable, Any]] = {}
 
+_zero = jax.jit(lambda: 0)
 
-class _Fingerprint:
-    """A key that is equal for traces that compute the same."""
 
-    def __init__(self, jaxpr: Any) -> None:
-        self.holds = False  # an array inside a nested jit, a callback or a rule
-        self.has_rules = False  # the user's own derivatives, which a trace does not show
-        self.key = self._of_jaxpr(jaxpr)
-
-    def _of_jaxpr(self, jaxpr: Any) -> Hashable:
-        numbers: dict[Any, int] = {}
-
-        def name(atom: Any) -> Hashable:
-            if isinstance(atom, core.Literal):
-                return atom.aval, self._of_array(atom.val)
-            return atom.aval, numbers.setdefault(atom, len(numbers))
-
-        inputs = tuple(map(name, (*jaxpr.constvars, *jaxpr.invars)))
-        steps = tuple(
-            (eqn.primitive, tuple(map(name, (*eqn.invars, *eqn.outvars))), self._of_settings(eqn))
-            for eqn in jaxpr.eqns
-        )
-        return inputs, steps, tuple(map(name, jaxpr.outvars))
-
-    def _of_settings(self, eqn: Any) -> Hashable:
-        settings = eqn.params
-        if eqn.primitive.name in ("custom_jvp_call", "custom_vjp_call"):
-            body = settings["call_jaxpr"]
-            if not (body.jaxpr.debug_info.func_filename or "").startswith(_TRUSTED):
-                self.holds = self.has_rules = True
-            settings = {"call_jaxpr": body}
-        return tuple((name, self._of(value)) for name, value in settings.items())
-
-    def _of(self, value: Any) -> Hashable:
-        if isinstance(value, core.ClosedJaxpr):
-            return self._of_jaxpr(value.jaxpr), tuple(map(self._of_array, value.consts))
-        if isinstance(value, core.Jaxpr):
-            return self._of_jaxpr(value)
-        if isinstance(value, tuple | list):
-            return type(value), *map(self._of, value)
-        if callable(value) and not isinstance(value, type):
-            self.holds |= not str(getattr(value, "__module__", "")).startswith("jaxshape.")
-        return cache_key(value)
-
-    def _of_array(self, value: Any) -> Hashable:
-        self.holds |= np.size(value) > 256
-        return id(value) if isinstance(value, jax.Array) else cache_key(np.asarray(value))
+def _transformed(operands: Any) -> bool:
+    """Whether a transform sees a call on `operands`. `jit` sees even one that has none."""
+    return any(isinstance(x, jax.core.Tracer) for x in jax.tree.leaves((operands, _zero())))
 
 
 class Traced:
@@ -91,8 +48,10 @@ class Traced:
         consts, tree = self._closed.consts, self._tree
         jaxpr = self._closed.jaxpr
         jaxpr = jaxpr.replace(constvars=[], invars=[*jaxpr.constvars, *jaxpr.invars])
-        found = _Fingerprint(jaxpr)
-        derived = any(isinstance(x, jax.core.Tracer) for x in jax.tree.leaves((consts, data)))
+        transformed = _transformed((consts, data))
+        if not transformed:
+            jaxpr = without_rules(jaxpr)
+        found = Fingerprint(jaxpr)
 
         def fn(*args: Any) -> Any:
             evaluate = core.jaxpr_as_fun(core.ClosedJaxpr(jaxpr, []))
@@ -102,16 +61,18 @@ class Traced:
             return program(jax.tree_util.Partial(fn, both[0]), both[1], *rest)
 
         with_fn.__name__ = program.__name__
-        cache = {} if found.has_rules and derived else self._cache(found.holds)
+        if transformed and not found.shows_all_rules:
+            return compiled(with_fn)((consts, data), *static)
+        cache = self._cache(found.holds_data)
         key = program, tree, found.key
         cache[key] = jitted = cache.pop(key, None) or compiled(with_fn)
         if len(cache) > _MOST_PROGRAMS:
             del cache[next(iter(cache))]
         return jitted((consts, data), *static)
 
-    def _cache(self, holds: bool) -> dict[Hashable, Any]:
+    def _cache(self, holds_data: bool) -> dict[Hashable, Any]:
         # A pytree is rebuilt for each set of weights, so its programs must outlive it.
-        if not holds or not jax.tree_util.all_leaves([self._owner]):
+        if not holds_data or not jax.tree_util.all_leaves([self._owner]):
             return _shared
         if (key := id(self._owner)) not in _owned:
             try:

@@ -1,0 +1,87 @@
+"""Comparing the traces of users' functions."""
+
+from collections.abc import Hashable
+from typing import Any
+
+import jax
+import numpy as np
+from jax.extend import core
+from jax.extend.core import primitives
+
+from jaxshape._jax.dispatch import cache_key
+
+# An array of more cells is not worth keeping alive for the sake of a compiled program.
+_FEW_CELLS = 256
+# How these transform is settled by their parameters. Any other primitive may call Python for that.
+_FIXED_RULES = {
+    primitives.jit_p,
+    *(value for value in vars(jax.lax).values() if isinstance(value, core.Primitive)),
+}
+
+
+def without_rules(value: Any) -> Any:
+    """A jaxpr, or an equation's parameter, in which a function with a custom derivative is plain.
+
+    It computes the same values, and holds nothing of the rules.
+    """
+    if isinstance(value, core.Jaxpr):
+        return value.replace(eqns=list(map(_equation_without_rules, value.eqns)))
+    if isinstance(value, core.ClosedJaxpr):
+        return value.replace(jaxpr=without_rules(value.jaxpr))
+    if type(value) is tuple:  # such as the branches of a conditional
+        return tuple(map(without_rules, value))
+    return value
+
+
+def _equation_without_rules(eqn: Any) -> Any:
+    if eqn.primitive in (primitives.custom_jvp_call_p, primitives.custom_vjp_call_p):
+        body = {"call_jaxpr": eqn.params["call_jaxpr"]}
+        eqn = eqn.replace(primitive=primitives.closed_call_p, params=body)
+    if not any(core.jaxprs_in_params(eqn.params)):
+        return eqn
+    return eqn.replace(params={name: without_rules(value) for name, value in eqn.params.items()})
+
+
+class Fingerprint:
+    """A `key` that is equal for traces that compute the same values. It leaves out no parameter."""
+
+    def __init__(self, jaxpr: Any) -> None:
+        self.holds_data = False  # a callback, or an array inside a nested jit
+        self.shows_all_rules = True  # so traces with equal keys have equal derivatives too
+        self.key = self._of_jaxpr(jaxpr)
+
+    def _of_jaxpr(self, jaxpr: Any) -> Hashable:
+        numbers: dict[Any, int] = {}
+
+        def name(atom: Any) -> Hashable:
+            if isinstance(atom, core.Literal):
+                return atom.aval, self._of_array(atom.val)
+            return atom.aval, numbers.setdefault(atom, len(numbers))
+
+        inputs = tuple(map(name, (*jaxpr.constvars, *jaxpr.invars)))
+        steps = tuple(
+            (tuple(map(name, (*eqn.invars, *eqn.outvars))), self._of_operation(eqn))
+            for eqn in jaxpr.eqns
+        )
+        return inputs, steps, tuple(map(name, jaxpr.outvars))
+
+    def _of_operation(self, eqn: Any) -> Hashable:
+        self.shows_all_rules &= eqn.primitive in _FIXED_RULES
+        parameters = tuple((name, self._of(value)) for name, value in eqn.params.items())
+        # The last two hold what `with` blocks set, such as XLA's metadata and named scopes.
+        return eqn.primitive, parameters, eqn.ctx, eqn.source_info.name_stack
+
+    def _of(self, value: Any) -> Hashable:
+        if isinstance(value, core.ClosedJaxpr):
+            return self._of_jaxpr(value.jaxpr), tuple(map(self._of_array, value.consts))
+        if isinstance(value, core.Jaxpr):
+            return self._of_jaxpr(value)
+        if isinstance(value, tuple | list):
+            return type(value), *map(self._of, value)
+        if callable(value) and not isinstance(value, type | jax.sharding.Mesh):
+            self.holds_data |= not str(getattr(value, "__module__", "")).startswith("jaxshape.")
+        return cache_key(value)
+
+    def _of_array(self, value: Any) -> Hashable:
+        self.holds_data |= np.size(value) > _FEW_CELLS
+        return id(value) if isinstance(value, jax.Array) else cache_key(np.asarray(value))
