@@ -27,6 +27,7 @@ NAMES = [
     "cov",
     "corr",
 ]
+METHODS = ["linear", "midpoint", "lower", "higher", "nearest"]
 
 
 def of_window(name, a, b, keep, ddof=0, q=None, method="linear", min_count=None):
@@ -69,7 +70,7 @@ def random_call(seed):
     if name == "quantile":
         settings |= {
             "q": float(rng.choice([0, 0.1, 0.7, 1])),
-            "method": str(rng.choice(["linear", "lower", "higher"])),
+            "method": str(rng.choice(METHODS)),
         }
     if rng.random() < 0.3:
         settings["footprint"] = rng.random(args[1]) < 0.7
@@ -133,6 +134,21 @@ def test_quantiles_of_large_windows(shape, args, dilation, q, share):
         x, *args, reduce="quantile", q=q, where=where if share < 1 else None, **geometry
     )
     close(out, expected("quantile", x, x, where, args, geometry, q=q))
+
+
+@pytest.mark.parametrize("method", ["midpoint", "nearest"])
+@pytest.mark.parametrize(("size", "q"), [(4, 0.5), (6, 0.5), (7, 0.3), (66, 0.5), (65, 0.1)])
+@pytest.mark.parametrize("share", [1, 0.6])
+def test_the_midpoint_and_the_nearest_cell(method, size, q, share):
+    rng = np.random.default_rng(0)
+    x, where = rng.integers(-99, 99, 300), rng.random(300) < share
+    where[::4] = True
+    settings = {"q": q, "method": method}
+    out = js.reduce_windows(
+        x, 0, size, reduce="quantile", where=where if share < 1 else None, **settings
+    )
+    assert out.dtype == ("int32" if method == "nearest" else "float32")
+    equal(out, expected("quantile", x, x, where, (0, size), {}, **settings))
 
 
 @pytest.mark.parametrize("size", [5, 65])

@@ -17,9 +17,9 @@ from jaxshape._kernels.arrays import Monoid, along, monoid, where
 from jaxshape._kernels.coverage import coverage, covered
 from jaxshape._kernels.overlap import overlap
 from jaxshape._kernels.unfold import fold, unfold
-from jaxshape._types.dims import Shape, symbolic
+from jaxshape._types.dims import Shape, ceil_div, symbolic
 from jaxshape._types.dtypes import accumulator, cast
-from jaxshape._types.geometry import Geometry
+from jaxshape._types.geometry import Axis, Geometry
 
 
 class Writer(NamedTuple):
@@ -41,6 +41,29 @@ def weighted(x: jax.Array, weights: jax.Array) -> jax.Array:
         finite = stand_in(None, lambda _, y: where(jnp.isfinite(y), y, 0), x)
         x = jnp.where(weights != 0, x, finite)
     return x * weights
+
+
+def most_per_cell(geometry: Geometry) -> int:
+    """A bound on how many windows hold any one cell."""
+
+    def along_axis(axis: Axis) -> int:
+        most = min(axis.size, ceil_div(axis.extent, axis.step) + (axis.back != 0))
+        return most if symbolic(axis.count) else max(min(most, axis.count), 1)
+
+    return math.prod(map(along_axis, geometry.axes))
+
+
+def shrunk(weights: jax.Array, geometry: Geometry) -> jax.Array:
+    """`weights` times a power of two, so that those at a cell add up to at most 1.
+
+    The mean is the same, bit for bit, but the weighted sum cannot overflow.
+    """
+    largest = jnp.abs(lax.stop_gradient(weights)).max()
+    # Weights of 0 stay so, and the extremes of the range are left to overflow.
+    limit = 2.0 ** (jnp.finfo(largest.dtype).maxexp - 2)
+    total = jnp.clip(largest * most_per_cell(geometry), 1 / limit, limit)
+    factor = stand_in(None, lambda _, y: means.inverse_scale(y, y.dtype), total)
+    return weights * factor.astype(weights.dtype)
 
 
 def weights_of(weights: Any, sizes: Shape, dtype: Any) -> Any:
@@ -104,14 +127,19 @@ def averaging(whole: Geometry, given: Any, dtype: Any, weighs: bool, exact: bool
     most = math.prod(
         axis.size if symbolic(axis.count) else min(axis.size, axis.count) for axis in whole.axes
     )
+    # Without weights, each cell has this one, which keeps the sum from overflowing.
+    shrinks = exact and not weighs and means.may_overflow(given)
+    unit = 1 / means.scale(most_per_cell(whole), wide) if shrinks else 1
     limbs = means.limbs(given, most) if exact and not weighs else None
     marked = exact and (weighs or (not limbs and means.may_round(given, most)))
 
     def kernel(geometry: Geometry, real: Any, w: jax.Array, weights: Any, _: Any) -> Any:
         state = {}
         terms = limbs.split(w) if limbs else [w := cast(w, wide)]
+        if shrinks:
+            terms = [means.scaled_sum([w], [1], most_per_cell(whole))]
         if weighs:
-            weights = _on_taps(geometry, weights, w)
+            weights = shrunk(_on_taps(geometry, weights, w), whole)
             terms = [weighted(w, weights)]
             # The barrier stops XLA from folding constant weights into a table as long as `x`.
             each = geometry.unfolded((1,) * (w.ndim - len(geometry.axes)))
@@ -136,7 +164,7 @@ def averaging(whole: Geometry, given: Any, dtype: Any, weighs: bool, exact: bool
         if limbs:
             mean = limbs.mean(sums, count, wide)
         else:
-            mean = (means.divide if exact else jnp.divide)(sums[0], count.astype(wide))
+            mean = (means.divide if exact else jnp.divide)(sums[0], count.astype(wide) * unit)
         mean = means.agreed(state["marks"], mean) if marked else mean
         return where(total != 0, cast(mean, dtype), 0 if fill is None else fill)
 

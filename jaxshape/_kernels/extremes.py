@@ -68,7 +68,7 @@ def extreme(name: str, dtype: Any) -> Reduction:
     ordered = not jnp.issubdtype(dtype, jnp.complexfloating)  # as argmax needs
     return Reduction(
         lambda parts: _merge(name, [p.summary for p in parts], [p.present for p in parts]),
-        (lambda x, axis, _: _along(name, x, axis)) if ordered else None,
+        (lambda run, axis, _: _along(name, run.summary, axis)) if ordered else None,
     )
 
 

@@ -4,6 +4,7 @@ The mean of equal cells is their value, and that of whole numbers with an exact 
 rounded. None of this has a derivative: the plain quotient stands in for it.
 """
 
+import functools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -32,17 +33,22 @@ def _halves(x: Any) -> list[Any]:
     return [high] if isinstance(x, np.generic) and high == x else [high, x - high]
 
 
-def divide(total: jax.Array, count: Any) -> jax.Array:
+def _is_short(count: Any) -> bool:
+    return isinstance(count, jax.Array) and count.dtype == jnp.uint8
+
+
+def divide(total: jax.Array, count: Any, *, short: bool = False) -> jax.Array:
     """`total / count`, correctly rounded: XLA's quotient, mended by its exact remainder.
 
     XLA multiplies by the rounded reciprocal of a constant, and a GPU's division is approximate.
+    A `short` count has at most 8 significant bits.
     """
     if jnp.iscomplexobj(total):
         count = count.astype(total.dtype) if isinstance(count, jax.Array) else count
         real = lax.complex(divide(total.real, count.real), divide(total.imag, count.real))
         return jnp.where(count.imag == 0, real, total / count)
-    # A count of 8 bits times half a float is exact already, so that count need not be halved.
-    short = isinstance(count, jax.Array) and count.dtype == jnp.uint8
+    # A short count times half a float is exact already, so that count need not be halved.
+    short = short or _is_short(count)
     count = count.astype(total.dtype) if isinstance(count, jax.Array) else total.dtype.type(count)
     factors = [count] if short else _halves(count)
     inverse = 1 / count
@@ -52,6 +58,67 @@ def divide(total: jax.Array, count: Any) -> jax.Array:
         for factor in factors:
             rest -= part * factor
     return jnp.where(jnp.abs(rest) > 0, rough + rest * inverse, rough)
+
+
+def scale(count: Any, dtype: Any) -> Any:
+    """The least power of two that is at least `count`. For an array, 0 stays 0."""
+    if not isinstance(count, jax.Array):
+        return 2.0 ** (count - 1).bit_length()
+    real, word = jnp.finfo(dtype), unsigned(jnp.finfo(dtype).dtype)
+    # Any set bit of the fraction carries into the exponent.
+    bits = lax.bitcast_convert_type(count.astype(real.dtype), word) + word.type(2**real.nmant - 1)
+    return _cleared(lax.bitcast_convert_type(bits, real.dtype), real.nmant)
+
+
+def inverse_scale(count: Any, dtype: Any) -> Any:
+    """`1 / scale(count)`, exactly."""
+    real, word = jnp.finfo(dtype).dtype, unsigned(jnp.finfo(dtype).dtype)
+    if not isinstance(count, jax.Array):
+        # XLA would take a constant power of two out of a sum, which would then overflow.
+        return lax.optimization_barrier(real.type(1 / scale(count, real)))
+    one = np.ones((), real).view(word)
+    bits = lax.bitcast_convert_type(scale(count, real), word)
+    return lax.bitcast_convert_type(word.type(2) * one - bits, real)
+
+
+def _times(x: jax.Array, factor: Any) -> jax.Array:
+    """`x` times a real `factor`. A complex product would turn an infinity into NaN."""
+    if jnp.iscomplexobj(x):
+        return lax.complex(x.real * factor, x.imag * factor)
+    return x * factor
+
+
+def scaled_sum(sums: Sequence[jax.Array], counts: Sequence[Any], count: Any = None) -> jax.Array:
+    """The sum of several sums, where it and each of them is over the `scale` of its count.
+
+    `count` is that of the result, by default the sum of `counts`.
+    """
+    dtype = sums[0].dtype
+    if len(sums) == 1 and count is None:
+        return sums[0]
+    shrink = inverse_scale(sum(counts[1:], counts[0]) if count is None else count, dtype)
+    factors = (shrink * scale(own, dtype) for own in counts)
+    return functools.reduce(lax.add, map(_times, sums, factors))
+
+
+def unscaled_mean(total: jax.Array, count: Any) -> jax.Array:
+    """The mean of `count` cells, at least 1, from their `scaled_sum`."""
+    if not isinstance(count, jax.Array):
+        return divide(total, count / scale(count, total.dtype))
+    # The count over its scale has the same fraction, and lies above 1/2 and at most at 1.
+    real = jnp.finfo(total.dtype)
+    word, half = unsigned(real.dtype), real.dtype.type(0.5)
+    below = lax.bitcast_convert_type(count.astype(real.dtype), word) - 1
+    fraction = below & word.type(2**real.nmant - 1)
+    shrunk = lax.bitcast_convert_type(fraction + (half.view(word) + 1), real.dtype)
+    return divide(total, shrunk, short=_is_short(count))
+
+
+def may_overflow(dtype: Any) -> bool:
+    """Whether a sum of cells of `dtype` may overflow in its accumulator."""
+    if not jnp.issubdtype(dtype, jnp.inexact):
+        return False
+    return bool(jnp.finfo(dtype).maxexp >= jnp.finfo(accumulator(dtype)).maxexp)
 
 
 def may_round(dtype: Any, most: int) -> bool:

@@ -50,7 +50,10 @@ def _ranks(how: Statistic, cells: int) -> tuple[list[Any], Any]:
     """For each count up to `cells`, the one or two ranks to pick, and the weight of the second."""
     place = how.q * np.maximum(np.arange(cells + 1) - 1, 0)
     low, high = np.floor(place).astype(int), np.ceil(place).astype(int)
-    return {"lower": [low], "higher": [high]}.get(how.method, [low, high]), place - low
+    if how.interpolates:
+        return [low, high], (high - low) / 2 if how.method == "midpoint" else place - low
+    nearest = np.around(place).astype(int)  # a tie goes to the even rank, as in NumPy
+    return [{"lower": low, "higher": high, "nearest": nearest}[how.method]], None
 
 
 def _lookup(table: Any, count: Any, dtype: Any) -> Any:
@@ -243,25 +246,38 @@ def _(how: Statistic, geometry: Geometry, primals: Sequence[Any], tangents: Sequ
     return found, [_at(geometry, tangents[0], _nearest(windows, x, y)) for y in values]
 
 
+def _between(low: jax.Array, high: jax.Array, weight: Any, dtype: Any) -> jax.Array:
+    """`low` and `high` mixed in `dtype`, where `weight` is that of `high`."""
+    start, end = cast(low, dtype), cast(high, dtype)
+    # XLA would take two constant halves out of the sum, which would then overflow.
+    weight = lax.optimization_barrier(jnp.asarray(weight, dtype))
+    mixed = (1 - weight) * start + weight * end
+    if jnp.issubdtype(low.dtype, jnp.signedinteger):
+        # As floats, large integers of opposite signs would cancel. Their own sum cannot overflow.
+        opposite = (low < 0) & (high > 0) & (weight == 0.5)
+        mixed = jnp.where(opposite, cast(low + high, dtype) / 2, mixed)
+    return jnp.where((weight == 0) | (start == end), start, mixed)
+
+
 def quantile(how: Statistic, windows: Windows, x: jax.Array) -> jax.Array:
     """The quantile of the cells that are present in each window."""
     count = windows.counts()
     # Only omitted padding repeats here, and that has no part.
     geometry = Geometry(tuple(replace(axis, repeats=(0, 0)) for axis in windows.geometry.axes), 0)
     windows, x = windows._replace(geometry=geometry), cast(x, accumulator(x.dtype))
-    dtype = inexact(x.dtype) if how.method == "linear" else x.dtype
+    dtype = inexact(x.dtype) if how.interpolates else x.dtype
     if 0 in geometry.counts + x.shape:
         return cast(windows.cell(x, 0), dtype)
     tables, weights = _ranks(how, windows.cells)
     ranks = windows.present is not None and [_lookup(table, count, jnp.int32) for table in tables]
-    low, *high = (cast(y, dtype) for y in _picked(how, geometry, x, windows.present, ranks or None))
-    for other in high:
-        weight = _lookup(weights, count, dtype)
-        low = jnp.where((weight == 0) | (low == other), low, (1 - weight) * low + weight * other)
+    picked = _picked(how, geometry, x, windows.present, ranks or None)
+    if len(picked) == 1:
+        result = cast(picked[0], dtype)
+    else:
+        result = _between(picked[0], picked[1], _lookup(weights, count, dtype), dtype)
     if not jnp.issubdtype(x.dtype, jnp.floating):
-        return low
+        return result
     spoilt = jnp.isnan(x) if windows.present is None else jnp.isnan(x) & windows.present
     whole = windows._replace(present=None)
-    return where(
-        whole.reduce(pairwise(lax.max), fence(spoilt.astype(jnp.uint8))).summary == 0, low, np.nan
-    )
+    any_nan = whole.reduce(pairwise(lax.max), fence(spoilt.astype(jnp.uint8))).summary
+    return where(any_nan == 0, result, np.nan)

@@ -26,7 +26,7 @@ from jax import lax
 from jaxshape._jax.fence import end_pass
 from jaxshape._jax.stand_in import stand_in
 from jaxshape._jax.target import Target
-from jaxshape._kernels.arrays import cut, split
+from jaxshape._kernels.arrays import cut, split, where
 from jaxshape._types.dims import Dim, at_least, ceil_div
 from jaxshape._types.dtypes import index_dtype
 from jaxshape._types.geometry import Axis, Geometry
@@ -61,13 +61,13 @@ class Run(NamedTuple):
 class Reduction(NamedTuple):
     """How to `merge` the summaries of runs, in their order.
 
-    `along` reduces a whole axis of a summary, if there is a faster way. `store` ends a pass. Unless
+    `along` reduces a whole axis of a run, if there is a faster way. `store` ends a pass. Unless
     it `moves`, every cell of a window is its first. `Windows.reduce` sets `phased` from its own,
     which says whether long windows go by phases.
     """
 
     merge: Callable[[Sequence[Run]], Any]
-    along: Callable[[Any, int, int], Any] | None = None
+    along: Callable[[Run, int, int], Any] | None = None
     store: Callable[[Any], Any] = functools.partial(jax.tree.map, end_pass)
     moves: bool = True
     phased: bool = False
@@ -76,6 +76,9 @@ class Reduction(NamedTuple):
 def pairwise(combine: Callable[[Any, Any], Any]) -> Reduction:
     """The reduction by a function of two summaries, for which missing cells hold an identity."""
     return Reduction(lambda parts: functools.reduce(combine, (part.summary for part in parts)))
+
+
+SUM = pairwise(lax.add)._replace(along=lambda run, axis, _: lax.reduce_sum(run.summary, (axis,)))
 
 
 def _each(fn: Callable[[jax.Array], jax.Array], run: Run) -> Run:
@@ -145,9 +148,8 @@ def _blocks(how: Reduction, run: Run, axis: Axis, block: int) -> Run:
         # XLA copies a slice before it reduces it, so spare blocks are cheaper kept than cut.
         count = (x.shape[position] if x.shape[position] % block == 0 else axis.reach) // block
         x = split(cut(x, position, 0, count * block), position, count, block)
-    return _stored(
-        how, Run(how.along(x, position + 1, block), run.count * block, run.cells * block)
-    )
+    summary = how.along(run._replace(summary=x), position + 1, block)
+    return _stored(how, Run(summary, run.count * block, run.cells * block))
 
 
 def _has_phases(axis: Axis) -> bool:
@@ -310,6 +312,14 @@ class Windows(NamedTuple):
         for axis in reversed(self.geometry.axes):
             run = _along_axis(how, _stored(how, run) if run.cells > 3 else run, axis)
         return run
+
+    def masked(self, x: jax.Array, value: Any) -> jax.Array:
+        """`x`, with `value` where a cell is missing."""
+        return x if self.present is None else where(self.present, x, value)
+
+    def total(self, x: jax.Array) -> jax.Array:
+        """The sum of the cells of `x` that are present in each window."""
+        return self.reduce(SUM, self.masked(x, 0)).summary
 
     def counts(self) -> Any:
         """How many cells are present in each window."""

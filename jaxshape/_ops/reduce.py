@@ -52,7 +52,8 @@ def reduce_windows(
     The mean of equal cells is their value, and statistics of integers are right to the result's
     precision. A sum of integers widens as `jnp.sum`'s does and then wraps: enable x64, or cast to a
     float. With x64 off, NumPy's float64 becomes float32, which has seven digits: enable x64, or
-    subtract an offset first.
+    subtract an offset first. Means and quantiles hold over a dtype's whole range, and variances and
+    their kin for standard deviations from 1e-15 to 1e15 in float32.
 
     The gradient of an extreme or a quantile goes to the first cell of the window that has the value
     chosen. That of `"std"` is 0 in a window whose cells are all equal.
@@ -80,8 +81,8 @@ def reduce_windows(
         ddof: `"var"`, `"std"` and `"cov"` divide by the count less this, and give NaN where that is
             not positive.
         q: For `"quantile"`, one static number from 0 to 1.
-        method: `"linear"` interpolates between two cells. `"lower"` and `"higher"` pick one, and
-            keep the dtype.
+        method: As in NumPy. `"linear"` and `"midpoint"` interpolate between two cells. `"lower"`,
+            `"higher"` and `"nearest"` pick one, and keep the dtype.
 
     Examples:
         >>> js.reduce_windows(jnp.array([1.0, 3.0, 2.0, 6.0]), 0, 2, reduce="mean").tolist()

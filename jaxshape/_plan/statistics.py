@@ -4,7 +4,7 @@ import functools
 import inspect
 import itertools
 from dataclasses import replace
-from typing import Any
+from typing import Any, Literal, TypeAlias, get_args
 
 import jax
 import jax.numpy as jnp
@@ -23,7 +23,7 @@ from jaxshape._types.geometry import Geometry
 from jaxshape._types.statistic import Statistic
 
 NAME = "reduce_windows"
-NAMES = (
+Name: TypeAlias = Literal[
     "sum",
     "mean",
     "min",
@@ -36,7 +36,9 @@ NAMES = (
     "quantile",
     "cov",
     "corr",
-)
+]
+NAMES = get_args(Name)
+Method: TypeAlias = Literal["linear", "midpoint", "lower", "higher", "nearest"]
 
 
 def inputs(x: Any, reduce: Any) -> Any:
@@ -137,7 +139,7 @@ def statistic(call: Call, geometry: Geometry, reduce: Any, *settings: Any) -> St
     if ddof and name not in ("var", "std", "cov"):
         raise call.arg("ddof", ddof).error("is only for reduce='var', 'std' and 'cov'")
     arg = call.arg("method", method)
-    if arg.choice("linear", "lower", "higher") != "linear" and name not in ("median", "quantile"):
+    if arg.choice(*get_args(Method)) != "linear" and name not in ("median", "quantile"):
         raise arg.error("is only for reduce='median' and 'quantile'")
     cells, q = _footprint(call, geometry, footprint), _fraction(call, name, q)
     least = None if min_count is None else int(min_count)
@@ -158,7 +160,7 @@ def check_data(
     if unordered and any(jnp.issubdtype(dtype, jnp.complexfloating) for dtype in dtypes):
         raise call.error(f"reduce={how.name!r} needs real numbers, not {dtypes[0]}", TypeError)
     if how.min_count is not None and "arg" not in how.name:
-        keeps = how.name == "fn" or how.method != "linear"
+        keeps = how.name == "fn" or not how.interpolates
         for dtype in dtypes if keeps else [statistic_dtype(how.name, *dtypes)]:
             if not jnp.issubdtype(dtype, jnp.inexact):
                 raise call.arg("min_count", how.min_count).error(

@@ -14,7 +14,7 @@ from jaxshape._jax.stand_in import stand_in
 from jaxshape._jax.types import weakly
 from jaxshape._kernels import batches
 from jaxshape._kernels.arrays import along, cut, where
-from jaxshape._kernels.blend import weights_of
+from jaxshape._kernels.blend import shrunk, weights_of
 from jaxshape._sharding import mesh
 from jaxshape._types.blend import Blend
 from jaxshape._types.dims import Dim, ceil_div, symbolic
@@ -119,7 +119,7 @@ def map_tiles(
     each, sums, specs = [], [], []
     for blend, tiles in zip(blends, traced.out_avals, strict=True):
         geometry, wide, shape = blend.geometry, accumulator(blend.dtype), tiles.shape[1:]
-        each.append(own := _weights_for(blend, weights, len(shape)))
+        each.append(own := shrunk(_weights_for(blend, weights, len(shape)), geometry))
         specs.append(spec := mesh.whole_along(tiles, [1 + p for p in geometry.positions])[1:])
         zeros = mesh.zeros(batches.laced_shape(geometry, shape), wide, spec, tiles, own)
         weight = mesh.zeros(batches.laced_shape(geometry, own.shape), wide, (), tiles, own)

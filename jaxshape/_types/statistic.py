@@ -15,3 +15,8 @@ class Statistic(NamedTuple):
     ddof: int = 0
     q: float = 0.5
     method: str = "linear"
+
+    @property
+    def interpolates(self) -> bool:
+        """Whether a quantile may lie between two cells. If not, it keeps their dtype."""
+        return self.method in ("linear", "midpoint")
