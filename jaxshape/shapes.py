@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike, DTypeLike
 
-from jaxshape._plan import axes, coordinates, maps, slices, statistics, values, windows
+from jaxshape._plan import axes, coordinates, maps, slices, statistics, tiles, values, windows
 from jaxshape._plan import einsum as einsum_plan
 from jaxshape._plan.call import Call, is_sequence
 from jaxshape._plan.inputs import as_array
@@ -189,7 +189,7 @@ def map_tiles(
     tail: Tail = "shift",
     window_axis: WindowAxis = "last",
     weights: ArrayLike | str | None = None,
-    crop: Ints = 0,
+    crop: tiles.Crop = 0,
     batch_size: int | None = None,
     args: Sequence[Any] = (),
 ) -> Any:
@@ -204,7 +204,7 @@ def map_tiles(
     asked = Windowing(axis, size, step, dilation, padding, pad_mode, tail, window_axis)
     x = _floats("map_tiles", input_shape, fill_value)
     mapped = maps.mapped("map_tiles", fn, x, args, asked, batch_size)
-    blends = iter(maps.blends(mapped, asked, crop, *values.as_weights("map_tiles", weights))[1])
+    blends = iter(tiles.blends(mapped, crop, *values.as_weights("map_tiles", weights))[1])
     return jax.tree.map(
         lambda y: (own := next(blends).geometry).put(y.shape, own.lengths), mapped.fn.results
     )

@@ -74,6 +74,109 @@ def test_a_network_of_one_fixed_size_may_cut_its_margin():
     equal(out, np.arange(2, 21))
 
 
+def test_a_new_leading_axis_is_not_read_as_a_scale():
+    with pytest.raises(ValueError, match="must keep axis 1 in its place"):
+        js.map_tiles(lambda t: jnp.stack([t] * 4), jnp.ones((2, 40)), -1, 8, 4)
+
+
+def test_a_stride_that_does_not_divide_the_size_is_refused():
+    with pytest.raises(ValueError, match="must follow the tile's"):
+        js.map_tiles(lambda t: t[:-2:2] + t[2::2], jnp.ones(27), 0, 9, 9)
+
+
+def test_a_network_may_resize_to_a_fixed_length():
+    x = np.arange(20.0)
+    equal(js.map_tiles(lambda t: jax.image.resize(t, (16,), "nearest"), x, 0, 8, 4), x.repeat(2))
+    equal(js.map_tiles(lambda t: t.max(keepdims=True), x, 0, 4, 4), x[3::4])
+
+
+def _causal(t):
+    return jnp.convolve(t, jnp.array([1.0, 2.0, 3.0]))[: len(t)]
+
+
+@pytest.mark.parametrize(
+    ("fn", "size", "step", "crop"),
+    [
+        (lambda t: t.repeat(4)[3:], 3, 2, (1, 0)),
+        (lambda t: t.repeat(4)[:-3], 3, 2, (0, 1)),
+        (lambda t: _causal(t).repeat(4)[3:], 8, 6, (2, 0)),
+        (_causal, 8, 6, (2, 0)),
+        (lambda t: _causal(t[::-1])[::-1], 8, 6, (0, 2)),
+        (lambda t: _causal(t)[2:], 8, 6, (2, 0)),
+        (jnp.diff, 8, 7, (1, 0)),
+        (jnp.diff, 8, 5, 1),
+        (lambda t: _causal(jnp.diff(t)), 9, 4, (3, 1)),
+    ],
+)
+@pytest.mark.parametrize("weights", [None, "linear"])
+def test_a_margin_on_one_side(fn, size, step, crop, weights):
+    x = jnp.asarray(RNG.integers(-9, 9, 29), np.float32)
+    close(js.map_tiles(fn, x, 0, size, step, crop=crop, weights=weights), fn(x))
+    assert js.shapes.map_tiles(fn, x.shape, 0, size, step, crop=crop) == fn(x).shape
+
+
+def test_omitted_padding_gives_a_network_the_short_axis():
+    def twice(t):
+        return jnp.convolve(jnp.convolve(t, jnp.ones(3), "same"), jnp.ones(3), "same")
+
+    equal(js.map_tiles(twice, jnp.ones(3), 0, 8, 4, crop=2, pad_mode="omit"), [5, 7, 5])
+
+
+@pytest.mark.parametrize("weights", [None, "gaussian", RNG.uniform(1, 2, (16, 16))])
+@pytest.mark.parametrize("rows", [7, 38])
+def test_one_axis_shorter_than_a_tile_and_one_longer(weights, rows):
+    x, options = IMAGE[:, :rows], {"crop": ((2, 2), 2), "pad_mode": "omit", "weights": weights}
+    out = js.map_tiles(pyramid, x, (1, 2), 16, 12, args=(KERNELS,), **options)
+    jax.tree.map(close, out, pyramid(x, KERNELS))
+
+
+@pytest.mark.parametrize("devices", [1, 2])
+def test_one_tile_at_a_time_may_call_back(devices):
+    def fn(t):
+        return jax.pure_callback(np.negative, jax.ShapeDtypeStruct(t.shape, t.dtype), t)
+
+    x = np.arange(20, dtype=np.float32)
+    with jax.set_mesh(grid := mesh("Auto", (devices,))):
+        equal(js.map_tiles(fn, place(x, grid), 0, 8, 4, batch_size=1), -x)
+    equal(js.map_windows(fn, x, 0, 4, 4, batch_size=1), -x.reshape(5, 4))
+
+
+@pytest.mark.parametrize("op", [js.map_tiles, js.map_windows])
+def test_one_tile_at_a_time_skips_the_other_branch(op):
+    seen = []
+
+    def costly(t):
+        jax.debug.callback(lambda first: seen.append(int(first)), t[0])
+        return t
+
+    def fn(t):
+        return lax.cond(t[0] == 4, costly, jnp.negative, t)
+
+    out = op(fn, np.arange(12), 0, 4, 4, batch_size=1)
+    jax.effects_barrier()
+    equal(out.ravel(), [0, -1, -2, -3, 4, 5, 6, 7, -8, -9, -10, -11])
+    assert seen == [4]
+
+
+@pytest.mark.parametrize("kind", [list, tuple])
+@pytest.mark.parametrize(
+    "op",
+    [
+        lambda x: js.map_windows(jnp.sum, x, 1, 2),
+        lambda x: js.map_tiles(jnp.abs, x, 1, 2, 1),
+        lambda x: js.reduce_windows(x, 1, 2),
+        lambda x: js.reduce_windows(x, 1, 2, reduce=jnp.add),
+    ],
+)
+def test_several_arrays_in_a_row_draw_a_warning(op, kind):
+    x = np.arange(6.0).reshape(2, 3)
+    with pytest.warns(UserWarning, match="give several arrays as a dict") as caught:
+        out = op(kind([x[0], jnp.asarray(x[1])]))
+    assert caught[0].filename == __file__
+    equal(out, op(x))
+    equal(op(kind(x.tolist())), out)  # numbers draw none
+
+
 def test_several_arrays_in():
     x = {"image": IMAGE[0], "extra": {"mask": IMAGE[0, ..., 0] > 0}}
 
@@ -143,6 +246,19 @@ def test_scratch_is_the_result_a_weight_map_and_a_few_batches(size, batches):
     [
         (lambda t: t[::2], np.ones(21), {}, "must be multiples of 2"),
         (lambda t: t[1:-1], np.ones(20), {}, "give crop=1"),
+        (lambda t: t[1:], np.ones(20), {}, "such as (1, 0) if fn is causal"),
+        (lambda t: t.repeat(4)[3:], np.ones(20), {}, "the 3/4 cells that fn cuts off"),
+        (lambda t: t[:4], np.ones(20), {}, "must follow the tile's"),
+        (lambda t: t.sum(0), np.ones((20, 4)), {}, "must follow the tile's"),
+        (lambda t: t.T, np.ones((20, 8)), {}, "must follow the tile's"),
+        (lambda t: jnp.stack([t] * 8), np.ones(20), {}, "must follow the tile's"),
+        (lambda t: jnp.stack([t.reshape(8)] * 4), np.ones(20), {}, "must follow the tile's"),
+        (lambda t: jnp.pad(t, 4), np.ones(20), {}, "must follow the tile's"),
+        (jnp.abs, np.ones(20), {"crop": (1, -1)}, "must be at least 0"),
+        (jnp.abs, np.ones(20), {"crop": (1, 1, 1)}, "(low, high) pair per axis (1)"),
+        (jnp.abs, np.ones(20), {"crop": (5, 0)}, "the step may be at most 3, not 4"),
+        (jnp.abs, np.ones(20), {"pad_mode": "omit", "padding": 1}, "tiles of several sizes"),
+        (jnp.abs, np.ones(21), {"pad_mode": "omit", "tail": "pad"}, "tiles of several sizes"),
         (jnp.abs, np.ones(20), {"crop": 3}, "the step may be at most 2, not 4"),
         (jnp.abs, np.ones(20), {"weights": "hann"}, "not one of 'gaussian', 'linear'"),
         (jnp.abs, {"a": np.ones(20), "b": np.ones(9)}, {}, "lengths along axis must agree"),

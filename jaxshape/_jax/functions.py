@@ -17,7 +17,7 @@ import jax
 from jax.extend import core
 
 from jaxshape._jax.dispatch import compiled
-from jaxshape._jax.traces import Fingerprint, without_rules
+from jaxshape._jax.traces import Fingerprint, calls_back, without_rules
 
 _MOST_PROGRAMS = 256
 
@@ -42,6 +42,11 @@ class Traced:
         self._closed, self._tree = closed, jax.tree.structure(shapes)
         self._owner = getattr(given, "__self__", given)
         self.results = jax.tree.unflatten(self._tree, closed.out_avals)
+
+    @property
+    def calls_back(self) -> bool:
+        """Whether the function holds a callback."""
+        return calls_back(self._closed.jaxpr)
 
     def run(self, program: Callable[..., Any], data: Any, *static: Any) -> Any:
         """`program(fn, data, *static)`, compiled. There `fn` is a pytree of its arrays."""

@@ -1,4 +1,4 @@
-"""Comparing the traces of users' functions."""
+"""Reading and comparing the traces of users' functions."""
 
 from collections.abc import Hashable
 from typing import Any
@@ -17,6 +17,7 @@ _FIXED_RULES = {
     primitives.jit_p,
     *(value for value in vars(jax.lax).values() if isinstance(value, core.Primitive)),
 }
+_CALLBACKS = "pure_callback", "io_callback", "debug_callback", "debug_print"
 
 
 def without_rules(value: Any) -> Any:
@@ -40,6 +41,14 @@ def _equation_without_rules(eqn: Any) -> Any:
     if not any(core.jaxprs_in_params(eqn.params)):
         return eqn
     return eqn.replace(params={name: without_rules(value) for name, value in eqn.params.items()})
+
+
+def calls_back(jaxpr: Any) -> bool:
+    """Whether running a trace calls Python, as `pure_callback` and `debug.print` do."""
+    return any(
+        eqn.primitive.name in _CALLBACKS or any(map(calls_back, core.jaxprs_in_params(eqn.params)))
+        for eqn in jaxpr.eqns
+    )
 
 
 class Fingerprint:

@@ -20,6 +20,7 @@ from jaxshape._kernels.arrays import Monoid, along, cut, monoid, split, where
 from jaxshape._kernels.blend import weighted
 from jaxshape._kernels.overlap import overlap
 from jaxshape._kernels.padding import pad_axes, starts, unpad_axis
+from jaxshape._types.blend import Ends
 from jaxshape._types.dims import Dim, Shape, ceil_div
 from jaxshape._types.dtypes import cast, index_dtype
 from jaxshape._types.geometry import Axis, Geometry
@@ -152,15 +153,16 @@ def mark(geometry: Geometry, *operands: jax.Array) -> jax.Array:
 
 
 def cropped(
-    geometry: Geometry, margins: Sequence[int], weights: jax.Array, numbers: jax.Array
+    geometry: Geometry, margins: Sequence[Ends], weights: jax.Array, numbers: jax.Array
 ) -> jax.Array:
     """`weights` for each tile that has one of `numbers`: 0 in a margin that faces another tile."""
     weights = jnp.broadcast_to(weights, (numbers.size, *weights.shape))
-    for axis, margin, index in zip(geometry.axes, margins, indices(geometry, numbers), strict=True):
-        if margin:
+    tiles = indices(geometry, numbers)
+    for axis, (low, high), index in zip(geometry.axes, margins, tiles, strict=True):
+        if low or high:
             cell, index = lax.iota(jnp.int32, axis.size)[None], index[:, None]
-            keep = (cell >= margin) | (index == 0)
-            keep &= (cell < axis.size - margin) | (index == axis.count - 1)
+            keep = (cell >= low) | (index == 0)
+            keep &= (cell < axis.size - high) | (index == axis.count - 1)
             weights = where(along(keep, weights.ndim, [0, axis.position + 1]), weights, 0)
     return weights
 

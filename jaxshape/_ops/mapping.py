@@ -6,7 +6,8 @@ from typing import Any
 from jax.typing import ArrayLike
 
 from jaxshape._plan import maps as plan
-from jaxshape._plan import values
+from jaxshape._plan import tiles, values
+from jaxshape._plan.tiles import Crop
 from jaxshape._plan.windows import Padding, PadMode, Tail, WindowAxis, Windowing
 from jaxshape._sharding import maps as sharded
 from jaxshape._types.dims import Ints
@@ -37,12 +38,13 @@ def map_windows(
             pytree. It is traced at each call, so a module's new weights are seen, and it is
             compiled again only if it computes something else. Under `jit` that trace happens once.
         x: The array, or a dict of arrays that agree along `axis`; `fn` gets the same structure.
+            A list or a tuple of arrays is stacked into one, with a warning.
         axis: As in [`unfold`][jaxshape.unfold], like the other arguments that place the windows.
             `window_axis` has no effect, since a window keeps the axes of `x`.
         size: The cells in a window.
         step: The distance from one window to the next.
         batch_size: How many windows `fn` is vectorised over. By default, about as many as take
-            the memory of `x`.
+            the memory of `x`. At 1 it is not vectorised, as in `lax.map`.
         args: Further arguments of `fn`, such as weights, which are data and have gradients.
 
     Returns:
@@ -72,7 +74,7 @@ def map_tiles(
     tail: Tail = "shift",
     window_axis: WindowAxis = "last",
     weights: ArrayLike | str | None = None,
-    crop: Ints = 0,
+    crop: Crop = 0,
     batch_size: int | None = None,
     args: Sequence[Any] = (),
 ) -> Any:
@@ -85,21 +87,28 @@ def map_tiles(
             of its result keeps the tiled axes in their places, and is blended on its own. A leaf
             may scale those axes, as in super-resolution or a strided backbone, or lack a margin of
             up to `crop`, as after a valid convolution. To tell which, `fn` is then also traced on
-            a tile of twice the size.
+            tiles of other sizes, and a result that follows the tile in neither way raises.
         x: The array, or a dict of arrays that agree along `axis`; `fn` gets the same structure.
+            A list or a tuple of arrays is stacked into one, with a warning.
         axis: As in [`unfold`][jaxshape.unfold], like the other arguments that place the tiles.
             `window_axis` has no effect, since a tile keeps the axes of `x`.
         size: The cells in a tile. With `tail="shift"`, a shorter axis is padded at both ends by
-            `pad_mode`, and the result cropped.
+            `pad_mode`, and the result cropped. A network of several layers then differs from
+            itself run whole, whatever the `crop`: use `pad_mode="omit"`.
+        pad_mode: As in `unfold`, or `"omit"` to give `fn` a shorter axis as it is.
         step: The distance from one tile to the next.
         fill_value: The constant to pad with, and the result where no weight lands.
         weights: The weight of each cell of a tile, with an entry of the shape per tiled axis; 0
             keeps even a NaN out. Or a name, which is never 0: `"gaussian"` has a sigma of an eighth
             of the tile and a floor of 0.001, as in MONAI, and `"linear"` falls toward each edge.
-        crop: The margin of each tile that `fn` gets wrong, in cells of `x`: one for all axes, or
-            one each. It is left out of the blend, except at the array's own border. If it is at
-            least a convolutional network's reach, the result is that of the network run whole.
-        batch_size: How many tiles `fn` is vectorised over on each device; by default, one.
+        crop: The margin of each tile that `fn` gets wrong, in cells of `x`: an integer, or
+            for each axis an integer or `(low, high)`. A causal network has `(reach, 0)`. It is left
+            out of the blend, except at the array's own border. If it is at least a convolutional
+            network's reach, the result is that of the network run whole. What `fn` cuts off itself
+            is taken to come from the two ends in the same proportion.
+        batch_size: How many tiles `fn` is vectorised over on each device; by default, one. At
+            1 it is not vectorised, so a `lax.cond` skips its other branch and callbacks work. Where
+            a mesh shares the tiles out, a `cond` runs both; with a callback, they are not shared.
         args: Further arguments of `fn`, such as weights, which are data and have gradients.
 
     Examples:
@@ -109,8 +118,10 @@ def map_tiles(
     asked = Windowing(axis, size, step, dilation, padding, pad_mode, tail, window_axis)
     mapped = plan.mapped("map_tiles", fn, x, args, asked, batch_size)
     weights, weights_dtype = values.as_weights("map_tiles", weights)
-    geometries, blends = plan.blends(mapped, asked, crop, weights, weights_dtype)
+    geometries, blends = tiles.blends(mapped, crop, weights, weights_dtype)
     fills = values.fills("map_tiles", mapped.x, fill_value)
     blanks = [values.fill("map_tiles", mapped.call, fill_value, blend.dtype) for blend in blends]
     data = mapped.x, fills, weights, blanks
-    return mapped.fn.run(sharded.map_tiles, data, geometries, mapped.batch, blends)
+    return mapped.fn.run(
+        sharded.map_tiles, data, geometries, mapped.batch, blends, mapped.fn.calls_back
+    )

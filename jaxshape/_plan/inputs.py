@@ -8,6 +8,16 @@ import numpy as np
 
 from jaxshape._plan.call import Arg, Call
 
+STACKED = (
+    "a list or a tuple is stacked into one array, whose axis 0 counts its entries: give several "
+    "arrays as a dict, or stack them yourself"
+)
+
+
+def holds_arrays(value: Any) -> bool:
+    """Whether `value` is a list or a tuple that may have been meant as several inputs."""
+    return isinstance(value, list | tuple) and any(getattr(row, "ndim", 0) for row in value)
+
 
 def on_host(arg: Arg, array: np.ndarray[Any, Any]) -> np.ndarray[Any, Any]:
     """A plain NumPy array in this machine's byte order. A masked cell is refused."""

@@ -1,40 +1,43 @@
-"""Rules of `map_windows` and `map_tiles`: the user's function, and where its results land."""
+"""Rules that `map_windows` and `map_tiles` share: the windows, and the user's function."""
 
 import functools
 import math
-import operator
-from collections.abc import Callable, Sequence
-from dataclasses import replace
-from fractions import Fraction
+import warnings
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxshape._jax.dispatch import Static
 from jaxshape._jax.functions import Traced
 from jaxshape._jax.types import type_of
-from jaxshape._plan import values, windows
+from jaxshape._plan import windows
 from jaxshape._plan.call import Call
-from jaxshape._plan.inputs import as_array, as_arrays
+from jaxshape._plan.inputs import STACKED, as_array, as_arrays, holds_arrays
 from jaxshape._plan.windows import Windowing
 from jaxshape._sharding import mesh
-from jaxshape._types.blend import Blend
-from jaxshape._types.dims import Shape, ceil_div
-from jaxshape._types.dtypes import inexact, weighted_dtype
-from jaxshape._types.geometry import Axis, Geometry
+from jaxshape._types.dims import Shape
+from jaxshape._types.geometry import Geometry
 
 
 class Mapped(NamedTuple):
     """A checked call of a map. `trace` traces `fn` on windows of any sizes."""
 
     call: Call
+    asked: Windowing
     x: Any
     geometries: tuple[Geometry, ...]
     batch: int | None
     fn: Traced
     trace: Callable[[Shape], Traced]
+    full_size: Shape  # of a window, before `pad_mode="omit"` shortens it
+
+    @property
+    def shortened(self) -> list[bool]:
+        """For each axis, whether the one tile is all of an axis that is shorter than asked."""
+        sizes = zip(self.geometries[0].sizes, self.full_size, strict=True)
+        return [size < full for size, full in sizes]
 
 
 def _as_data(call: Call, args: Any) -> Any:
@@ -61,15 +64,31 @@ def _batch_size(call: Call, size: Any) -> int | None:
 def mapped(name: str, fn: Any, given: Any, args: Any, asked: Windowing, batch: Any) -> Mapped:
     """Check a call of either map on `given`, whose arrays may be only types."""
     try:
-        return _mapped(name, fn, as_arrays(name, given), args, asked, batch)
+        checked = _mapped(name, fn, as_arrays(name, given), args, asked, batch)
     except (TypeError, ValueError, IndexError) as error:
-        if isinstance(given, list | tuple) and any(getattr(row, "ndim", 0) for row in given):
-            hint = "a list or a tuple is stacked into one array: give several arrays as a dict"
+        if holds_arrays(given):
             if str(error).startswith(name):
-                error.args = (f"{error}; {hint}",)
+                error.args = (f"{error}; {STACKED}",)
             else:
-                error.add_note(f"{name}: {hint}")
+                error.add_note(f"{name}: {STACKED}")
         raise
+    if holds_arrays(given):
+        warnings.warn(f"{name}: {STACKED}", stacklevel=3)
+    return checked
+
+
+def _fitted(call: Call, asked: Windowing, tiles: Geometry) -> Windowing:
+    """`asked`, with tiles no longer than an axis whose padding is omitted."""
+    sizes = []
+    for axis, padding in zip(tiles.axes, windows.own_padding(call, asked, tiles), strict=True):
+        omitted = axis.mode == "omit" and axis.pad != (0, 0)
+        if omitted and (padding != (0, 0) or asked.tail != "shift" or axis.dilation != 1):
+            raise call.arg("pad_mode", asked.pad_mode).error(
+                f"would leave tiles of several sizes on axis {axis.position}; it only serves an "
+                "axis shorter than a tile, with tail='shift', no padding and no dilation"
+            )
+        sizes.append(axis.kept if omitted else axis.size)
+    return asked if tuple(sizes) == tiles.sizes else asked._replace(size=tuple(sizes))
 
 
 def _mapped(name: str, fn: Any, x: Any, args: Any, asked: Windowing, batch: Any) -> Mapped:
@@ -80,8 +99,11 @@ def _mapped(name: str, fn: Any, x: Any, args: Any, asked: Windowing, batch: Any)
     if not all(leaf.ndim for leaf in leaves):
         raise call.error("needs an input with at least one axis")
     batch, args = _batch_size(call, batch), _as_data(call, args)
-    plan = functools.partial(windows.windows, asked=asked, unit=int(name == "map_tiles"))
-    geometries = windows.agreeing(name, x, plan)
+    tiles = name == "map_tiles"
+    plan = functools.partial(windows.windows, omits=tiles, unit=int(tiles))
+    as_asked = plan(call, asked)
+    asked = _fitted(call, asked, as_asked)
+    geometries = windows.agreeing(name, x, functools.partial(plan, asked=asked))
     if not isinstance(leaves[0], jax.core.ShapedArray):  # a shape alone needs no positions
         windows.check_positions(call, geometries[0], always=True)
         call.arg("step", asked.step).check_fits(math.prod(geometries[0].counts))
@@ -96,122 +118,4 @@ def _mapped(name: str, fn: Any, x: Any, args: Any, asked: Windowing, batch: Any)
     traced = trace(geometries[0].sizes)
     for result in jax.tree.leaves(traced.results) if name == "map_windows" else ():
         call.result(geometries[0].counts + result.shape)
-    return Mapped(call, x, geometries, batch, traced, trace)
-
-
-def _tiled_axes(mapped: Mapped, result: Any) -> Shape:
-    """Where `result` has the tiled axes: as in an input of its rank, or else as in the first."""
-    pairs = list(zip(jax.tree.leaves(mapped.x), mapped.geometries, strict=True))
-    geometry = next((own for leaf, own in pairs if leaf.ndim == result.ndim), pairs[0][1])
-    if result.ndim <= max(geometry.positions) or 0 in (result.shape[p] for p in geometry.positions):
-        tile = pairs[0][1].put(mapped.call.shape, geometry.sizes)
-        raise mapped.call.error(
-            f"fn turned a tile of shape {tile} into {result.shape}; each result must keep axis "
-            f"{geometry.positions} in its place"
-        )
-    return geometry.positions
-
-
-def _scale(size: int, extent: int, doubled: int | None, crop: int) -> tuple[Fraction, int]:
-    """How `fn` scales a tile, and the margin that it cuts off first.
-
-    A tile of twice the size tells the two apart. Where `fn` takes none, the simpler ratio does.
-    """
-    if doubled and doubled > extent:
-        scale = Fraction(doubled - extent, size)
-        if (cut := (size - extent / scale) / 2).denominator == 1 and cut >= 0:
-            return scale, int(cut)
-    options = [(Fraction(extent, size - 2 * cut), cut) for cut in (0, crop) if size > 2 * cut]
-    return min(options, key=lambda option: option[0].numerator * option[0].denominator)
-
-
-def _scaled(call: Call, axis: Axis, own: Sequence[int], scale: Fraction, cut: int) -> Axis:
-    """The tiles of a result, which lacks `cut` cells at each border that `own` padding does not."""
-    if scale == 1 and cut == 0:
-        return axis
-    lacks = [jax.core.max_dim(cut - amount, 0) for amount in own]
-    first = cut + axis.crop[0] - axis.pad[0] - lacks[0]
-    step = axis.step if axis.count != 1 else scale.denominator
-    if axis.dilation > 1 or any(n % scale.denominator != 0 for n in (first, step, axis.back)):
-        raise call.error(
-            f"fn scales axis {axis.position} by {scale}, so some tile would land between cells: "
-            f"the step ({step}), the padding and, with tail='shift', the length ({axis.length}) "
-            f"less the size ({axis.size}) must be multiples of {scale.denominator}, "
-            "with no dilation"
-        )
-
-    def times(n: int) -> int:
-        return ceil_div(n * scale.numerator, scale.denominator)
-
-    length = times(axis.length - sum(lacks))
-    call.arg("crop", cut).require(length, 0, f"is more than half of axis {axis.position}")
-    crop = max(times(first), 0), times(axis.crop[1])
-    new = Axis(
-        axis.position, length, axis.count, times(axis.size - 2 * cut), times(step), crop=crop
-    )
-    new = replace(new, back=times(axis.back), pad=(max(-times(first), 0), 0))
-    return replace(new, pad=(new.pad[0], jax.core.max_dim(new.reach - new.padded, 0))).simplified()
-
-
-def _doubled(mapped: Mapped) -> list[Any] | None:
-    """The results of `fn` on tiles of twice the size, if it takes them."""
-    try:
-        traced = mapped.trace(tuple(2 * size for size in mapped.geometries[0].sizes))
-    except Exception:  # whatever a function of one fixed size may raise
-        return None
-    results = jax.tree.leaves(traced.results)
-    ranks = ([y.ndim for y in jax.tree.leaves(own.results)] for own in (traced, mapped.fn))
-    return results if operator.eq(*ranks) else None
-
-
-def blends(
-    mapped: Mapped, asked: Windowing, crop: Any, weights: Any, weights_dtype: Any
-) -> tuple[tuple[Geometry, ...], tuple[Blend, ...]]:
-    """The tiles of each input, and how each result's are put together."""
-    call, sizes = mapped.call, mapped.geometries[0].sizes
-    values.check_weights(
-        call, mapped.geometries[0], weights.value if isinstance(weights, Static) else weights
-    )
-    arg = call.arg("crop", crop)
-    crops = windows.per_axis(arg, len(sizes), least=0)
-    results, doubled = jax.tree.leaves(mapped.fn.results), functools.cache(lambda: _doubled(mapped))
-    found: list[list[tuple[int, Fraction, int]]] = []
-    for k, result in enumerate(results):
-        values.check_numbers(call.name, result)
-        found.append([])
-        for p, size, margin in zip(_tiled_axes(mapped, result), sizes, crops, strict=True):
-            # A tile that keeps its size may yet have lost a margin, and then been enlarged.
-            unsure = result.shape[p] != size or any(
-                2 * n < size and size % (size - 2 * n) == 0 for n in range(1, margin + 1)
-            )
-            twice = unsure and (larger := doubled()) and larger[k].shape[p]
-            found[-1].append((p, *_scale(size, result.shape[p], twice or None, margin)))
-    # A short axis is padded again, now by whole cells of every result.
-    unit = math.lcm(*(scale.denominator for axes in found for _, scale, _ in axes))
-    geometries = windows.agreeing(
-        call.name, mapped.x, functools.partial(windows.windows, asked=asked, unit=unit)
-    )
-    paddings, made = windows.own_padding(call, asked, geometries[0]), []
-    for result, axes in zip(results, found, strict=True):
-        scaled, margins = [], []
-        for axis, own, margin, (p, scale, cut) in zip(
-            geometries[0].axes, paddings, crops, axes, strict=True
-        ):
-            if cut > margin:
-                raise arg.error(
-                    f"is less than the {cut} cells that fn cuts off axis {p}; give crop={cut}"
-                )
-            scaled.append(new := _scaled(call, replace(axis, position=p), own, scale, cut))
-            margins.append(math.ceil((margin - cut) * scale / axis.dilation))
-            if margin and new.count != 1 and new.step > (new.size - 2 * margins[-1]) * new.dilation:
-                most = (axis.size - 2 * ceil_div(margin, axis.dilation)) * axis.dilation
-                raise arg.error(
-                    f"leaves gaps between the tiles of axis {p}: with size {axis.size}, the step "
-                    f"may be at most {most}, not {axis.step}"
-                )
-        geometry = Geometry(tuple(scaled), result.ndim)
-        call.result(geometry.put(result.shape, geometry.lengths))
-        dtype = inexact(weighted_dtype(result.dtype, weights_dtype))
-        _, scales, cuts = zip(*axes, strict=True)
-        made.append(Blend(geometry, dtype, tuple(margins), cuts, scales))
-    return geometries, tuple(made)
+    return Mapped(call, asked, x, geometries, batch, traced, trace, as_asked.sizes)

@@ -3,6 +3,7 @@
 import functools
 import inspect
 import itertools
+import warnings
 from dataclasses import replace
 from typing import Any, Literal, TypeAlias, get_args
 
@@ -14,7 +15,7 @@ from jaxshape._jax.functions import Traced
 from jaxshape._jax.types import type_of
 from jaxshape._plan import values, windows
 from jaxshape._plan.call import Call
-from jaxshape._plan.inputs import as_array, as_arrays, on_host
+from jaxshape._plan.inputs import STACKED, as_array, as_arrays, holds_arrays, on_host
 from jaxshape._plan.windows import Windowing
 from jaxshape._sharding import mesh
 from jaxshape._types.dims import Shape, ceil_div, symbolic
@@ -43,17 +44,18 @@ Method: TypeAlias = Literal["linear", "midpoint", "lower", "higher", "nearest"]
 
 def inputs(x: Any, reduce: Any) -> Any:
     """The arrays to reduce: a pair for "cov" and "corr", perhaps a dict for a function, or one."""
-    if callable(reduce):
-        return as_arrays(NAME, x)
     if isinstance(reduce, str) and reduce in ("cov", "corr"):
         if not isinstance(x, list | tuple) or len(x) != 2:
             arg = Call(NAME, getattr(x, "shape", ())).arg("reduce", reduce)
             raise arg.error("needs x to be a pair of arrays, as in (a, b)", TypeError)
         return tuple(as_array(NAME, "x", one) for one in x)
-    if isinstance(x, dict):
+    if isinstance(x, dict) and not callable(reduce):
         arg = Call(NAME, ()).arg("reduce", reduce)
         raise arg.error("takes one array; only a function combines a dict of them", TypeError)
-    return as_array(NAME, "x", x)
+    arrays = as_arrays(NAME, x)
+    if holds_arrays(x):
+        warnings.warn(f"{NAME}: except for 'cov' and 'corr', {STACKED}", stacklevel=3)
+    return arrays
 
 
 def from_end(call: Call, axis: Any) -> bool:
@@ -83,7 +85,7 @@ def geometries(x: Any, asked: Windowing, reduce: Any, footprint: Any) -> tuple[G
     ranks = isinstance(reduce, str) and reduce in ("median", "quantile")
     # Order needs every cell laid out, but for omitted padding, which is as well not there.
     whole = footprint is not None or (ranks and np.any(np.asarray(asked.pad_mode) != "omit"))
-    plan = functools.partial(windows.windows, asked=asked, reduces=True, whole=bool(whole))
+    plan = functools.partial(windows.windows, asked=asked, omits=True, whole=bool(whole))
     found = windows.agreeing(NAME, x, plan)
     call = Call(NAME, leaves[0].shape)
     if isinstance(x, tuple) and x[0].shape != x[1].shape:

@@ -11,6 +11,7 @@ from jaxshape._jax.dispatch import Static
 from jaxshape._jax.types import type_of
 from jaxshape._plan.call import Call
 from jaxshape._plan.inputs import as_array, dtype_of, on_host
+from jaxshape._types.dims import Shape
 from jaxshape._types.geometry import Geometry
 
 
@@ -31,13 +32,13 @@ def as_weights(name: str, weights: Any) -> tuple[Any, Any]:
     return weights, dtype_of(weights)
 
 
-def check_weights(call: Call, geometry: Geometry, weights: Any) -> None:
+def check_weights(call: Call, sizes: Shape, weights: Any) -> None:
     """Raise unless `weights` is None or a name, or has one window's shape."""
     if isinstance(weights, str):
         call.arg("weights", weights).choice("gaussian", "linear")
-    elif weights is not None and np.shape(weights) != geometry.sizes:
+    elif weights is not None and np.shape(weights) != sizes:
         raise call.arg("weights", weights).error(
-            f"has shape {np.shape(weights)}; it must have one window's shape, {geometry.sizes}"
+            f"has shape {np.shape(weights)}; it must have one window's shape, {sizes}"
         )
 
 
@@ -46,7 +47,7 @@ def check_fold_reduce(call: Call, geometry: Geometry, reduce: Any, weights: Any)
     arg = call.arg("reduce", reduce)
     if arg.choice("sum", "mean", "max", "min") in ("max", "min") and weights is not None:
         raise arg.error("takes no weights; only 'sum' and 'mean' do")
-    check_weights(call, geometry, weights)
+    check_weights(call, geometry.sizes, weights)
 
 
 def _stays(value: Any, dtype: Any) -> bool:

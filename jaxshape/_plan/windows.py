@@ -12,7 +12,10 @@ from jaxshape._sharding import mesh
 from jaxshape._types.dims import Dim, Ints, Shape, at_least, ceil_div, symbolic
 from jaxshape._types.geometry import Axis, Geometry
 
-_Named: TypeAlias = Literal["valid", "same", "centered", "causal"]
+_Named: TypeAlias = (
+    Literal["valid", "same", "centered", "causal", "same_lower"]
+    | Literal["VALID", "SAME", "CENTERED", "CAUSAL", "SAME_LOWER"]
+)
 _Mode: TypeAlias = Literal["constant", "reflect", "symmetric", "edge", "wrap", "omit"]
 Padding: TypeAlias = _Named | int | Sequence[_Named | int | Sequence[int]]
 PadMode: TypeAlias = _Mode | Sequence[_Mode]
@@ -47,21 +50,36 @@ def per_axis(arg: Arg, count: int, *, least: int = 1, symbols: bool = False) -> 
     return tuple(arg.bounded(value, least) for value in values)
 
 
-def _paddings(arg: Arg, count: int, lone_axis: bool) -> list[str | tuple[int, int]]:
+def each_axis(arg: Arg, count: int, lone_axis: bool, kinds: str) -> tuple[Any, ...]:
+    """An entry for each of `count` axes, which is a (low, high) pair or one of `kinds`.
+
+    Beside a `lone_axis`, two values are the pair of that axis.
+    """
     entries = arg.items() if is_sequence(arg.value) else (arg.value,) * count
     if lone_axis and len(entries) == 2:
         entries = (entries,)
-    pairs = [tuple(entry) if is_sequence(entry) else (entry, entry) for entry in entries]
-    if len(pairs) != count or any(len(pair) != 2 for pair in pairs):
-        raise arg.error(
-            "must be a string, an integer, or one string, integer or (low, high) pair per axis "
-            f"({count})"
-        )
+    if len(entries) != count or any(is_sequence(entry) and len(entry) != 2 for entry in entries):
+        raise arg.error(f"must be {kinds} or (low, high) pair per axis ({count})")
+    return entries
+
+
+def ends(arg: Arg, entry: Any) -> tuple[int, int]:
+    """An integer or a pair, from `each_axis`, as the amounts at the two ends."""
+    low, high = entry if is_sequence(entry) else (entry, entry)
+    return arg.parse(low), arg.parse(high)
+
+
+def _named_padding(arg: Arg, name: str) -> str:
+    """Names have any letter case, and `lax`'s own are taken too."""
+    name = {"same_lower": "centered"}.get(name.lower(), name.lower())
+    return arg.pick(name, "valid", "same", "centered", "causal")
+
+
+def _paddings(arg: Arg, count: int, lone_axis: bool) -> list[str | tuple[int, int]]:
+    entries = each_axis(arg, count, lone_axis, "a string, an integer, or one string, integer")
     return [
-        arg.pick(entry, "valid", "same", "centered", "causal")
-        if isinstance(entry, str)
-        else (arg.parse(low), arg.parse(high))
-        for entry, (low, high) in zip(entries, pairs, strict=True)
+        _named_padding(arg, entry) if isinstance(entry, str) else ends(arg, entry)
+        for entry in entries
     ]
 
 
@@ -210,18 +228,18 @@ def _settled(call: Call, blame: Arg, axes: Sequence[Axis], at: int) -> Geometry:
 
 
 def windows(
-    call: Call, asked: Windowing, *, reduces: bool = False, whole: bool = True, unit: int = 0
+    call: Call, asked: Windowing, *, omits: bool = False, whole: bool = True, unit: int = 0
 ) -> Geometry:
     """The windows to take from the input. A 0-d input counts as one cell.
 
-    A call that `reduces` them may omit padding. Unless it needs them `whole`, they may repeat.
-    With a `unit`, a short axis grows to hold one window.
+    Only a call that `omits` takes `pad_mode="omit"`. Unless it needs them `whole`, they may
+    repeat. With a `unit`, a short axis grows to hold one window.
     """
     positions, at = _place(call, asked, call.rank)
     blame, mode = call.arg("size", asked.size), call.arg("pad_mode", asked.pad_mode)
     lengths = tuple((call.shape or (1,))[position] for position in positions)
     axes = _axes(call, asked, blame, positions, lengths, per_axis(blame, len(positions)), unit)
-    modes = ["constant", "reflect", "symmetric", "edge", "wrap"] + ["omit"] * reduces
+    modes = ["constant", "reflect", "symmetric", "edge", "wrap"] + ["omit"] * omits
     for k, entry in enumerate(_each(mode, len(axes), "string")):
         axes[k] = replace(axes[k], mode=mode.pick(entry, *modes))
         _check_pad_source(mode, axes[k])
@@ -278,7 +296,7 @@ def fold(call: Call, length: Ints, asked: Windowing) -> Geometry:
         if axis.count != (given := shape[axis.position]):
             fits = (given - 1) * axis.step + axis.extent - (axis.padded - axis.length)
             fixed = asked.tail != "pad" and not any(
-                n in str(asked.padding) for n in ("same", "cent")
+                n in str(asked.padding).lower() for n in ("same", "cent")
             )
             raise blame.error(
                 f"disagrees with the windows: axis {axis.position} holds {given}, but that length "

@@ -3,6 +3,7 @@
 import functools
 import math
 from collections.abc import Callable, Sequence
+from fractions import Fraction
 from typing import Any
 
 import jax
@@ -40,6 +41,14 @@ def _source(x: jax.Array, geometry: Geometry, fill: Any) -> Callable[[jax.Array]
     return _summed_wide(x, functools.partial(mesh.run_move, take, (None, *spec)))
 
 
+def _on_each(fn: Any, windows: Any) -> Any:
+    """`fn` of each of a batch. One window is not vectorised, so a `cond` skips its other branch."""
+    if jax.tree.leaves(windows)[0].shape[0] != 1:
+        return jax.vmap(fn)(windows)
+    result = fn(jax.tree.map(lambda y: lax.squeeze(y, (0,)), windows))
+    return jax.tree.map(lambda y: lax.expand_dims(y, (0,)), result)
+
+
 def _on_batches(
     fn: Any, x: Any, fills: Sequence[Any], geometries: Sequence[Geometry], axes: Any = ()
 ) -> Any:
@@ -51,7 +60,7 @@ def _on_batches(
     def run(numbers: jax.Array) -> Any:
         windows = jax.tree.unflatten(tree, [source(numbers) for source in sources])
         each = jax.tree.unflatten(fn_tree, [constant() for constant in constants])
-        return mesh.shared_out(lambda one, batch: jax.vmap(one)(batch), axes, each, windows)
+        return mesh.shared_out(_on_each, axes, each, windows)
 
     return run
 
@@ -99,23 +108,33 @@ def _weights_for(blend: Blend, weights: Any, rank: int) -> jax.Array:
         zip(geometry.sizes, blend.cuts, blend.scales, strict=True)
     ):
         if first != 0 or scale != 1:
-            cells = (2 * np.arange(size) + 1) * scale.denominator // (2 * scale.numerator)
-            weights = jnp.take(weights, first + cells, k, mode="clip")
+            middles = first + (np.arange(size, dtype=object) + Fraction(1, 2)) / scale
+            weights = jnp.take(weights, middles.astype(int), k, mode="clip")
     return along(weights.astype(wide), rank, geometry.positions)
 
 
 def map_tiles(
-    fn: Any, data: Any, geometries: Sequence[Geometry], batch: int | None, blends: Sequence[Blend]
+    fn: Any,
+    data: Any,
+    geometries: Sequence[Geometry],
+    batch: int | None,
+    blends: Sequence[Blend],
+    calls_back: bool,
 ) -> Any:
-    """`fn` of each tile, blended."""
+    """`fn` of each tile, blended. `calls_back` tells whether `fn` holds a callback."""
     x, fills, weights, blanks = data
     total, leaves = math.prod(geometries[0].counts), jax.tree.leaves(x)
     axes, devices = mesh.idle_axes(leaves, geometries, jax.tree.leaves(fn))
-    axes, devices = ((), 1) if symbolic(total) or total < 2 else (axes, devices)
+    # Sharing tiles out vectorises `fn` over the devices, which a callback may not allow.
+    if symbolic(total) or total < 2 or (calls_back and (batch or 1) == 1):
+        axes, devices = (), 1
     run = _on_batches(fn, x, fills, geometries, axes)
     traced, shapes = jax.make_jaxpr(run, return_shape=True)(jnp.zeros(devices, index_dtype(total)))
     if blends:
         weights = weights_of(weights, geometries[0].sizes, blends[0].dtype)
+    if blends and weights is not None:  # a tile that was shortened takes the middle ones
+        for k, size in enumerate(geometries[0].sizes):
+            weights = cut(weights, k, (weights.shape[k] - size) // 2, size)
     each, sums, specs = [], [], []
     for blend, tiles in zip(blends, traced.out_avals, strict=True):
         geometry, wide, shape = blend.geometry, accumulator(blend.dtype), tiles.shape[1:]

@@ -1,0 +1,139 @@
+"""How each result of `map_tiles`' function follows its tile: by a ratio, after losing a margin.
+
+One shape cannot tell a margin from a ratio, nor a tiled axis from another of the same length. So
+where there is doubt, the function is also traced on tiles of other sizes.
+"""
+
+import functools
+from collections.abc import Sequence
+from fractions import Fraction
+from typing import NamedTuple
+
+import jax
+
+from jaxshape._plan.maps import Mapped
+from jaxshape._types.dims import Shape
+from jaxshape._types.geometry import Geometry
+
+
+class Scaling(NamedTuple):
+    """Axis `position` of a result has `scale` cells for each of the tile's that is not `lost`."""
+
+    position: int
+    scale: Fraction
+    lost: Fraction = Fraction(0)  # at both ends together
+
+
+class _Results:
+    """The shapes of the function's results, by the sizes of the tile."""
+
+    def __init__(self, mapped: Mapped) -> None:
+        self.mapped = mapped
+        self.sizes = mapped.geometries[0].sizes
+        self.shapes = [result.shape for result in jax.tree.leaves(mapped.fn.results)]
+        self.at = functools.cache(self._at)
+
+    def _at(self, sizes: Shape) -> list[Shape] | None:
+        try:
+            shapes = [result.shape for result in jax.tree.leaves(self.mapped.trace(sizes).results)]
+        except Exception:  # whatever a function of one fixed size may raise
+            return None
+        return shapes if list(map(len, shapes)) == list(map(len, self.shapes)) else None
+
+    def enlarged(self, leaf: int, times: int) -> Shape | None:
+        """The shape of one result for a tile so many `times` as long, if the function takes it."""
+        shapes = self.at(tuple(times * size for size in self.sizes))
+        return shapes[leaf] if shapes else None
+
+    def shrinks(self, leaf: int, position: int) -> bool:
+        """Whether an axis of one result is shorter for a tile of a single cell."""
+        shapes = self.at((1,) * len(self.sizes))
+        return shapes is not None and shapes[leaf][position] < self.shapes[leaf][position]
+
+
+def _input_like(mapped: Mapped, shape: Shape) -> tuple[Geometry, Shape]:
+    """The tiles of an input with the rank of `shape`, or else of the first, and a tile's shape."""
+    pairs = list(zip(jax.tree.leaves(mapped.x), mapped.geometries, strict=True))
+    x, geometry = next((pair for pair in pairs if pair[0].ndim == len(shape)), pairs[0])
+    return geometry, geometry.put(x.shape, geometry.sizes)
+
+
+def _plainly_kept(tile: Shape, shape: Shape, tiled: Shape, position: int, crop: int) -> bool:
+    """Whether a result of `shape` shows that its axis is the tile's own, with nothing lost."""
+    size = tile[position]
+    if len(shape) != len(tile) or shape[position] != size:
+        return False
+    if any(size in (tile[axis], shape[axis]) for axis in range(len(tile)) if axis not in tiled):
+        return False  # another axis may have taken its place
+    # It may have lost a margin, and then been enlarged to its old size.
+    return not any(lost < size and size % (size - lost) == 0 for lost in range(1, crop + 1))
+
+
+def _guessed(tile: Shape, shape: Shape, position: int, crop: int) -> Scaling | None:
+    """For a function that takes one size alone: the simpler ratio, with or without the margin."""
+    size, extent = tile[position], shape[position]
+    from_end = position - len(tile)
+    if extent != size and -from_end <= len(shape) and shape[from_end] == size:
+        return None  # leading axes were added or dropped
+    options = [
+        Scaling(position, Fraction(extent, size - lost), Fraction(lost))
+        for lost in (0, crop)
+        if lost < size
+    ]
+    return min(options, key=lambda option: option.scale.numerator * option.scale.denominator)
+
+
+def _scaling(
+    results: _Results, leaf: int, tile: Shape, tiled: Shape, position: int, crop: int
+) -> Scaling | None:
+    """How one axis of one result follows the tile's, if it does. `crop` is of both ends."""
+    shape = results.shapes[leaf]
+    size, extent = tile[position], shape[position]
+    if _plainly_kept(tile, shape, tiled, position, crop):
+        return Scaling(position, Fraction(1))
+    doubled = results.enlarged(leaf, 2)
+    if doubled is None:
+        return _guessed(tile, shape, position, crop)
+
+    growth = doubled[position] - extent
+    if growth >= extent:  # any less, and a margin was added
+        scale = Fraction(growth, size)
+        # A stride that does not divide the size rounds, which a third size shows.
+        tripled = results.enlarged(leaf, 3) if scale.denominator > 1 else None
+        if tripled and tripled[position] != extent + 2 * growth:
+            return None
+        return Scaling(position, scale, size - extent / scale)
+    if any(doubled[axis] != shape[axis] for axis in range(len(shape)) if axis not in tiled):
+        return None  # the tile's axis has moved
+    if extent == size:
+        return Scaling(position, Fraction(1))
+    # Resizing to a fixed length is a ratio too. Keeping the first few cells is not.
+    if growth == 0 and len(shape) == len(tile) and not results.shrinks(leaf, position):
+        return _guessed(tile, shape, position, crop)
+    return None
+
+
+def scalings(mapped: Mapped, crops: Sequence[tuple[int, int]]) -> list[list[Scaling]]:
+    """For each result, how each tiled axis follows the tile's. It raises where one does not."""
+    results, found = _Results(mapped), []
+    for leaf, shape in enumerate(results.shapes):
+        geometry, tile = _input_like(mapped, shape)
+        tiled = geometry.positions
+        problem = f"fn turned a tile of shape {tile} into {shape}; each result must keep axis"
+        if len(shape) <= max(tiled) or 0 in (shape[position] for position in tiled):
+            raise mapped.call.error(f"{problem} {tiled} in its place")
+        axes = []
+        for position, crop, whole in zip(tiled, crops, mapped.shortened, strict=True):
+            scaling: Scaling | None
+            if whole:  # there is one tile, and its result is that of the axis
+                scaling = Scaling(position, Fraction(shape[position], tile[position]))
+            else:
+                scaling = _scaling(results, leaf, tile, tiled, position, sum(crop))
+            if scaling is None:
+                raise mapped.call.error(
+                    f"{problem} {position} in its place, where its length must follow the tile's "
+                    "by a fixed ratio, less any margin. Tiles of other sizes show that it does not"
+                )
+            axes.append(scaling)
+        found.append(axes)
+    return found

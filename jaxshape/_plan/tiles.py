@@ -1,0 +1,154 @@
+"""Rules of `map_tiles`: where the tiles of each result land, and which of their cells count."""
+
+import functools
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from fractions import Fraction
+from typing import Any, TypeAlias
+
+import jax
+
+from jaxshape._jax.dispatch import Static
+from jaxshape._plan import values, windows
+from jaxshape._plan.call import Arg, Call, is_sequence
+from jaxshape._plan.maps import Mapped
+from jaxshape._plan.scalings import Scaling, scalings
+from jaxshape._types.blend import Blend, Ends
+from jaxshape._types.dims import Dim, ceil_div
+from jaxshape._types.dtypes import inexact, weighted_dtype
+from jaxshape._types.geometry import Axis, Geometry
+
+Crop: TypeAlias = int | Sequence[int | Sequence[int]]
+
+
+def _crops(arg: Arg, count: int, lone_axis: bool) -> list[Ends]:
+    """The margin at the low end and at the high end of each of `count` axes."""
+    entries = windows.each_axis(arg, count, lone_axis, "an integer, or one integer")
+    pairs = (windows.ends(arg, entry) for entry in entries)
+    return [(arg.bounded(low, 0), arg.bounded(high, 0)) for low, high in pairs]
+
+
+def _cuts(arg: Arg, scaling: Scaling, crop: Ends) -> tuple[Fraction, Fraction]:
+    """The cells that `fn` cuts off each end of a tile. They are in the proportion of `crop`."""
+    lost, (low, high) = scaling.lost, crop
+    if lost > low + high:
+        cells = math.ceil(lost)
+        advice = f"crop={cells // 2} if both ends lose alike, or " if cells % 2 == 0 else ""
+        raise arg.error(
+            f"is less than the {lost} cells that fn cuts off axis {scaling.position}; give "
+            f"{advice}(low, high) for that axis, such as ({cells}, 0) if fn is causal"
+        )
+    share = lost / (low + high) if lost else lost
+    return share * low, share * high
+
+
+def _scaled(
+    call: Call, axis: Axis, padding: Sequence[Dim], scale: Fraction, cuts: Sequence[Fraction]
+) -> Axis:
+    """The tiles of a result. At each border it lacks what `cuts` take beyond the `padding`."""
+    if scale == 1 and not any(cuts):
+        return axis
+    # A cut may be a part of a cell, so lengths here are in parts, of which a cell has so many.
+    parts = math.lcm(*(cut.denominator for cut in cuts))
+    low, high = (int(cut * parts) for cut in cuts)
+    per_part = scale / parts
+    lacks = [
+        jax.core.max_dim(cut - parts * own, 0)
+        for cut, own in zip((low, high), padding, strict=True)
+    ]
+    first = low + parts * (axis.crop[0] - axis.pad[0]) - lacks[0]
+    step, back = axis.step if axis.count != 1 else scale.denominator, axis.back
+    offsets = first, parts * step, parts * back
+    if axis.dilation > 1 or any(offset % per_part.denominator != 0 for offset in offsets):
+        raise call.error(
+            f"fn scales axis {axis.position} by {scale}, so some tile would land between cells: "
+            f"the step ({step}), the padding and, with tail='shift', the length ({axis.length}) "
+            f"less the size ({axis.size}) must be multiples of {scale.denominator}, "
+            "with no dilation"
+        )
+
+    def cells(amount: Dim) -> Dim:
+        """So many parts of the input's cells, in cells of the result."""
+        return ceil_div(amount * per_part.numerator, per_part.denominator)
+
+    length = cells(parts * axis.length - sum(lacks))
+    call.arg("crop", math.ceil(max(cuts))).require(
+        length, 0, f"is more than half of axis {axis.position}"
+    )
+    new = Axis(
+        axis.position,
+        length,
+        axis.count,
+        size=cells(parts * axis.size - low - high),
+        step=cells(parts * step),
+        crop=(max(cells(first), 0), cells(parts * axis.crop[1])),
+        pad=(max(-cells(first), 0), 0),
+        back=cells(parts * back),
+    )
+    return replace(new, pad=(new.pad[0], jax.core.max_dim(new.reach - new.padded, 0))).simplified()
+
+
+def _blend(
+    mapped: Mapped,
+    tiles: Geometry,
+    arg: Arg,
+    crops: list[Ends],
+    found: list[Scaling],
+    rank: int,
+    dtype: Any,
+) -> Blend:
+    """How the `tiles` of one result, whose axes follow them as `found`, are put together."""
+    paddings = windows.own_padding(mapped.call, mapped.asked, tiles)
+    axes, margins, low_cuts = [], [], []
+    for axis, padding, crop, scaling in zip(tiles.axes, paddings, crops, found, strict=True):
+        cuts, position = _cuts(arg, scaling, crop), scaling.position
+        new = _scaled(mapped.call, replace(axis, position=position), padding, scaling.scale, cuts)
+        low, high = (
+            math.ceil((margin - cut) * scaling.scale / axis.dilation)
+            for margin, cut in zip(crop, cuts, strict=True)
+        )
+        widest = (new.size - low - high) * new.dilation
+        if any(crop) and new.count != 1 and new.step > widest:
+            raise arg.error(
+                f"leaves gaps between the tiles of axis {position}: with size {axis.size}, the "
+                f"step may be at most {math.floor(widest / scaling.scale)}, not {axis.step}"
+            )
+        axes.append(new)
+        margins.append((low, high))
+        low_cuts.append(cuts[0])
+    scales = tuple(scaling.scale for scaling in found)
+    return Blend(Geometry(tuple(axes), rank), dtype, tuple(margins), tuple(low_cuts), scales)
+
+
+def blends(
+    mapped: Mapped, crop: Any, weights: Any, weights_dtype: Any
+) -> tuple[tuple[Geometry, ...], tuple[Blend, ...]]:
+    """The tiles of each input, and how each result's are put together."""
+    call, results = mapped.call, jax.tree.leaves(mapped.fn.results)
+    given = weights.value if isinstance(weights, Static) else weights
+    values.check_weights(call, mapped.full_size, given)
+    arg = call.arg("crop", crop)
+    crops = _crops(arg, len(mapped.full_size), not is_sequence(mapped.asked.axis))
+    for result in results:
+        values.check_numbers(call.name, result)
+    found = scalings(mapped, crops)
+
+    # A short axis is padded again, now by whole cells of every result.
+    unit = math.lcm(
+        *(
+            scaling.scale.denominator
+            for axes in found
+            for scaling, whole in zip(axes, mapped.shortened, strict=True)
+            if not whole
+        )
+    )
+    plan = functools.partial(windows.windows, asked=mapped.asked, omits=True, unit=unit)
+    geometries = windows.agreeing(call.name, mapped.x, plan)
+    made = []
+    for result, axes in zip(results, found, strict=True):
+        dtype = inexact(weighted_dtype(result.dtype, weights_dtype))
+        blend = _blend(mapped, geometries[0], arg, crops, axes, result.ndim, dtype)
+        call.result(blend.geometry.put(result.shape, blend.geometry.lengths))
+        made.append(blend)
+    return geometries, tuple(made)
