@@ -9,7 +9,7 @@ BIN = $(VENV)/bin
 BENCH = MALLOC_MMAP_THRESHOLD_=4000000000 MALLOC_TRIM_THRESHOLD_=16000000000 MALLOC_ARENA_MAX=1 \
 	PYTHONPATH=examples:tests $(BIN)/python
 
-.PHONY: demo examples models test test-sweeps check-device gpu-programs lint docs pictures bench bench-models bench-sharding
+.PHONY: demo examples models test test-sweeps test-optimised check-device gpu-programs lint docs pictures bench bench-models bench-sharding
 
 demo: $(VENV)/.examples
 	$(BIN)/python examples/photo.py $(ARGS)
@@ -25,6 +25,10 @@ test: $(VENV)/.test
 
 test-sweeps: $(VENV)/.test
 	$(BIN)/python -m pytest -q -n auto --dist worksteal -m sweep $(ARGS)
+
+# The other targets skip LLVM's optimiser, to save time. Users' programs go through it.
+test-optimised: $(VENV)/.test
+	$(BIN)/python -m pytest -q -n auto --dist worksteal --optimised -m 'not sweep' -k 'random or range' $(ARGS)
 
 # This one uses $(PYTHON) as it is, since that has the JAX for the accelerator.
 check-device:

@@ -15,7 +15,7 @@ from jaxshape._plan import axes, coordinates, maps, slices, statistics, tiles, v
 from jaxshape._plan import einsum as einsum_plan
 from jaxshape._plan.call import Call, is_sequence
 from jaxshape._plan.inputs import as_array
-from jaxshape._plan.windows import Padding, PadMode, Tail, WindowAxis, Windowing
+from jaxshape._plan.windows import Padding, PadMode, PadModeOrOmit, Tail, WindowAxis, Windowing
 from jaxshape._types.dims import Ints, Shape, replaced
 from jaxshape._types.span import Mode
 
@@ -85,8 +85,8 @@ def fold(
     fill_value: ArrayLike = 0,
     tail: Tail = "drop",
     window_axis: WindowAxis = "last",
-    reduce: str = "sum",
-    weights: ArrayLike | str | None = None,
+    reduce: values.FoldReduce = "sum",
+    weights: values.Weights = None,
 ) -> Shape:
     """The shape that [`fold`][jaxshape.fold] returns.
 
@@ -110,17 +110,17 @@ def reduce_windows(
     *,
     dilation: Ints = 1,
     padding: Padding = "valid",
-    pad_mode: PadMode = "constant",
+    pad_mode: PadModeOrOmit = "constant",
     fill_value: ArrayLike = 0,
     tail: Tail = "drop",
     window_axis: WindowAxis = "last",
-    reduce: str | Callable[[Any, Any], Any] = "sum",
+    reduce: statistics.Name | Callable[[Any, Any], Any] = "sum",
     where: ArrayLike | None = None,
     footprint: ArrayLike | None = None,
     min_count: int | None = None,
     ddof: int = 0,
     q: float | None = None,
-    method: str = "linear",
+    method: statistics.Method = "linear",
 ) -> Any:
     """The shape that [`reduce_windows`][jaxshape.reduce_windows] returns, or a dict of shapes.
 
@@ -184,11 +184,11 @@ def map_tiles(
     *,
     dilation: Ints = 1,
     padding: Padding = "valid",
-    pad_mode: PadMode = "constant",
+    pad_mode: PadModeOrOmit = "constant",
     fill_value: ArrayLike = 0,
     tail: Tail = "shift",
     window_axis: WindowAxis = "last",
-    weights: ArrayLike | str | None = None,
+    weights: values.Weights = None,
     crop: tiles.Crop = 0,
     batch_size: int | None = None,
     args: Sequence[Any] = (),
@@ -213,8 +213,10 @@ def map_tiles(
 def einsum(
     subscripts: str,
     *input_shapes: Sequence[int],
+    optimize: str | bool | list[tuple[int, ...]] = "auto",
     precision: Any = None,
     preferred_element_type: DTypeLike | None = None,
+    out_sharding: Any = None,
 ) -> Shape:
     """The shape that [`einsum`][jaxshape.einsum] returns, given the shape of each operand.
 

@@ -1,16 +1,25 @@
 """Random chains of views, each with its twin in plain NumPy."""
 
+import jax.numpy as jnp
 import numpy as np
 import reference as ref
 
 import jaxshape as js
 
-STEPS = ["unfold"] * 4 + ["index", "index", "diagonal", "transpose", "reshape", "broadcast_to"]
+STEPS = [
+    *["unfold"] * 5,
+    *["index", "index", "narrow", "flip", "diagonal", "transpose", "reshape", "broadcast_to"],
+]
+MODES = ["constant", "constant", "reflect", "symmetric", "edge", "wrap"]
+# How an index may arrive: as a number, as an array of any width, or worked out by the program.
+INDICES = [int, int, jnp.int32, jnp.int8, lambda at: 2 * jnp.int32(at) - jnp.int32(at)]
 
 
 def _unfold(rng, cells, longest):
     axes = tuple(int(a) for a in rng.permutation(cells.ndim)[: rng.integers(1, 3)])
     sizes = tuple(int(rng.integers(1, min(cells.shape[a], longest) + 1)) for a in axes)
+    if rng.random() < 0.25:  # about as many windows as taps
+        sizes = tuple(min((cells.shape[a] + 1) // 2, longest) for a in axes)
     steps = tuple(int(rng.choice([1, 1, 1, 2, 3])) for _ in axes)
     geometry = {
         "dilation": tuple(
@@ -18,7 +27,7 @@ def _unfold(rng, cells, longest):
             for a, k in zip(axes, sizes, strict=True)
         ),
         "padding": ["valid", "valid", "same", "causal", 2][rng.integers(5)],
-        "pad_mode": str(rng.choice(["constant", "constant", "reflect", "edge", "wrap"])),
+        "pad_mode": str(rng.choice(MODES)),
         "tail": str(rng.choice(["drop", "pad"])),
         "window_axis": str(rng.choice(["last", "adjacent"])),
     }
@@ -41,8 +50,20 @@ def _step(rng, cells, longest, traced):
             for n in cells.shape
         ]
         items.insert(rng.integers(len(items)), None)
-        ours = tuple(traced(item) if isinstance(item, int) else item for item in items)
-        return lambda v: v[ours], cells[(*items, ...)]
+
+        def index(view):
+            return view[tuple(traced(item) if isinstance(item, int) else item for item in items)]
+
+        return index, cells[(*items, ...)]
+    if name == "narrow":
+        axis = int(rng.integers(cells.ndim))
+        start, stop = np.sort(rng.permutation(cells.shape[axis] + 1)[:2]).tolist()
+        return lambda v: v.narrow(axis, traced(start), stop - start), cells.take(
+            range(start, stop), axis
+        )
+    if name == "flip":
+        axes = tuple(axis for axis in range(cells.ndim) if rng.random() < 0.5)
+        return lambda v: v.flip(axes), np.flip(cells, axes)
     if name == "diagonal":
         axes = [int(a) for a in rng.permutation(cells.ndim)[:2]]
         return lambda v: v.diagonal(0, *axes), cells.diagonal(0, *axes)
@@ -58,9 +79,10 @@ def _step(rng, cells, longest, traced):
     return lambda v: v.broadcast_to(shape), np.broadcast_to(cells, shape)
 
 
-def random_chain(rng, longest=5, traced=int):
+def random_chain(rng, longest=5, shape=None):
     """A shape, a function from an array to a view, and the flat cells shown; -1 is padding."""
-    shape = tuple(int(n) for n in rng.integers(2, 2 * longest + 2, rng.integers(1, 4)))
+    shape = shape or tuple(int(n) for n in rng.integers(2, 2 * longest + 2, rng.integers(1, 4)))
+    traced = INDICES[rng.integers(len(INDICES))]
     cells, steps = ref.cells(shape), []
     for _ in range(rng.integers(1, 4)):
         step, shown = _step(rng, cells, longest, traced)

@@ -1,6 +1,6 @@
 import collections
+import hashlib
 import os
-import zlib
 
 import jax
 import pytest
@@ -24,6 +24,11 @@ def pytest_configure(config):
         )
 
 
+def _hash(item):
+    """A number that has nothing to do with a case's seed, or with its place among the others."""
+    return hashlib.sha256(item.nodeid.encode()).digest()
+
+
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     """Of a test with ten cases or more, one in five is quick, and the rest are a sweep."""
@@ -31,7 +36,7 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if item.path.stem not in ("test_errors", "test_structure"):  # which compile nothing
             cases[item.path, item.originalname].append(item)
-    for (_, name), own in cases.items():
-        for number, item in enumerate(own if len(own) >= 10 else (), zlib.crc32(name.encode())):
-            if number % 5:
+    for own in cases.values():
+        if len(own) >= 10:
+            for item in sorted(own, key=_hash)[len(own) // 5 :]:
                 item.add_marker(pytest.mark.sweep)

@@ -9,6 +9,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+import reference as ref
+from scipy import ndimage, special
+from table import close, equal
 
 import jaxshape as js
 
@@ -21,7 +24,7 @@ PUBLIC = {name: getattr(js, name) for name in js.__all__ if name != "shapes"} | 
 def run(tests):
     runner = doctest.DocTestRunner(optionflags=doctest.NORMALIZE_WHITESPACE | doctest.ELLIPSIS)
     with jax.numpy_rank_promotion("allow"), jax.numpy_dtype_promotion("standard"):
-        results = [runner.run(test) for test in tests]
+        results = [runner.run(test, clear_globs=False) for test in tests]
     assert not any(result.failed for result in results)
     return sum(result.attempted for result in results)
 
@@ -33,12 +36,52 @@ def test_each_public_name_has_an_example_and_a_reference(name):
     assert f"::: jaxshape.{name.split('.')[0]}\n" in (ROOT / "docs/api.md").read_text()
 
 
-@pytest.mark.parametrize(
-    "page", ["README.md", "docs/index.md", "docs/guide.md", "docs/porting.md", "docs/scaling.md"]
-)
-def test_pages(page):
+def run_page(page, until=None):
+    """The names that a page's examples leave, up to the heading `until`."""
     text = re.sub(r"^```.*$", "", (ROOT / page).read_text(), flags=re.M)
-    assert run([doctest.DocTestParser().get_doctest(text, {}, page, page, 0)]) > 0
+    text = text[: text.index(until)] if until else text
+    test = doctest.DocTestParser().get_doctest(text, {}, page, page, 0)
+    assert run([test]) > 0
+    return {name: np.asarray(x) for name, x in test.globs.items() if isinstance(x, jax.Array)}
+
+
+@pytest.mark.parametrize("page", ["docs/index.md", "docs/porting.md"])
+def test_pages(page):
+    assert run_page(page)
+
+
+# The rest check the examples that print only a shape, or nothing.
+
+
+def test_the_readmes_products():
+    found = run_page("README.md")
+    windows = ref.unfold(found["x"], (1, 2), 7, padding="same")
+    equal(found["y"], ndimage.convolve(found["x"], np.ones((1, 7, 7, 1)), mode="constant"))
+    equal(found["scores"], np.einsum("bhwcij,bhwc->bhwij", windows, found["y"]))
+    equal(found["z"], np.einsum("bhwcij,bhwij->bhwc", windows, found["scores"]))
+
+
+def test_the_first_pages_convolution_and_attention():
+    found = run_page("docs/index.md", until="## Roll a statistic")
+    x = found["x"].astype(float)
+    for channel in 0, 95:
+        image, kernel = x[1, ..., channel], found["filters"][..., channel]
+        expected = ndimage.correlate(image, kernel, mode="constant")
+        close(found["convolved"][1, ..., channel], expected, 1e-4)
+    for row, column in (0, 0), (1, 55), (30, 2), (20, 20), (55, 54):
+        near = x[1, max(row - 3, 0) : row + 4, max(column - 3, 0) : column + 4].reshape(-1, 96)
+        weights = special.softmax(near @ x[1, row, column] / 96**0.5)
+        close(found["attended"][1, row, column], weights @ near)
+
+
+def test_the_guides_patches():
+    found = run_page("docs/guide.md")
+    equal(found["patches"], found["images"].reshape(8, 14, 16, 14, 16, 3).swapaxes(2, 3))
+
+
+def test_the_sharded_frames():
+    found = run_page("docs/scaling.md")
+    equal(found["frames"], ref.unfold(np.arange(4096), 0, 400, 128, padding="same"))
 
 
 def test_the_version_is_that_of_the_package():

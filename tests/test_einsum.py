@@ -27,8 +27,8 @@ def numpy_gradient(words, result, values, cotangent, k):
     return np.einsum(f"{','.join(words)},{result}->{words[k]}", *others, cotangent, optimize=True)
 
 
-def random_problem(rng, longest, traced):
-    shape, chain, cells = random_chain(rng, longest, traced)
+def random_problem(rng, longest):
+    shape, chain, cells = random_chain(rng, longest)
     word, sizes = "abcdefg"[: cells.ndim], dict(zip("abcdefg", cells.shape, strict=False))
     sizes |= {"x": int(rng.choice([2, 9])), "y": 3}
     words = [word]
@@ -42,9 +42,7 @@ def random_problem(rng, longest, traced):
 @pytest.mark.parametrize("seed", range(120))
 def test_random_chains_and_subscripts(seed):
     rng = np.random.default_rng(10_000 + seed)
-    chain, cells, words, result, arrays = random_problem(
-        rng, 5 + 9 * (seed % 2), jnp.int32 if seed % 5 == 0 else int
-    )
+    chain, cells, words, result, arrays = random_problem(rng, rng.choice([5, 14]))
     subscripts, values = f"{','.join(words)}->{result}", [shown(arrays[0], cells), *arrays[1:]]
     expected = np.einsum(subscripts, *(y.astype(float) for y in values), optimize=True)
     cotangent = integers(rng, expected.shape)
@@ -65,7 +63,7 @@ def test_random_chains_and_subscripts(seed):
 @pytest.mark.parametrize("seed", range(30))
 def test_random_writes(seed):
     rng = np.random.default_rng(11_000 + seed)
-    chain, cells, (word, *words), _, (x, *arrays) = random_problem(rng, 5, int)
+    chain, cells, (word, *words), _, (x, *arrays) = random_problem(rng, 5)
     other, twin = integers(rng, x.shape), seed % 3 == 0 or not words
     arrays = [integers(rng, cells.shape[-1:]), *arrays]
     words = [word[-1:], *words, *[word] * twin]
@@ -256,6 +254,65 @@ def test_dtypes_are_those_of_jnp(first, second, preferred):
         out = js.einsum("nt,t", js.view(x).unfold(0, 600), k, preferred_element_type=preferred)
         assert out.dtype == jnp.einsum("t,t", x[:600], k, preferred_element_type=preferred).dtype
     equal(out, np.full(101, 600).astype(out.dtype))
+
+
+@pytest.mark.parametrize("step", [1, 4])
+@pytest.mark.parametrize(
+    ("first", "second", "preferred"),
+    [
+        ("float8_e4m3fn", "bfloat16", "float32"), ("float8_e4m3fn", "float8_e5m2", "bfloat16"),
+        ("bfloat16", "float16", "float32"), ("int4", "int8", "int32"), ("uint4", "int4", "int8"),
+        ("float32", "int4", "float32"),
+    ],
+)  # fmt: skip
+def test_a_preferred_type_lets_any_dtypes_meet(first, second, preferred, step):
+    x, k = np.arange(12) % 7, np.array([3, -2, 1, 4])
+    windows = js.view(jnp.asarray(x, first)).unfold(0, 4, step)
+    out = js.einsum("nt,t", windows, jnp.asarray(k, second), preferred_element_type=preferred)
+    assert out.dtype == preferred
+    equal(out, ref.unfold(x, 0, 4, step) @ k)
+
+
+@pytest.mark.parametrize("optimize", [True, False, "greedy", [(1, 2), (0, 1)]])
+def test_any_order_gives_the_same_sum(optimize):
+    x, a, b = (integers(np.random.default_rng(0), shape) for shape in [(9,), (3, 4), (4,)])
+    out = js.einsum("nt,tu,u->n", js.view(x).unfold(0, 3), a, b, optimize=optimize)
+    equal(out, ref.unfold(x, 0, 3) @ a @ b)
+
+
+def test_the_result_is_split_as_asked():
+    x, k = np.arange(64, dtype=np.float32), np.float32([1, 2, 3])
+
+    def filtered(x, spec):
+        return js.einsum("nt,t->n", js.view(x).unfold(0, 3, padding="same"), k, out_sharding=spec)
+
+    with jax.set_mesh(grid := mesh("Explicit")):
+        for given, wanted in ("a", None), (None, "a"):
+            out = filtered(place(x, grid, given), jax.P(wanted))
+            assert jax.typeof(out).sharding.spec == jax.P(wanted)
+            equal(out, ref.unfold(x, 0, 3, padding="same") @ k)
+
+
+@pytest.mark.parametrize("bad", [{"optimize": "fastest"}, {"out_sharding": jax.P("none")}])
+def test_bad_keywords(bad):
+    with pytest.raises(ValueError, match=f"^einsum: {next(iter(bad))}="):
+        js.einsum("i,i,i", *np.ones((3, 2)), **bad)
+
+
+def test_it_serves_as_a_flax_layers_einsum():
+    nnx = pytest.importorskip("flax.nnx", exc_type=ImportError)
+    layer = nnx.Einsum("ni,io->no", (3, 5), einsum_op=js.einsum, rngs=nnx.Rngs(0))
+    x = integers(np.random.default_rng(0), (4, 3))
+    close(layer(x), x @ np.asarray(layer.kernel[...]))
+
+
+def test_the_gradient_of_flipped_dilated_windows_as_many_as_their_taps():
+    def total(x, w):
+        return js.einsum("nk,k->n", js.view(x).unfold(0, 3, dilation=2).flip(1), w).sum()
+
+    to_x, to_w = jax.grad(total, (0, 1))(jnp.arange(7.0), jnp.arange(3.0))
+    equal(to_x, [2, 2, 3, 1, 1, 0, 0])
+    equal(to_w, [15, 9, 3])
 
 
 @pytest.mark.parametrize("kind", ["Auto", "Explicit"])

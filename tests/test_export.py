@@ -142,6 +142,19 @@ def test_a_missing_constraint_is_named(fn):
     equal(exported(fn, "n", [constraint]).call(x), fn(x))
 
 
+@pytest.mark.parametrize("mode", ["symmetric", "reflect", "wrap", "edge"])
+@pytest.mark.parametrize("padding", ["causal", (0, 1), 1])
+def test_padding_as_long_as_the_shortest_symbolic_axis(mode, padding):
+    def fn(x):
+        return js.unfold(x, 0, 2, padding=padding, pad_mode=mode)
+
+    least = 2 if mode == "reflect" else 1
+    program = exported(fn, "n", [f"n >= {least}"])
+    for length in least, 5:
+        x = np.arange(1, length + 1, dtype=np.float32)
+        equal(program.call(x), ref.unfold(x, 0, 2, padding=padding, pad_mode=mode))
+
+
 def test_a_filter_longer_than_any_guess_at_a_symbolic_length():
     def fir(x):
         return js.einsum("nt,t->n", js.view(x).unfold(0, 1500), jnp.ones(1500))

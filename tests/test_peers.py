@@ -67,6 +67,29 @@ def test_pandas(name, center, size, least):
     close(out[~flat], expected[~flat])
 
 
+@pytest.mark.parametrize(("size", "step"), [(4, 2), (5, 3), (6, 4)])
+def test_pandas_centres_with_a_step(size, step):
+    expected = pd.Series(SERIES[0]).rolling(size, 1, center=True, step=step).max()
+    out = rolling(SERIES[0], size, 1, "max", (size // 2, (size - 1) // 2), step=step)
+    assert expected.isna().any()  # a maximum of no cells
+    equal(out, expected)
+
+
+def test_pandas_gives_floats_for_integers():
+    x = np.array([3, 1, 2, 5])
+    expected = pd.Series(x).rolling(2).max()
+    assert expected.dtype == float
+    equal(rolling(x.astype(np.float32), 2, 2, "max"), expected)
+
+
+def test_scipys_rank():
+    x, size = np.random.default_rng(0).permutation(80).astype(np.float32), 50
+    assert 1 / 49 * 49 < 1  # which "lower" would take for rank 0
+    geometry = {"padding": "centered", "pad_mode": "symmetric"}
+    out = js.reduce_windows(x, 0, size, reduce="quantile", q=1 / 49, method="nearest", **geometry)
+    equal(out, ndimage.rank_filter(x, 1, size))
+
+
 def test_pandas_takes_an_infinity_for_a_gap():
     x = INFINITE[0]
     options = {"padding": "causal", "pad_mode": "omit", "where": np.isfinite(x), "min_count": 1}
@@ -133,6 +156,15 @@ def test_torch_pooling(k):
     equal(highest[kept], RECORDED[f"pool {k} max"])
     found = np.take_along_axis(cells.reshape(*place.shape, -1), place[..., None], 2)[..., 0]
     equal(found[kept], RECORDED[f"pool {k} cells"])
+
+
+@pytest.mark.parametrize("k", range(len(cases.POOLS)))
+def test_torch_pooling_that_counts_its_padding(k):
+    shape, size, step, padding, ceil = cases.POOLS[k]
+    x, tail = jnp.pad(cases.image(shape), padding), "pad" if ceil else "drop"
+    mean = js.reduce_windows(x, (0, 1), size, step, tail=tail, pad_mode="omit", reduce="mean")
+    expected = RECORDED[f"pool {k} padded mean"]
+    close(mean[tuple(map(slice, expected.shape))], expected)
 
 
 @pytest.mark.parametrize("k", range(len(cases.TILINGS)))

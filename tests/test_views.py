@@ -251,7 +251,7 @@ def test_repr():
 @pytest.mark.parametrize("seed", range(72))
 def test_random_chains_with_padding_and_indexing(seed):
     rng = np.random.default_rng(12_000 + seed)
-    shape, chain, cells = chains.random_chain(rng, traced=jnp.int32 if seed % 4 == 0 else int)
+    shape, chain, cells = chains.random_chain(rng)
     x, values = (rng.integers(0, 4, s).astype(np.float32) for s in (shape, cells.shape))
     axes, name = tuple(a for a in range(cells.ndim) if rng.random() < 0.5), REDUCTIONS[seed % 6]
     real = cells[cells >= 0]
@@ -332,3 +332,9 @@ def test_reductions_over_nothing_and_with_ddof():
     )
     with pytest.raises(ValueError, match="empty axis"):
         view.max(1)
+
+
+@pytest.mark.parametrize("index", [1, jnp.int32(1)])
+def test_integers_add_through_an_indexed_view(index):
+    out = js.view(jnp.zeros((2, 4), int))[index].unfold(0, 3).add(1)
+    equal(out, [[0, 0, 0, 0], [1, 2, 2, 1]])

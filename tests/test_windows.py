@@ -176,3 +176,14 @@ def test_weights_have_finite_gradients_where_they_vanish():
 def test_ties_share_the_gradient_of_a_maximum():
     gradient = jax.grad(lambda w: js.fold(w, 0, 3, reduce="max").sum())(jnp.ones((2, 2)))
     equal(gradient, [[1, 0.5], [0.5, 1]])
+
+
+@pytest.mark.parametrize("name", ["SAME", "Valid", "SAME_LOWER"])
+def test_padding_has_the_names_of_lax(name):
+    x = np.arange(1.0, 11.0, dtype=np.float32)
+    expected = jax.lax.reduce_window(x, 0.0, jax.lax.add, (4,), (3,), name.upper())
+    windows = js.unfold(x, 0, 4, 3, padding=name)
+    equal(windows.sum(1), expected)
+    equal(js.reduce_windows(x, 0, 4, 3, padding=[name]), expected)
+    equal(js.view(x).unfold(0, 4, 3, padding=name).sum(1), expected)
+    equal(js.fold(windows, 0, 10, 3, padding=name, reduce="mean"), x)

@@ -47,10 +47,25 @@ def scalar(x: jax.Array, value: Any) -> jax.Array:
     return lax.full_like(x, value, shape=())
 
 
+def _with_end_moved(x: jax.Array, axis: int, amount: int, value: Any) -> jax.Array:
+    """`x` with `amount` more cells at the high end of `axis`, or fewer.
+
+    Transposing `lax.pad` once, or a slice twice, gives a pad that crops. If that leaves each shard
+    its size, XLA's partitioner takes the result for the operand, and then fails to verify its own
+    program. Joining and splitting transpose to each other, so no such pad arises.
+    """
+    if amount < 0:
+        return lax.split(x, (x.shape[axis] + amount, -amount), axis)[0]
+    end = jnp.broadcast_to(scalar(x, value), replaced(x.shape, axis, amount))
+    return lax.concatenate([x, end], axis)
+
+
 def pad(x: jax.Array, axis: int, low: Dim, high: Dim, value: Any = 0, gap: int = 0) -> jax.Array:
     """Add `low` and `high` cells at the ends of `axis`, or crop, and `gap` between cells."""
     if low == 0 and high == 0 and gap == 0:
         return x
+    if low == 0 and high != 0 and not symbolic(high):
+        return _with_end_moved(pad(x, axis, 0, 0, value, gap), axis, high, value)
     config = [(low, high, gap) if a == axis else (0, 0, 0) for a in range(x.ndim)]
     return lax.pad(x, scalar(x, value), config)
 
@@ -65,6 +80,8 @@ def cut(
         x = pad(x, axis, -start, stop - length, value)
     elif (low := max(start, 0)) >= (high := min(stop, length)) and count != 0:
         return jnp.broadcast_to(scalar(x, value), replaced(x.shape, axis, count))
+    elif start == 0 and count != 0:
+        x = pad(x, axis, 0, stop - length, value)
     elif (low, high) == (start, stop) != (0, length) or count == 0:
         return lax.slice_in_dim(x, *((start, stop) if count else (0, 0)), step, axis)
     else:  # slicing first, or XLA would pad all of `x`, and build that

@@ -77,12 +77,33 @@ def _sources(axis: Axis, low: int, high: int) -> jax.Array:
     return jnp.where(cells < 0, before, jnp.where(cells > last, after, cells))
 
 
+def _ends(x: jax.Array, axis: Axis, low: int, high: int) -> tuple[jax.Array, jax.Array]:
+    """The padding before `x` and after it. Only "edge" padding may be longer than the axis."""
+    position, length = axis.position, axis.kept
+
+    def repeated(cell: Dim, times: int) -> jax.Array:
+        return jnp.broadcast_to(cut(x, position, cell, 1), replaced(x.shape, position, times))
+
+    if axis.mode == "edge":
+        return repeated(0, low), repeated(length - 1, high)
+    if axis.mode == "wrap":
+        return cut(x, position, length - low, low), cut(x, position, 0, high)
+    skip = int(axis.mode == "reflect")
+    before, after = cut(x, position, skip, low), cut(x, position, length - skip - high, high)
+    return lax.rev(before, (position,)), lax.rev(after, (position,))
+
+
 def _with_copies(x: jax.Array, axis: Axis, amounts: tuple[int, int]) -> jax.Array:
-    """`jnp.pad` of one axis. XLA:GPU stores its concatenation, where it would fuse a gather."""
+    """`x`, padded along one axis. XLA:GPU stores a concatenation, where it would fuse a gather."""
 
     def joined(y: jax.Array) -> jax.Array:
-        widths = [amounts if a == axis.position else (0, 0) for a in range(y.ndim)]
-        return jnp.pad(y, widths, axis.mode)
+        before, after = _ends(y, axis, *amounts)
+        pieces = [y]
+        if amounts[0]:
+            pieces.insert(0, before)
+        if amounts[1]:
+            pieces.append(after)
+        return lax.concatenate(pieces, axis.position)
 
     def fused(target: Target, y: jax.Array) -> jax.Array:
         if not (target.gpu and target.local):
@@ -112,9 +133,6 @@ def pad_axis(x: jax.Array, axis: Axis, fill: Any = None) -> jax.Array:
     most = axis.most_pad if symbolic(low, high) else axis.pad
     if axis.mode != "edge" and not symbolic(axis.kept) and max(most) >= axis.kept:
         x = _ring(_round(x, axis), position, -most[0], axis.kept + sum(most))
-    elif axis.mode == "wrap" and symbolic(axis.kept):  # which jnp.pad cannot do
-        ends = cut(x, position, axis.kept - most[0], most[0]), cut(x, position, 0, most[1])
-        x = lax.concatenate([ends[0], x, ends[1]], position)
     else:
         x = _with_copies(x, axis, most)
     return cut(x, position, most[0] - low, axis.padded)

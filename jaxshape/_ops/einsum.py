@@ -17,8 +17,10 @@ from jaxshape._types.dtypes import cast
 def einsum(
     subscripts: str,
     *operands: ArrayLike | View,
+    optimize: str | bool | list[tuple[int, ...]] = "auto",
     precision: Any = None,
     preferred_element_type: DTypeLike | None = None,
+    out_sharding: Any = None,
 ) -> jax.Array:
     """`jnp.einsum` of arrays and views, which reads the views in place.
 
@@ -32,24 +34,39 @@ def einsum(
         subscripts: As in `jnp.einsum`, with `...`, implicit results, repeated labels, and labels
             that broadcast from a size of 1.
         operands: Arrays and [`View`][jaxshape.View]s.
+        optimize: Any that `jnp.einsum` takes, so that this can stand in for it. It has no effect:
+            the order of the products follows their cost and the bound on scratch.
         precision: Of any matrix product or dense convolution, as in `jnp.einsum`. Other work on
             windows that overlap, such as a stencil, keeps the whole precision of its dtype.
-        preferred_element_type: The result's dtype, as in `jnp.einsum`.
+        preferred_element_type: The result's dtype, as in `jnp.einsum`. Given that, operands may
+            have dtypes that JAX does not promote, such as float8 and bfloat16.
+        out_sharding: How to split the result over an explicit mesh, as in `jnp.einsum`.
 
     Examples:
         >>> windows = js.view(jnp.arange(5)).unfold(0, 3, padding="same")
         >>> js.einsum("it,t->i", windows, jnp.array([1, 10, 100])).tolist()
         [100, 210, 321, 432, 43]
     """
-    return _einsum(*operands_of("einsum", operands), subscripts, precision, preferred_element_type)
+    settings = optimize, precision, preferred_element_type, out_sharding
+    return _einsum(*operands_of("einsum", operands), subscripts, *settings)
 
 
 @compiled
-def _einsum(data: Any, stages: Any, subscripts: str, precision: Any, preferred: Any) -> jax.Array:
+def _einsum(
+    data: Any,
+    stages: Any,
+    subscripts: str,
+    optimize: Any,
+    precision: Any,
+    preferred: Any,
+    out_sharding: Any,
+) -> jax.Array:
     views = list(map(viewed, data, stages))
     labels = plan.labels("einsum", subscripts, [view.shape for view in views])
     arrays = [view.x for view in views]
-    wanted = plan.result_type(Call("einsum", views[0].shape), arrays, precision, preferred)
+    call = Call("einsum", views[0].shape)
+    plan.check_optimize(call, len(arrays), optimize)
+    wanted = plan.result_type(call, arrays, precision, preferred)
     dtypes = plan.product_dtypes(wanted.dtype, arrays)
     result = labelled.einsum(views, labels, dtypes, precision)
-    return weakly(cast(result, wanted.dtype), wanted)
+    return plan.resharded(call, weakly(cast(result, wanted.dtype), wanted), out_sharding)

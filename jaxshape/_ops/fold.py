@@ -13,6 +13,7 @@ from jaxshape._plan import values
 from jaxshape._plan import windows as plan
 from jaxshape._plan.call import Call
 from jaxshape._plan.inputs import as_array, dtype_of
+from jaxshape._plan.values import FoldReduce, Weights
 from jaxshape._plan.windows import Padding, Tail, WindowAxis, Windowing
 from jaxshape._sharding import mesh
 from jaxshape._sharding.windows import Operand, one_each, write
@@ -31,8 +32,8 @@ def fold(
     fill_value: ArrayLike = 0,
     tail: Tail = "drop",
     window_axis: WindowAxis = "last",
-    reduce: str = "sum",
-    weights: ArrayLike | str | None = None,
+    reduce: FoldReduce = "sum",
+    weights: Weights = None,
 ) -> jax.Array:
     """Put windows back where `unfold` took them from, combining those that overlap.
 

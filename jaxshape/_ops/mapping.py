@@ -1,20 +1,24 @@
 """`map_windows` and `map_tiles`: a function of each window, a batch of windows at a time."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 from jax.typing import ArrayLike
 
 from jaxshape._plan import maps as plan
 from jaxshape._plan import tiles, values
 from jaxshape._plan.tiles import Crop
-from jaxshape._plan.windows import Padding, PadMode, Tail, WindowAxis, Windowing
+from jaxshape._plan.values import Weights
+from jaxshape._plan.windows import Padding, PadMode, PadModeOrOmit, Tail, WindowAxis, Windowing
 from jaxshape._sharding import maps as sharded
 from jaxshape._types.dims import Ints
 
+# An array, or a pytree of them.
+Result = TypeVar("Result")
+
 
 def map_windows(
-    fn: Callable[..., Any],
+    fn: Callable[..., Result],
     x: ArrayLike | Mapping[str, Any],
     axis: Ints,
     size: Ints,
@@ -28,7 +32,7 @@ def map_windows(
     window_axis: WindowAxis = "last",
     batch_size: int | None = None,
     args: Sequence[Any] = (),
-) -> Any:
+) -> Result:
     """Call `fn` on each window of `x`, holding one batch of windows at a time.
 
     The gradient recomputes each batch, so it holds one batch too.
@@ -61,7 +65,7 @@ def map_windows(
 
 
 def map_tiles(
-    fn: Callable[..., Any],
+    fn: Callable[..., Result],
     x: ArrayLike | Mapping[str, Any],
     axis: Ints,
     size: Ints,
@@ -69,15 +73,15 @@ def map_tiles(
     *,
     dilation: Ints = 1,
     padding: Padding = "valid",
-    pad_mode: PadMode = "constant",
+    pad_mode: PadModeOrOmit = "constant",
     fill_value: ArrayLike = 0,
     tail: Tail = "shift",
     window_axis: WindowAxis = "last",
-    weights: ArrayLike | str | None = None,
+    weights: Weights = None,
     crop: Crop = 0,
     batch_size: int | None = None,
     args: Sequence[Any] = (),
-) -> Any:
+) -> Result:
     """Tiled inference: call `fn` on each tile of `x`, and blend the results by a weighted mean.
 
     It holds one batch of tiles at a time, in the gradient too. The mean of integers is a float.

@@ -1,8 +1,8 @@
 """`reduce_windows`."""
 
 import functools
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypedDict, Unpack, overload
 
 import jax
 from jax import lax
@@ -15,12 +15,54 @@ from jaxshape._plan import statistics as plan
 from jaxshape._plan import values, windows
 from jaxshape._plan.call import Call
 from jaxshape._plan.inputs import as_array
-from jaxshape._plan.windows import Padding, PadMode, Tail, WindowAxis, Windowing
+from jaxshape._plan.statistics import Method, Name
+from jaxshape._plan.windows import Padding, PadModeOrOmit, Tail, WindowAxis, Windowing
 from jaxshape._sharding import mesh
 from jaxshape._sharding.windows import Operand, masks, read
 from jaxshape._types.dims import Ints
 from jaxshape._types.dtypes import cast
 from jaxshape._types.geometry import Geometry
+
+
+class _Options(TypedDict, total=False):
+    """The keywords that do not bear on the result's type."""
+
+    dilation: Ints
+    padding: Padding
+    pad_mode: PadModeOrOmit
+    fill_value: Any
+    tail: Tail
+    window_axis: WindowAxis
+    where: ArrayLike | None
+    footprint: ArrayLike | None
+    min_count: int | None
+    ddof: int
+    q: float | None
+    method: Method
+
+
+@overload
+def reduce_windows(
+    x: ArrayLike | Sequence[Any],
+    axis: Ints,
+    size: Ints,
+    step: Ints = 1,
+    *,
+    reduce: Name | Callable[[jax.Array, jax.Array], ArrayLike] = "sum",
+    **options: Unpack[_Options],
+) -> jax.Array: ...
+
+
+@overload
+def reduce_windows(
+    x: Mapping[str, Any],
+    axis: Ints,
+    size: Ints,
+    step: Ints = 1,
+    *,
+    reduce: Callable[[Any, Any], Mapping[str, Any]],
+    **options: Unpack[_Options],
+) -> dict[str, Any]: ...
 
 
 def reduce_windows(
@@ -31,17 +73,17 @@ def reduce_windows(
     *,
     dilation: Ints = 1,
     padding: Padding = "valid",
-    pad_mode: PadMode = "constant",
+    pad_mode: PadModeOrOmit = "constant",
     fill_value: Any = 0,
     tail: Tail = "drop",
     window_axis: WindowAxis = "last",
-    reduce: str | Callable[[Any, Any], Any] = "sum",
+    reduce: Name | Callable[[Any, Any], Any] = "sum",
     where: ArrayLike | None = None,
     footprint: ArrayLike | None = None,
     min_count: int | None = None,
     ddof: int = 0,
     q: float | None = None,
-    method: str = "linear",
+    method: Method = "linear",
 ) -> Any:
     """Reduce each window of `x`, without building the windows.
 

@@ -3,10 +3,11 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NoReturn
+from typing import Any, NoReturn, get_args
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 from jax.typing import ArrayLike
 
@@ -19,7 +20,7 @@ from jaxshape._plan import slices, values, windows
 from jaxshape._plan import views as plan
 from jaxshape._plan.call import Call
 from jaxshape._plan.inputs import as_array
-from jaxshape._plan.windows import Padding, PadMode, Tail, WindowAxis, Windowing
+from jaxshape._plan.windows import Padding, PadMode, ViewTail, WindowAxis, Windowing
 from jaxshape._sharding import labelled
 from jaxshape._sharding import views as sharded
 from jaxshape._types.contraction import ProductDtypes
@@ -80,7 +81,7 @@ class View:
         return math.prod(self.shape)
 
     @property
-    def dtype(self) -> Any:
+    def dtype(self) -> np.dtype[Any]:
         """The dtype of the values."""
         return self._x.dtype
 
@@ -107,7 +108,7 @@ class View:
         padding: Padding = "valid",
         pad_mode: PadMode = "constant",
         fill_value: ArrayLike = 0,
-        tail: Tail = "drop",
+        tail: ViewTail = "drop",
         window_axis: WindowAxis = "last",
     ) -> "View":
         """Sliding windows, as in [`unfold`][jaxshape.unfold], but for `tail="shift"`.
@@ -117,7 +118,7 @@ class View:
         to any other goes to the cell that it shows.
         """
         call = self._call("unfold")
-        call.arg("tail", tail).choice("drop", "pad", "error")
+        call.arg("tail", tail).choice(*get_args(ViewTail))
         fill = values.fill(call.name, self, fill_value)
         asked = Windowing(axis, size, step, dilation, padding, pad_mode, tail, window_axis)
         geometry, line = windows.windows(call, asked), self if self.shape else self.expand_dims(0)

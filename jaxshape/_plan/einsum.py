@@ -1,5 +1,6 @@
 """Rules of `einsum`: from subscripts and shapes to numbered labels."""
 
+import functools
 import re
 from collections import Counter
 from collections.abc import Sequence
@@ -83,6 +84,32 @@ def labels(
     return Labels(found.operands, tuple(axes), tuple(more))
 
 
+def check_optimize(call: Call, count: int, optimize: Any) -> None:
+    """Raise unless `jnp.einsum` of `count` operands takes `optimize`."""
+    cells = [jax.ShapeDtypeStruct((2,), jnp.float32)] * count
+    try:
+        jax.eval_shape(functools.partial(_inner_product, optimize=optimize), *cells)
+    except Exception:  # a path is the user's own code, or indexes a list
+        raise call.arg("optimize", optimize).error(
+            "is not one that jnp.einsum takes, such as 'auto', True or a path"
+        ) from None
+
+
+def resharded(call: Call, result: jax.Array, out_sharding: Any) -> jax.Array:
+    """`result`, split over an explicit mesh as `out_sharding` says, if it does."""
+    if out_sharding is None:
+        return result
+    try:
+        return jax.reshard(result, out_sharding)
+    except (TypeError, ValueError) as error:
+        arg = call.arg("out_sharding", out_sharding)
+        raise arg.error(f"cannot split a result of shape {result.shape}: {error}") from None
+
+
+def _inner_product(*xs: jax.Array, **settings: Any) -> jax.Array:
+    return jnp.einsum(",".join("i" * len(xs)) + "->", *xs, **settings)
+
+
 def result_type(call: Call, operands: Sequence[Any], precision: Any, preferred: Any) -> Any:
     """The type of `jnp.einsum`'s result, without its shape."""
     for x in operands:
@@ -93,21 +120,21 @@ def result_type(call: Call, operands: Sequence[Any], precision: Any, preferred: 
     cells = [
         jax.ShapeDtypeStruct((1,), x.dtype, weak_type=jax.typeof(x).weak_type) for x in operands
     ]
-    jnp.result_type(*cells)  # JAX's own error, where promotion is strict
-
-    def product(*xs: jax.Array, **settings: Any) -> jax.Array:
-        return jnp.einsum(",".join("i" * len(xs)) + "->", *xs, **settings)
-
+    if preferred is None:
+        jnp.result_type(*cells)  # JAX's own error, for dtypes that it will not promote
     try:
         jax.eval_shape(
-            lambda x: product(x, x, precision=precision), jax.ShapeDtypeStruct((1,), jnp.float32)
+            lambda x: _inner_product(x, x, precision=precision),
+            jax.ShapeDtypeStruct((1,), jnp.float32),
         )
     except (TypeError, ValueError):
         raise call.arg("precision", precision).error(
             "is not one that jnp.einsum takes, such as 'highest'"
         ) from None
     try:
-        return jax.eval_shape(lambda *xs: product(*xs, preferred_element_type=preferred), *cells)
+        return jax.eval_shape(
+            functools.partial(_inner_product, preferred_element_type=preferred), *cells
+        )
     except (TypeError, ValueError):
         arg = call.arg("preferred_element_type", preferred)
         raise arg.error(
@@ -121,7 +148,10 @@ def product_dtypes(result: Any, operands: Sequence[Any]) -> ProductDtypes:
     Operands stay narrow wherever `jnp.einsum` would multiply them so.
     """
     wide = working_dtype(result, *(x.dtype for x in operands))
-    common = jnp.result_type(*operands)
+    try:
+        common = jnp.result_type(*operands)
+    except ValueError:  # such as float8 with bfloat16, which only a preferred type lets meet
+        return ProductDtypes(operands=wide, result=wide)
     whole_bytes = common != jnp.bool_ and jax.dtypes.itemsize_bits(common) >= 8
     if whole_bytes and common == result:
         return ProductDtypes(operands=common, result=common)

@@ -1,11 +1,12 @@
 """Rules of the window ops' other arguments: weights, fill values and values to write."""
 
 import math
-from typing import Any
+from typing import Any, Literal, TypeAlias, get_args
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.typing import ArrayLike
 
 from jaxshape._jax.dispatch import Static
 from jaxshape._jax.types import type_of
@@ -13,6 +14,10 @@ from jaxshape._plan.call import Call
 from jaxshape._plan.inputs import as_array, dtype_of, on_host
 from jaxshape._types.dims import Shape
 from jaxshape._types.geometry import Geometry
+
+FoldReduce: TypeAlias = Literal["sum", "mean", "max", "min"]
+_WeightsName: TypeAlias = Literal["gaussian", "linear"]
+Weights: TypeAlias = ArrayLike | _WeightsName | None
 
 
 def check_numbers(name: str, x: Any) -> None:
@@ -35,7 +40,7 @@ def as_weights(name: str, weights: Any) -> tuple[Any, Any]:
 def check_weights(call: Call, sizes: Shape, weights: Any) -> None:
     """Raise unless `weights` is None or a name, or has one window's shape."""
     if isinstance(weights, str):
-        call.arg("weights", weights).choice("gaussian", "linear")
+        call.arg("weights", weights).choice(*get_args(_WeightsName))
     elif weights is not None and np.shape(weights) != sizes:
         raise call.arg("weights", weights).error(
             f"has shape {np.shape(weights)}; it must have one window's shape, {sizes}"
@@ -45,7 +50,7 @@ def check_weights(call: Call, sizes: Shape, weights: Any) -> None:
 def check_fold_reduce(call: Call, geometry: Geometry, reduce: Any, weights: Any) -> None:
     """Raise unless `fold` can do `reduce` with `weights`."""
     arg = call.arg("reduce", reduce)
-    if arg.choice("sum", "mean", "max", "min") in ("max", "min") and weights is not None:
+    if arg.choice(*get_args(FoldReduce)) in ("max", "min") and weights is not None:
         raise arg.error("takes no weights; only 'sum' and 'mean' do")
     check_weights(call, geometry.sizes, weights)
 

@@ -16,10 +16,12 @@ _Named: TypeAlias = (
     Literal["valid", "same", "centered", "causal", "same_lower"]
     | Literal["VALID", "SAME", "CENTERED", "CAUSAL", "SAME_LOWER"]
 )
-_Mode: TypeAlias = Literal["constant", "reflect", "symmetric", "edge", "wrap", "omit"]
+_Mode: TypeAlias = Literal["constant", "reflect", "symmetric", "edge", "wrap"]
 Padding: TypeAlias = _Named | int | Sequence[_Named | int | Sequence[int]]
 PadMode: TypeAlias = _Mode | Sequence[_Mode]
-Tail: TypeAlias = Literal["drop", "pad", "shift", "error"]
+PadModeOrOmit: TypeAlias = _Mode | Literal["omit"] | Sequence[_Mode | Literal["omit"]]
+ViewTail: TypeAlias = Literal["drop", "pad", "error"]
+Tail: TypeAlias = ViewTail | Literal["shift"]
 WindowAxis: TypeAlias = Literal["last", "adjacent"]
 
 
@@ -31,7 +33,7 @@ class Windowing(NamedTuple):
     step: Ints
     dilation: Ints
     padding: Padding
-    pad_mode: PadMode
+    pad_mode: PadModeOrOmit
     tail: Tail
     window_axis: WindowAxis
 

@@ -31,10 +31,13 @@ def product_accumulator(dtype: Any) -> Any:
 
 def working_dtype(*dtypes: Any) -> Any:
     """One dtype in which to multiply and add, for operands and a result of `dtypes`."""
+    wide = list(map(accumulator, dtypes))
+    # JAX promotes no integer of under 8 bits. Each fits in whatever else there is.
+    whole_bytes = [
+        dtype for dtype in wide if dtype != jnp.bool_ and jax.dtypes.itemsize_bits(dtype) >= 8
+    ]
     with jax.numpy_dtype_promotion("standard"):
-        dtype = jnp.result_type(*map(accumulator, dtypes))
-    tiny = dtype == jnp.bool_ or jax.dtypes.itemsize_bits(dtype) < 8
-    return jnp.dtype(jnp.int32) if tiny else dtype
+        return jnp.result_type(*whole_bytes) if whole_bytes else jnp.dtype(jnp.int32)
 
 
 def inexact(dtype: Any) -> Any:

@@ -12,6 +12,7 @@ results = {"versions": f"torch {torch.__version__}, monai {monai.__version__}"}
 for k, (shape, *args, ceil) in enumerate(cases.POOLS):
     x = torch.from_numpy(cases.image(shape))[None]
     results[f"pool {k} mean"] = F.avg_pool2d(x, *args, ceil, count_include_pad=False)[0]
+    results[f"pool {k} padded mean"] = F.avg_pool2d(x, *args, ceil)[0]
     highest, cells = F.max_pool2d(x, *args, ceil_mode=ceil, return_indices=True)
     results[f"pool {k} max"], results[f"pool {k} cells"] = highest[0], cells[0]
 for k, (shape, size, step, mode, scales) in enumerate(cases.TILINGS):
