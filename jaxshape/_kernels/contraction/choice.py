@@ -14,6 +14,8 @@ from jaxshape._types.dims import ceil_div, symbolic
 
 # So many products fuse into one loop that still compiles in a moment.
 MOST_PRODUCTS = 64
+# So few are faster in that one loop than in two steps with an array between.
+FEW_PRODUCTS = 9
 # Windows may be built if they are at most so many times all the arrays, or have so few cells.
 MOST_GROWTH, FEW_CELLS = 2, 2**12
 # A tap with so many cells is worth a pass of its own, and so many passes are written out.
@@ -183,10 +185,8 @@ def _on_gpu(
 ) -> Formulation:
     """A library's convolution, or else one fused kernel, or else matrix products of built windows.
 
-    Three operands or more are first taken in pairs. Windows too large to build are looped over.
+    Windows too large to build are looped over.
     """
-    if pair := pairs.find(c, _room(c)):
-        return pair
     fuses = fused.suits(c)
     if roles and c.elementwise and fuses:
         # A transposed convolution would need a conditional, which makes the host wait.
@@ -206,6 +206,9 @@ def choose(c: Contraction, target: Target, operand_dtype: Any, finite: bool) -> 
 
     A band and a transposed convolution multiply cells by added zeros, so those must be `finite`.
     """
+    few_shifts = _shiftable(c) and c.count(shifts.unrolled(c)) <= FEW_PRODUCTS
+    if (target.gpu or not few_shifts) and (pair := pairs.find(c, _room(c))):
+        return pair
     floats = jnp.issubdtype(operand_dtype, jnp.floating)
     # XLA widens the operands of a convolution of 8 bits, or of one with a wider result.
     convolves = floats and operand_dtype == c.dtype and operand_dtype.itemsize > 1
@@ -216,4 +219,11 @@ def choose(c: Contraction, target: Target, operand_dtype: Any, finite: bool) -> 
         return roles
     if _shiftable(c) and c.count(shifts.unrolled(c)) <= MOST_PRODUCTS:
         return Shifts()
-    return (_band(c, target.cpu, finite) if floats else None) or _loop(c, target.cpu) or Built()
+    if floats and (found := _band(c, target.cpu, finite)):
+        # Its blocks are several times the diagonals, so it takes any other taps one at a time.
+        others = c.taps - {found.position, found.tap}
+        if not others:
+            return found
+        if not symbolic(c.sizes[min(others)]):
+            return Loop(min(others), 1)
+    return _loop(c, target.cpu) or Built()

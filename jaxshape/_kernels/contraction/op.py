@@ -106,7 +106,7 @@ def _run_tidy(
     if isinstance(how, choice.Fused):
         return fused.run(target, c, arrays)
     if isinstance(how, pairs.Pair):
-        return pairs.run(again, c, how, arrays)
+        return pairs.run(again, how, arrays)
     if isinstance(how, choice.Loop):
         return loop.run(target, again, c, *how, arrays)
     if isinstance(how, band.Band):

@@ -2,6 +2,9 @@
 
 In "nct,tc,cd->nd", windows meet a depthwise kernel and then a dense one. The first two make a small
 array "nc", so it pays to store that, and to give each step the formulation that suits it.
+
+The array between may have windows of its own. In "hwij,i,j->hw", the first two make "hwj", which is
+stored as a padded image: the first step takes "w" and "j" as the one axis that they run along.
 """
 
 import itertools
@@ -12,35 +15,81 @@ import jax
 
 from jaxshape._kernels.contraction.terms import Runner
 from jaxshape._types.contraction import Contraction
-from jaxshape._types.dims import Shape
+from jaxshape._types.dims import symbolic
 from jaxshape._types.dtypes import cast
-from jaxshape._types.layout import Layout
+from jaxshape._types.layout import Layout, Stride
 
 
 class Pair(NamedTuple):
-    """The two `operands` to contract first, and the labels of their product that are `kept`."""
+    """The `first` step contracts two `operands`. The `second` takes its result, then the others."""
 
     operands: tuple[int, int]
-    kept: Shape
-    products: int  # how many multiplications both steps take
+    first: Contraction
+    second: Contraction
+
+    @property
+    def products(self) -> int:
+        """How many multiplications both steps take."""
+        return sum(step.count(range(len(step.sizes))) for step in (self.first, self.second))
 
 
-def _pair(c: Contraction, operands: tuple[int, int]) -> Pair:
-    inside = c.labels(operands[0]) | c.labels(operands[1])
-    others = (term for term in range(len(c.terms)) if term not in operands)
-    outside = set().union(*map(c.labels, others))
-    return Pair(operands, tuple(sorted(inside & outside)), c.count(inside) + c.count(outside))
+class _Line(NamedTuple):
+    """Some `labels` that share an axis of an array, and their `layout` in what they span."""
+
+    labels: list[int]
+    layout: Layout
 
 
-def find(c: Contraction, most_cells: int) -> Pair | None:
-    """The pair that saves most work, of those whose product has at most `most_cells`."""
-    count = len(c.terms) - 1
-    if count < 3 or not c.summed <= c.held:
-        return None
-    pairs = (_pair(c, operands) for operands in itertools.combinations(range(count), 2))
-    at_once = c.count(range(len(c.sizes)))
-    useful = [p for p in pairs if c.count(p.kept) <= most_cells and p.products < at_once]
-    return min(useful, key=lambda pair: pair.products, default=None)
+def _gapless_lines(c: Contraction, term: int, among: set[int]) -> list[_Line]:
+    """The windows that labels `among` make in a tidy term, where they skip no cell.
+
+    A skipped cell would take part with a cotangent of 0, and a NaN there would spread.
+    """
+    found, whole = [], c.terms[term]
+    for sharing in c.windows(term):
+        labels = [label for label in sharing if label in among]
+        if len(labels) < 2 or symbolic(*(c.sizes[label] for label in labels)):
+            continue
+        (along,) = whole.axes[labels[0]].moved
+        steps = [axis.steps[along] if k in labels else 0 for k, axis in enumerate(whole.axes)]
+        extent, gapless = 1, True
+        for label in sorted(labels, key=lambda k: abs(steps[k])):
+            gapless &= abs(steps[label]) <= extent
+            extent += (c.sizes[label] - 1) * abs(steps[label])
+        axes = tuple(Stride(size, (step,)) for size, step in zip(c.sizes, steps, strict=True))
+        origin = sum((c.sizes[label] - 1) * max(-steps[label], 0) for label in labels)
+        if gapless:
+            found.append(_Line(labels, Layout((extent,), axes, (origin,))))
+    return found
+
+
+def _between(c: Contraction, kept: set[int], lines: Sequence[_Line]) -> Layout:
+    """The array between the steps: an axis for each of `lines`, and for each other `kept` label."""
+    parts = {min(line.labels): line.layout for line in lines}
+    for label in kept - {k for line in lines for k in line.labels}:
+        parts[label] = Layout.whole((c.sizes[label],)).labelled((label,), c.sizes)
+    ordered = [parts[label] for label in sorted(parts)]
+    axes = (
+        Stride(size, tuple(part.axes[label].steps[0] for part in ordered))
+        for label, size in enumerate(c.sizes)
+    )
+    base, origin = (part.base[0] for part in ordered), (part.origin[0] for part in ordered)
+    return Layout(tuple(base), tuple(axes), tuple(origin))
+
+
+def _merged(c: Contraction, line: _Line) -> Contraction:
+    """`c` with the labels of `line` as one, which runs over every cell that they span."""
+    (first, *others), (extent,), (origin,) = line.labels, line.layout.base, line.layout.origin
+
+    def one(term: Layout) -> Layout:
+        unit = tuple(int(along in term.axes[first].moved) for along in range(len(term.base)))
+        axes = list(term.axes)
+        axes[first] = Stride(extent, unit)
+        for label in others:
+            axes[label] = Stride(1, (0,) * len(unit))
+        return term.advanced(unit, -origin).with_axes(axes)
+
+    return c.with_terms(map(one, c.terms))
 
 
 def _without_unused_labels(c: Contraction) -> Contraction:
@@ -50,14 +99,45 @@ def _without_unused_labels(c: Contraction) -> Contraction:
     return c
 
 
-def run(then: Runner, c: Contraction, pair: Pair, arrays: Sequence[jax.Array]) -> jax.Array:
-    """The sum. As in `jnp.einsum`, the pair's product has the result's dtype."""
-    shape = tuple(c.sizes[label] for label in pair.kept)
-    between = Layout.whole(shape).labelled(pair.kept, c.sizes)
-    first = c.with_terms((*(c.terms[k] for k in pair.operands), between))
-    product = then(_without_unused_labels(first), [arrays[k] for k in pair.operands])
+def _pair(c: Contraction, operands: tuple[int, int]) -> Pair:
+    rest = [term for term in range(len(c.terms) - 1) if term not in operands]
+    inside = c.labels(operands[0]) | c.labels(operands[1])
+    later = set().union(*map(c.labels, rest))
+    kept = inside & (later | c.labels(-1))
 
-    rest = [k for k in range(len(arrays)) if k not in pair.operands]
-    second = c.with_terms((between, *(c.terms[k] for k in rest), c.terms[-1]))
-    factors = [product, *(cast(arrays[k], c.dtype) for k in rest)]
-    return then(_without_unused_labels(second), factors)
+    # Windows that only pass through the first step are left unbuilt until the second.
+    passing = [
+        line
+        for term, other in (operands, operands[::-1])
+        for line in _gapless_lines(c, term, kept - c.labels(other))
+    ]
+    # Windows of the result that the second step has no part in are added up by the first.
+    finished = kept - later - {label for line in passing for label in line.labels}
+    folded = _gapless_lines(c, -1, finished)
+
+    between = _between(c, kept, passing + folded)
+    first = c.with_terms((*(c.terms[term] for term in operands), between))
+    second = c.with_terms((between, *(c.terms[term] for term in rest), c.terms[-1]))
+    for line in passing:
+        first = _merged(first, line)
+    for line in folded:
+        second = _merged(second, line)
+    return Pair(operands, _without_unused_labels(first), _without_unused_labels(second))
+
+
+def find(c: Contraction, most_cells: int) -> Pair | None:
+    """The pair that saves most work, of those whose product has at most `most_cells`."""
+    count = len(c.terms) - 1
+    if count < 3 or not c.summed <= c.held:
+        return None
+    pairs = (_pair(c, operands) for operands in itertools.combinations(range(count), 2))
+    at_once = c.count(range(len(c.sizes)))
+    useful = [p for p in pairs if p.first.cells(-1) <= most_cells and p.products < at_once]
+    return min(useful, key=lambda pair: pair.products, default=None)
+
+
+def run(then: Runner, pair: Pair, arrays: Sequence[jax.Array]) -> jax.Array:
+    """The sum. As in `jnp.einsum`, the pair's product has the result's dtype."""
+    product = then(pair.first, [arrays[k] for k in pair.operands])
+    rest = (cast(x, product.dtype) for k, x in enumerate(arrays) if k not in pair.operands)
+    return then(pair.second, [product, *rest])
