@@ -13,17 +13,20 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jaxshape._jax.fence import fence, stored
+from jaxshape._jax.fence import end_pass, fence, stored
 from jaxshape._jax.stand_in import stand_in
 from jaxshape._jax.target import Target
 from jaxshape._kernels.arrays import monoid, positions, where
-from jaxshape._kernels.sliding import Reduction, Run
+from jaxshape._kernels.sliding import MOST_FUSED, Reduction, Run
 
 
 def _first_best(name: str, values: Sequence[jax.Array], present: Any, labels: Any) -> Any:
     """The label of the first of `values` that is present and extreme. A NaN beats all numbers."""
     best, label, seen = values[0], labels[0], present[0]
-    for value, here, other in zip(values[1:], present[1:], labels[1:], strict=True):
+    for k in range(1, len(values)):
+        value, here, other = values[k], present[k], labels[k]
+        if k % MOST_FUSED == 0:
+            best, label = end_pass(best), end_pass(label)
         wins = ~(value <= best if name == "max" else value >= best) & ~jnp.isnan(best)
         if here is not None:  # a missing cell holds the identity, so it can only tie
             wins, seen = wins | (here & ~seen), seen | here
@@ -31,22 +34,32 @@ def _first_best(name: str, values: Sequence[jax.Array], present: Any, labels: An
     return label
 
 
-def _stored_label(target: Target, label: jax.Array) -> jax.Array:
-    """`label`, decided once. A GPU pays for each byte, and a CPU for each change of width."""
-    kept = label.astype(jnp.uint8) if target.gpu else label
+def _stored_label(count: int, target: Target, label: jax.Array) -> jax.Array:
+    """`label`, one of `count`, decided once.
+
+    A GPU pays for each byte, and a CPU for each change of width.
+    """
+    kept = label.astype(jnp.uint8) if target.gpu and count <= 2**8 else label
     return stored(target, kept).astype(label.dtype)
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
 def _merge(name: str, values: Sequence[jax.Array], present: Any) -> jax.Array:
-    return functools.reduce(monoid(name, values[0].dtype).combine, values)
+    combine, best = monoid(name, values[0].dtype).combine, values[0]
+    for k in range(1, len(values)):
+        best = combine(end_pass(best) if k % MOST_FUSED == 0 else best, values[k])
+    return best
 
 
 @_merge.defjvp
 def _(name: str, primals: Sequence[Any], tangents: Sequence[Any]) -> Any:
     values, present = primals
     labels = [jnp.int32(k) for k in range(len(values))]
-    winner = stand_in(None, _stored_label, _first_best(name, values, present, labels))
+    winner = stand_in(
+        None,
+        functools.partial(_stored_label, len(values)),
+        _first_best(name, values, present, labels),
+    )
     return _merge(name, *primals), lax.select_n(winner, *tangents[0])
 
 
@@ -69,6 +82,7 @@ def extreme(name: str, dtype: Any) -> Reduction:
     return Reduction(
         lambda parts: _merge(name, [p.summary for p in parts], [p.present for p in parts]),
         (lambda run, axis, _: _along(name, run.summary, axis)) if ordered else None,
+        ends_passes=True,  # so the gradient keeps one winner, and not one for each pass
     )
 
 

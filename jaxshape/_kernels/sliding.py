@@ -27,13 +27,15 @@ from jaxshape._jax.fence import end_pass
 from jaxshape._jax.stand_in import stand_in
 from jaxshape._jax.target import Target
 from jaxshape._kernels.arrays import cut, split, where
-from jaxshape._types.dims import Dim, at_least, ceil_div
+from jaxshape._types.dims import Dim, at_least, ceil_div, symbolic
 from jaxshape._types.dtypes import index_dtype
 from jaxshape._types.geometry import Axis, Geometry
 from jaxshape._types.statistic import Footprint
 
 # A window of up to this many runs is merged in one pass. A longer one is fastest by fours.
 MOST_TERMS, BEST_TERMS = 8, 4
+# The stretches of a footprint are merged so many to a pass.
+MOST_FUSED = 16
 # Blocks at least this long, which no window splits, are reduced as an axis of their own.
 LONG_BLOCK = 16
 # The length of a block, by phases. Of 2, 4 and 8, this has the lowest estimates on an H100.
@@ -71,6 +73,7 @@ class Reduction(NamedTuple):
     store: Callable[[Any], Any] = functools.partial(jax.tree.map, end_pass)
     moves: bool = True
     phased: bool = False
+    ends_passes: bool = False  # `merge` does so itself, so it takes any number of runs
 
 
 def pairwise(combine: Callable[[Any, Any], Any]) -> Reduction:
@@ -102,10 +105,25 @@ def _take(how: Reduction, run: Run, axis: Axis, start: Dim) -> Run:
 
 def _at(how: Reduction, run: Run, geometry: Geometry, place: int) -> Run:
     """The run at the row-major `place` in each window."""
-    for axis in reversed(geometry.axes):
-        place, tap = divmod(place, axis.size)
-        run = _take(how, run, axis, tap * axis.dilation)
-    return run
+    taps = np.unravel_index(place, geometry.sizes)
+    starts = [int(tap) * axis.dilation for tap, axis in zip(taps, geometry.axes, strict=True)]
+
+    def axis_by_axis(x: jax.Array) -> jax.Array:
+        for axis, start in reversed(list(zip(geometry.axes, starts, strict=True))):
+            x = _take(how, Run(x, 1, 1), axis, start).summary
+        return x
+
+    def one(x: jax.Array) -> jax.Array:
+        # In the gradient, XLA would store the padding along one axis, for other places to share.
+        plain = how.moves and all(starts) and geometry.evenly_spaced
+        if not plain or symbolic(*x.shape) or min(x.shape[a] for a in geometry.positions) <= 1:
+            return axis_by_axis(x)
+        index = [slice(None)] * x.ndim
+        for axis, start in zip(geometry.axes, starts, strict=True):
+            index[axis.position] = slice(start, start + axis.last + 1, axis.step)
+        return x[tuple(index)]
+
+    return _each(one, run)
 
 
 def _merged(how: Reduction, parts: Sequence[Run]) -> Run:
@@ -260,20 +278,41 @@ def _stretches(geometry: Geometry, footprint: Sequence[bool]) -> list[tuple[int,
     return [(int(a - a // rows.shape[1]), int(b - a)) for a, b in edges]
 
 
+def _powers_of_two(size: int) -> list[int]:
+    """Those that add up to `size`, from the largest."""
+    return [2**bit for bit in reversed(range(size.bit_length())) if size >> bit & 1]
+
+
 def _by_stretches(how: Reduction, run: Run, geometry: Geometry, footprint: Sequence[bool]) -> Run:
-    """Slide each length of stretch along the last axis once, then merge the stretches."""
+    """Slide runs along the last axis, then merge each stretch of the footprint from those.
+
+    Each length of run is a whole array. So if stretches have many lengths, as in a disk, they are
+    made up of powers of two.
+    """
     last, found = geometry.axes[-1], _stretches(geometry, footprint)
+    lengths = {size for _, size in found}
+    by_powers = len(lengths) > max(lengths).bit_length()
 
     @functools.cache
     def slid(size: int) -> Run:
+        if size == 1:
+            return run
         count = last.reach - (size - 1) * last.dilation
         axis = replace(last, count=count, size=size, step=1, back=0)
-        return run if size == 1 else _stored(how, _slide(how, run, axis))
+        if by_powers:
+            halves = replace(axis, size=2, dilation=size // 2 * last.dilation)
+            return _stored(how, _slide(how, slid(size // 2), halves))
+        return _stored(how, _slide(how, run, axis))
 
+    pieces = []
+    for start, size in found:
+        for length in _powers_of_two(size) if by_powers else [size]:
+            pieces.append((start, length))
+            start += length
     parts: list[Run] = []
-    for (start, size), (stop, _) in itertools.pairwise([*found, (math.prod(geometry.sizes), 0)]):
+    for (start, size), (stop, _) in itertools.pairwise([*pieces, (math.prod(geometry.sizes), 0)]):
         part = _at(how, slid(size)._replace(cells=stop - start), geometry, start)
-        full = len(parts) == 2 * MOST_TERMS
+        full = len(parts) == MOST_FUSED and not how.ends_passes
         parts = [_stored(how, _merged(how, parts)), part] if full else [*parts, part]
     return _merged(how, parts)
 

@@ -10,7 +10,7 @@ import numpy as np
 from jax import lax
 
 from jaxshape._jax.fence import fence_input, pin
-from jaxshape._kernels import extremes, means, window_means
+from jaxshape._kernels import extremes, footprint_sums, means, window_means
 from jaxshape._kernels.arrays import monoid, where
 from jaxshape._kernels.moments import comoments
 from jaxshape._kernels.quantiles import quantile
@@ -67,7 +67,7 @@ def _named(how: Statistic, windows: Windows, series: Sequence[jax.Array], valid:
     name, x = how.name, series[0]
     dtype = statistic_dtype(name, *(y.dtype for y in series))
     if name == "sum":
-        result = windows.phased_on_gpu(Windows.total, cast(x, accumulator(dtype)))
+        result = windows.phased_on_gpu(footprint_sums.total, cast(x, accumulator(dtype)))
     elif name == "mean":
         result = window_means.mean(windows, x)
     elif name in ("max", "min"):

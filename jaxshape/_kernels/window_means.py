@@ -16,9 +16,9 @@ from jax import lax
 from jaxshape._jax.fence import end_pass
 from jaxshape._jax.stand_in import stand_in
 from jaxshape._jax.target import Target
-from jaxshape._kernels import means
+from jaxshape._kernels import footprint_sums, means
 from jaxshape._kernels.arrays import cut, monoid, where
-from jaxshape._kernels.sliding import MOST_TERMS, SUM, Reduction, Run, Windows, pairwise
+from jaxshape._kernels.sliding import MOST_TERMS, Reduction, Run, Windows, pairwise
 from jaxshape._types.dtypes import accumulator, cast, inexact
 
 
@@ -113,7 +113,7 @@ def mean(windows: Windows, x: jax.Array) -> jax.Array:
 
     def plain(y: jax.Array, present: Any) -> jax.Array:
         own = Windows(geometry, footprint, present)
-        total, count, _ = own.reduce(SUM, own.masked(cast(y, dtype), 0))
+        total, count = footprint_sums.total(own, cast(y, dtype)), own.counts()
         return total / (float(count) if present is None else jnp.maximum(count, 1).astype(dtype))
 
     def exact(target: Target, y: jax.Array, present: Any) -> jax.Array:
