@@ -28,6 +28,7 @@ from jaxshape._types.dims import Ints, Shape
 from jaxshape._types.dtypes import accumulator, cast, working_dtype
 from jaxshape._types.layout import Layout, Stage, Stride, Viewed
 from jaxshape._types.span import Mode, Span
+from jaxshape._types.stages import builds_windows, cropped
 from jaxshape._types.statistic import Statistic
 
 
@@ -113,9 +114,9 @@ class View:
     ) -> "View":
         """Sliding windows, as in [`unfold`][jaxshape.unfold], but for `tail="shift"`.
 
-        Padding costs one padded copy of the array when the view is used. Only padding an axis of
-        earlier overlapping windows builds those. A write to constant padding is dropped, and one
-        to any other goes to the cell that it shows.
+        Padding costs one padded copy of the array when the view is used. Padding an axis of
+        earlier overlapping windows also builds those near its ends. A write to constant padding is
+        dropped, and one to any other goes to the cell that it shows.
         """
         call = self._call("unfold")
         call.arg("tail", tail).choice(*get_args(ViewTail))
@@ -333,6 +334,8 @@ class View:
         for stage in self._stages:
             layout = stage.layout
             free = [layout.bounds(a)[1] != n for a, n in enumerate(layout.base)]
+            if stage is self._stages[-1] and builds_windows(self._stages):
+                free = [False] * len(free)  # it tells which of them to build
             origins.append(
                 [
                     number(self._x, at) if may else None
@@ -380,7 +383,7 @@ def viewed(data: Any, stages: tuple[Stage, ...]) -> Viewed:
 @compiled
 def _get(data: Any, stages: tuple[Stage, ...], fills: bool = True) -> jax.Array:
     """Unless it `fills`, an index out of range shows the nearest cells."""
-    shown = viewed(data, stages)
+    shown = cropped(viewed(data, stages))
     Call("view.get", shown.x.shape).result(shown.shape)
     return sharded.get(
         shown if fills else shown._replace(places=[p._replace(ok=True) for p in shown.places])

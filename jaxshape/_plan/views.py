@@ -13,55 +13,8 @@ from jaxshape._types.dims import Dim, Shape, at_least, ceil_div, symbolic
 from jaxshape._types.geometry import Axis, Geometry
 from jaxshape._types.layout import Layout, Stage, Stride
 from jaxshape._types.span import Span
+from jaxshape._types.stages import padded
 from jaxshape._types.statistic import Statistic
-
-
-def _padded(stage: Stage, padding: Sequence[Axis]) -> tuple[Stage, Layout]:
-    """Split `stage` into one that pads, and the same view of its padded result.
-
-    The first gives an axis of its own to each padded axis of the view, and to any that shares an
-    axis of the array with one. It passes the array's other axes on, with their windows unbuilt.
-    """
-    layout, own = stage.layout, {axis.position for axis in padding}
-    for _ in layout.axes:
-        taken = {along for place in own for along in layout.axes[place].moved}
-        own |= {place for place, axis in enumerate(layout.axes) if taken & set(axis.moved)}
-    whole, origin = Layout.whole(layout.base).axes, list(layout.origin)
-    # Each axis of the first stage: the array's axis that it runs along, the view's, and its start.
-    inner: list[tuple[int, int | None, Stride, Dim]] = [
-        (next((a for a, s in enumerate(axis.steps) if s != 0), 0), place, axis, 0)
-        for place, axis in enumerate(layout.axes)
-        if place in own
-    ]
-    for along in set(range(len(whole))) - taken:
-        before, extent = layout.bounds(along)
-        origin[along] -= before
-        if extent != 1 or any(along in axis.moved for axis in layout.axes):
-            inner.append(
-                (
-                    along,
-                    None,
-                    Stride(extent if layout.base[along] != 0 else 0, whole[along].steps),
-                    before,
-                )
-            )
-    inner.sort(key=lambda entry: entry[0])
-    places = [place for _, place, _, _ in inner]
-    padding = [replace(axis, position=places.index(axis.position)) for axis in padding]
-    first = Layout(layout.base, tuple(entry[2] for entry in inner), tuple(origin))
-    base = Geometry(tuple(padding), 0).put(
-        first.shape, tuple(a.after_padding().length for a in padding)
-    )
-
-    def steps(place: int, axis: Stride) -> Shape:
-        if place in own:
-            return tuple(int(other == place) for other in places)
-        return tuple(axis.steps[a] if p is None else 0 for a, p, _, _ in inner)
-
-    axes = tuple(Stride(axis.size, steps(place, axis)) for place, axis in enumerate(layout.axes))
-    return Stage(first, stage.moves, tuple(padding)), Layout(
-        base, axes, tuple(entry[3] for entry in inner)
-    )
 
 
 def unfolded(stage: Stage, geometry: Geometry) -> list[Stage]:
@@ -74,7 +27,7 @@ def unfolded(stage: Stage, geometry: Geometry) -> list[Stage]:
         )
     stage = stage._replace(layout=layout)
     if padding := [axis for axis in axes if axis.pad != (0, 0)]:
-        first, layout = _padded(stage, padding)
+        first, layout = padded(stage, padding)
         made, stage = [first], Stage(layout)
     strides, taps = list(layout.axes), []
     for axis in (axis.after_padding() for axis in axes):

@@ -4,6 +4,7 @@ A label that slides a window along an axis of some array is one that `read` can 
 padding. So devices exchange edges, and the kernel sees plain layouts of one device's arrays.
 """
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -22,7 +23,7 @@ from jaxshape._kernels.contraction.terms import only_moving
 from jaxshape._kernels.lines import has_lines
 from jaxshape._kernels.padding import pad_axes
 from jaxshape._kernels.slices import fill_for
-from jaxshape._sharding import mesh
+from jaxshape._sharding import mesh, pieces
 from jaxshape._sharding.views import spec_through
 from jaxshape._sharding.windows import Operand, part_counts, read
 from jaxshape._types.contraction import Contraction, Labels, ProductDtypes, rough
@@ -30,6 +31,7 @@ from jaxshape._types.dims import Shape, symbolic
 from jaxshape._types.dtypes import accumulator, cast, statistic_dtype
 from jaxshape._types.geometry import Axis, Geometry
 from jaxshape._types.layout import Layout, Viewed
+from jaxshape._types.stages import cropped
 from jaxshape._types.statistic import Statistic
 
 
@@ -225,6 +227,14 @@ def _sum_of_products(
     linear: bool,
 ) -> jax.Array:
     """The sum in `dtype`, of operands that each have their own. `linear` is as in `_run`."""
+    operands = list(map(cropped, operands))
+    if found := pieces.of_operands(operands, labels):
+        label, parts = found
+        own = dtype if label in labels.result else accumulator(dtype)
+        sums = [_sum_of_products(*part, operand_dtypes, own, precision, linear) for part in parts]
+        if label in labels.result:
+            return lax.concatenate(sums, labels.result.index(label))
+        return cast(functools.reduce(lax.add, sums), dtype)
 
     def kernel(layouts: Sequence[Layout], arrays: Sequence[jax.Array]) -> jax.Array:
         sizes = layouts[0].shape
@@ -290,6 +300,13 @@ def add_einsum(
 
 def reduce(view: Viewed, how: Statistic, axes: Shape) -> jax.Array:
     """`how` over `axes` of the view."""
+    ready = view._replace(x=statistics.prepared(how, view.x))
+    result = pieces.reduce(_reduce_whole, ready, how, axes)
+    return weakly(cast(result, statistic_dtype(how.name, view.x.dtype)), view.x)
+
+
+def _reduce_whole(view: Viewed, how: Statistic, axes: Shape) -> jax.Array:
+    """As `reduce`, of a view that is `prepared`, and with no rounding to a narrow dtype."""
     shape = view.shape
     every = tuple(range(len(shape)))
     labels = Labels((every,), tuple(a for a in every if a not in axes), shape)
@@ -299,6 +316,4 @@ def reduce(view: Viewed, how: Statistic, axes: Shape) -> jax.Array:
             return view_statistics.narrow_variance(how, axes, layouts[0], arrays[0], view.x.dtype)
         return view_statistics.reduce(how, axes, layouts[0], arrays[0])
 
-    ready = view._replace(x=statistics.prepared(how, view.x))
-    result = _run(kernel, [ready], labels, [accumulator(view.x.dtype)], sums=False)
-    return weakly(cast(result, statistic_dtype(how.name, view.x.dtype)), view.x)
+    return _run(kernel, [view], labels, [accumulator(view.x.dtype)], sums=False)
