@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 import reference as ref
+import test_cliffs
 import test_dtypes
 import test_einsum
 import test_precision
@@ -132,6 +133,11 @@ def test_random_contractions(seed):
 @pytest.mark.parametrize("seed", range(200, 240))
 def test_flipped_windows(seed):
     test_einsum.test_flipped_windows_as_many_as_their_taps(seed)
+
+
+@pytest.mark.parametrize("seed", range(200, 230))
+def test_separable_filters(seed):
+    test_cliffs.test_random_separable_filters(seed)
 
 
 @pytest.mark.parametrize("seed", range(200, 220))

@@ -49,6 +49,11 @@ def _depthwise(x, kernel):
     return idioms.convolve(x, kernel[..., None, :], x.shape[-1])
 
 
+def _in_two_calls(x, rows, columns):
+    x = jnp.einsum("hwj,j->hw", js.unfold(x, 1, len(columns), padding="same"), columns)
+    return jnp.einsum("hwi,i->hw", js.unfold(x, 0, len(rows), padding="same"), rows)
+
+
 def convolutions():
     longer_than_images = ((256, 7, 7, 512), 13), ((256, 14, 14, 96), 29)
     usual = (IMAGE, 7), (IMAGE, 3), (IMAGE, 31), ((64, 1024, 256), 31)
@@ -65,6 +70,11 @@ def convolutions():
     yield _product("stencil 3x3", "hwij,ij->hw", (0, 1), 3, (4096, 4096), (3, 3))
     separable = IMAGE, (7, 7, 96), (96, 96)
     yield _product("depthwise, then dense", "bhwcij,ijc,cd->bhwd", (1, 2), 7, *separable)
+    taps = (2048, 2048), (101,), (101,)
+    yield replace(
+        _product("separable 101x101", "hwij,i,j->hw", (0, 1), 101, *taps),
+        plain={"two calls": _in_two_calls},
+    )
     yield Case(
         "16x16 patches",
         ((256, 224, 224, 3), (16, 16, 3, 384)),
@@ -94,7 +104,8 @@ def other_dtypes():
 
 
 def neighbourhoods():
-    for shape, size in (SEQUENCE, 7), (SEQUENCE, 257), (IMAGE, 7), (IMAGE, 13), (VOLUME, 3):
+    images = (IMAGE, 7), (IMAGE, 13), ((8, 128, 128, 32), 24)
+    for shape, size in (SEQUENCE, 7), (SEQUENCE, 257), *images, (VOLUME, 3):
         rank = len(shape) - 2
         axes, space, taps = (1, 2, 3)[:rank], "xyz"[:rank], "ijk"[:rank]
         where = f"{size} of {shape}"
@@ -189,6 +200,13 @@ def padded_reductions():
         yield Case(name, ((8, 512, 512),), ours, {}, {"built": built}, on_view=True, loops=True)
 
 
+def windows_of_windows():
+    def ours(x):
+        return _view(x, 1, 1000).unfold(1, 100, padding="same").mean((2, 3))
+
+    yield Case("view's mean, 100 of 1000, both padded", ((16, 10**6),), ours, {}, on_view=True)
+
+
 def sweep():
     for seed in range(64):
         name, forms, shapes = cases.draw_einsum(seed, batch=64)
@@ -205,5 +223,6 @@ SUITES = [
     writes,
     reductions,
     padded_reductions,
+    windows_of_windows,
     sweep,
 ]

@@ -8,7 +8,9 @@ import numpy as np
 import jaxshape as js
 from benchmarks import cases
 from benchmarks.gpu import plain
-from benchmarks.gpu.case import Case, all_wide
+from benchmarks.gpu.case import Case, all_wide, wide
+
+IDENTITY = {"max": -np.inf, "sum": 0.0}
 
 
 def _present(x):
@@ -56,13 +58,24 @@ def filters():
         yield _rolling("median", (32, 120_000), (1,), size)
     for size in 3, 5, 9:
         yield _rolling("median", (2048, 2048), (0, 1), size)
-    disk = np.hypot(*np.ogrid[-7:8, -7:8]) <= 7
+
+
+def _over_a_disk(name, radius, shape):
+    size = 2 * radius + 1
+    disk = np.hypot(*np.ogrid[-radius : radius + 1, -radius : radius + 1]) <= radius
 
     def gathered(x):
-        return jnp.where(disk.reshape(1, 1, -1), plain.gathered(x, (0, 1), 15), -jnp.inf).max(-1)
+        cells = plain.gathered(x, (0, 1), size)
+        return getattr(jnp, name)(cells, -1, where=disk.reshape(1, 1, -1), initial=IDENTITY[name])
 
-    ours = partial(js.reduce_windows, axis=(0, 1), size=15, reduce="max", footprint=disk)
-    yield Case("max of a disk of radius 7", ((4096, 4096),), ours, {"gather": gathered})
+    ours = partial(js.reduce_windows, axis=(0, 1), size=size, reduce=name, footprint=disk)
+    return Case(f"{name} of a disk of radius {radius}", (shape,), ours, {"gather": wide(gathered)})
 
 
-SUITES = [rolling, pooling, filters]
+def footprints():
+    for name in IDENTITY:
+        yield _over_a_disk(name, 7, (4096, 4096))
+        yield _over_a_disk(name, 30, (1024, 1024))
+
+
+SUITES = [rolling, pooling, filters, footprints]

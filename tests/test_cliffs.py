@@ -1,0 +1,255 @@
+"""Calls that change their formulation with their sizes: each is right, and its cost has no jump."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+import reference as ref
+from chains import MODES, shown
+from meshes import mesh, place, with_gradient
+from table import close, equal
+from test_einsum import floats, integers, numpy_gradient
+
+import jaxshape as js
+from jaxshape._types import stages
+
+
+def check_scratch(fn, *args, forward=4, backward=6):
+    """`fn` and its gradient need at most so many times the arguments and the result."""
+    out = jax.eval_shape(fn, *args)
+    size = 4 * sum(x.size for x in (out, *args))
+    gradient = jax.jit(lambda g, *xs: jax.vjp(fn, *xs)[1](g)).lower(out, *args)
+    for lowered, most in (jax.jit(fn).lower(*args), forward), (gradient, backward):
+        assert lowered.compile().memory_analysis().temp_size_in_bytes <= most * size
+
+
+def windows(x, axes, size, step=1):
+    return js.view(x).unfold(axes, size, step, padding="same")
+
+
+PRODUCTS = {  # the subscripts, and the shape of the other operand for a size and a step
+    "correlation": ("hwcij,hwc->hwij", lambda k, s: (96 // s, 96 // s, 32)),
+    "values": ("hwcij,hwij->hwc", lambda k, s: (96 // s, 96 // s, k, k)),
+    "depthwise": ("hwcij,ijc->hwc", lambda k, s: (k, k, 32)),
+    "dense": ("hwcij,ijco->hwo", lambda k, s: (k, k, 32, 8)),
+}
+
+
+# Shifted products end at 64 taps, a tap at a time at 8 on an axis, and bands begin at 24.
+@pytest.mark.parametrize(("size", "step"), [(8, 1), (9, 1), (23, 1), (24, 1), (23, 2), (24, 2)])
+@pytest.mark.parametrize("name", PRODUCTS)
+def test_scratch_on_both_sides_of_a_threshold(name, size, step):
+    subscripts, shape = PRODUCTS[name]
+    check_scratch(
+        lambda x, y: js.einsum(subscripts, windows(x, (0, 1), size, step), y),
+        floats(96, 96, 32),
+        floats(*shape(size, step)),
+    )
+
+
+@pytest.mark.parametrize("channels", [7, 8])
+@pytest.mark.parametrize("sizes", [(3, 23), (3, 24), (24, 3), (2, 2, 24)])
+def test_bands_with_other_taps(sizes, channels):
+    rng, rank = np.random.default_rng(0), len(sizes)
+    axes, space, taps = tuple(range(rank)), "xyz"[:rank], "ijk"[:rank]
+    x = integers(rng, (*(size + 3 for size in sizes), channels))
+    weights = integers(rng, (*x.shape[:-1], *sizes))
+    subscripts = f"{space}c{taps},{space}{taps}->{space}c"
+    cells = ref.unfold(ref.cells(x.shape), axes, sizes, padding="same", fill_value=-1)
+    out, gradient = with_gradient(
+        lambda x: js.einsum(subscripts, windows(x, axes, sizes), weights)
+    )(x)
+    equal(out, np.einsum(subscripts, shown(x, cells), weights))
+    spread = np.einsum(f"{space}c,{space}{taps}->{space}c{taps}", out, weights)
+    equal(gradient, ref.scatter(x.shape, cells, spread))
+
+
+def separable(x, rows, columns):
+    return js.einsum("hwij,i,j->hw", windows(x, (0, 1), len(rows)), rows, columns)
+
+
+def test_a_separable_filter_costs_its_taps_and_not_their_square():
+    def flops(size):
+        args = floats(128, 128), floats(size), floats(size)
+        return jax.jit(separable).lower(*args).compile().cost_analysis()["flops"]
+
+    assert flops(8) < 128 * 128 * 8 * 8  # at once, each of the 64 taps would take three
+    check_scratch(separable, floats(512, 512), floats(101), floats(101))
+
+
+SEPARABLE = ["hwij,i,j->hw", "hwij,hi,wj->hw", "hwij,i,jo->hwo", "hwij,hw,j->i", "hwij,i,hw->wj"]
+
+
+@pytest.mark.filterwarnings("ignore:invalid value")
+@pytest.mark.parametrize("seed", range(60))
+def test_random_separable_filters(seed):
+    rng = np.random.default_rng(23_000 + seed)
+    subscripts = str(rng.choice(SEPARABLE))
+    words, result = subscripts.split("->")[0].split(","), subscripts.split("->")[1]
+    args = (
+        (0, 1),
+        tuple(rng.integers(2, 12, 2).tolist()),
+        tuple(rng.choice([1, 1, 2, 5], 2).tolist()),
+    )
+    geometry = {"padding": "same", "dilation": tuple(rng.choice([1, 1, 2], 2).tolist())}
+    geometry["pad_mode"] = str(rng.choice(MODES))
+    flips = tuple(axis for axis in range(4) if rng.random() < 0.2)
+    x = integers(rng, rng.integers(12, 40, 2))
+    cells = np.flip(ref.unfold(ref.cells(x.shape), *args, fill_value=-1, **geometry), flips)
+    sizes = dict(zip("hwijo", (*cells.shape, 3), strict=True))
+    arrays = [x, *(integers(rng, [sizes[k] for k in word]) for word in words[1:])]
+    if rng.random() < 0.5:
+        x.flat[rng.integers(x.size)] = np.nan
+    values = [shown(x, cells).astype(float), *arrays[1:]]
+    expected = np.einsum(subscripts, *values)
+    cotangent = integers(rng, expected.shape)
+
+    def fn(x, *rest):
+        return js.einsum(subscripts, js.view(x).unfold(*args, **geometry).flip(flips), *rest)
+
+    out, gradients = jax.jit(lambda *xs: (fn(*xs), jax.vjp(fn, *xs)[1](cotangent)))(*arrays)
+    equal(out, expected)
+    for k, gradient in enumerate(gradients):
+        wanted = numpy_gradient(words, result, values, cotangent, k)
+        equal(gradient, ref.scatter(x.shape, cells, wanted) if k == 0 else wanted)
+
+
+def twice(x):
+    return windows(x, 0, 1000).unfold(0, 100, padding="same")
+
+
+@pytest.mark.parametrize(
+    "fn",
+    [
+        lambda x: twice(x).mean((1, 2)),
+        lambda x: twice(x).mean((0, 2)),
+        lambda x: twice(x).max((1, 2)),
+        lambda x: twice(x)[5000:5002].get(),
+        lambda x: js.einsum("ntu,t,u->n", twice(x), x[:1000], x[:100]),
+    ],
+)
+def test_padded_windows_of_windows_build_only_their_ends(fn):
+    check_scratch(fn, floats(10**6), forward=12, backward=12)  # all of them would take 1,000
+
+
+def random_windows_of_windows(rng):
+    """A function from an array to a view, and the cells that it shows, as in `chains`."""
+    shape = (int(rng.integers(40, 64)) * 2, int(rng.choice([1, 2, 24])))
+    axes = (0, 1) if shape[1] == 24 else 0
+    cells, steps = ref.cells(shape), []
+    for _ in range(2):
+        args = axes, int(rng.integers(2, 5)), int(rng.choice([1, 1, 1, 2]))
+        geometry = {
+            "padding": ["same", "causal", (0, 2), 3][rng.integers(4)],
+            "pad_mode": str(rng.choice(MODES)),
+            "dilation": int(rng.choice([1, 1, 2])),
+        }
+        steps.append((args, geometry))
+        cells = ref.unfold(cells, *args, fill_value=-1, **geometry)
+    rows = [slice(None), slice(None, None, -1), slice(1, None, 2), slice(9, 12)][rng.integers(4)]
+
+    def chain(x):
+        view = js.view(x)
+        for args, geometry in steps:
+            view = view.unfold(*args, **geometry)
+        return view[rows]
+
+    return shape, chain, cells[rows]
+
+
+@pytest.fixture
+def _cut_small_views(monkeypatch):
+    monkeypatch.setattr(stages, "FEW_CELLS", 0)
+
+
+@pytest.mark.usefixtures("_cut_small_views")
+@pytest.mark.parametrize("seed", range(80))
+def test_random_windows_of_windows(seed):
+    rng = np.random.default_rng(24_000 + seed)
+    shape, chain, cells = random_windows_of_windows(rng)
+    name = str(rng.choice(["sum", "mean", "mean", "max", "var", "einsum", "get"]))
+    axes = tuple(axis for axis in range(cells.ndim) if rng.random() < 0.6)
+    word = "abcdef"[: cells.ndim]
+    subscripts = f"{word},a->{''.join(k for a, k in enumerate(word) if a not in axes)}"
+    weights = integers(rng, cells.shape[:1])
+    x = 1 + rng.permutation(np.prod(shape)).reshape(shape).astype(np.float32) % 97
+
+    def fn(x):
+        if name == "einsum":
+            return js.einsum(subscripts, chain(x), weights)
+        return chain(x).get() if name == "get" else getattr(chain(x), name)(axes)
+
+    def twin(x):
+        built = jnp.where(cells < 0, 0, x.ravel()[cells])
+        if name == "einsum":
+            return jnp.einsum(subscripts, built, weights.astype(float))
+        if name == "max":  # whose gradient goes to the first of a tie
+            rows = jnp.moveaxis(built, axes, range(len(axes)))
+            rows = rows.reshape(-1, *rows.shape[len(axes) :])
+            return jnp.take_along_axis(rows, rows.argmax(0, keepdims=True), 0)[0]
+        return built if name == "get" else getattr(jnp, name)(built, axes)
+
+    given = place(x, mesh(rng.choice(["Auto", "Explicit"]), (2,)), "a") if seed % 4 == 0 else x
+    out, gradient = with_gradient(fn)(given)
+    with jax.enable_x64():
+        expected, wanted = map(np.asarray, with_gradient(twin)(x.astype(float)))
+    if name == "mean":  # of whole numbers, so correctly rounded
+        equal(out, shown(x, cells).mean(axes, float).astype(np.float32))
+    close(out, expected, 1e-4)
+    close(gradient / np.abs(wanted).max(initial=1), wanted / np.abs(wanted).max(initial=1), 1e-4)
+
+
+@pytest.mark.parametrize("value", [0.1, 3e38])
+def test_the_mean_of_equal_cells_in_windows_of_windows(value):
+    view = js.view(jnp.full(5000, value))
+    view = view.unfold(0, 9, padding="same", pad_mode="edge").unfold(
+        0, 7, padding=3, pad_mode="edge"
+    )
+    equal(view.mean(), np.float32(value))
+
+
+def disk(radius):
+    return np.hypot(*np.ogrid[-radius : radius + 1, -radius : radius + 1]) <= radius
+
+
+@pytest.mark.parametrize("reduce", ["min", "sum", "mean"])
+def test_scratch_over_a_large_disk(reduce):
+    def fn(x):
+        return js.reduce_windows(x, (0, 1), 61, reduce=reduce, footprint=disk(30))
+
+    check_scratch(fn, floats(1024, 1024), backward=8)
+
+
+@pytest.mark.parametrize("geometry", [{}, {"step": (1, 2)}, {"dilation": (2, 1), "padding": 3}])
+@pytest.mark.parametrize("reduce", ["min", "argmin", "sum", "mean"])
+def test_a_footprint_with_many_lengths(reduce, geometry):
+    rng, footprint = np.random.default_rng(0), np.tri(13, 15, 2, bool)
+    x = integers(rng, (2, 31, 24))  # with many ties
+    cells = ref.unfold(ref.cells(x.shape), (1, 2), (13, 15), fill_value=-1, **geometry)
+    cells = cells[..., footprint]
+    values = shown(x, cells)
+
+    def fn(x):
+        return js.reduce_windows(
+            x, (0, 1), (13, 15), reduce=reduce, footprint=footprint, **geometry
+        )
+
+    if reduce == "argmin":
+        equal(jax.vmap(fn)(x), np.flatnonzero(footprint)[values.argmin(-1)])
+        return
+    out, gradient = with_gradient(jax.vmap(fn))(x)
+    close(out, getattr(np, reduce)(values, -1))
+    first = np.arange(cells.shape[-1]) == values.argmin(-1, keepdims=True)
+    share = {"min": first, "sum": 1, "mean": 1 / cells.shape[-1]}[reduce]
+    close(gradient, ref.scatter(x.shape, cells, share * np.asarray(out)[..., None]))
+
+
+def test_the_second_derivative_of_a_sum_over_a_footprint():
+    footprint, x = np.array([1, 1, 0, 1], bool), np.arange(9, dtype=np.float32)
+    matrix = ref.unfold(np.eye(9), 0, 4)[..., footprint].sum(-1)
+
+    def energy(x):
+        return (js.reduce_windows(x, 0, 4, footprint=footprint) ** 2).sum() / 2
+
+    equal(jax.hessian(energy)(x), matrix.T @ matrix)
+    equal(jax.jacrev(jax.grad(energy))(x), matrix.T @ matrix)
