@@ -204,6 +204,27 @@ def test_a_function_and_its_arrays_are_let_go(wrap):
 
 
 @uses
+def test_an_object_that_calls_itself_back_is_let_go(use):
+    class Model:
+        def on_host(self, x):
+            return np.negative(x)
+
+        def __call__(self, x):
+            result = jax.ShapeDtypeStruct(x.shape, x.dtype)
+            return jax.pure_callback(self.on_host, result, x, vmap_method="sequential")
+
+    def once():
+        model = Model()
+        equal(use(model).ravel(), -X)
+        return weakref.ref(model)
+
+    held = once()
+    for _ in range(3):
+        gc.collect()
+    assert held() is None
+
+
+@uses
 def test_no_tracer_leaks(use):
     with jax.checking_leaks():
         assert jax.jit(jax.grad(lambda s: use(lambda w: s * w).sum()))(2.0) == X.sum()

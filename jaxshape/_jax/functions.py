@@ -25,6 +25,7 @@ _shared: dict[Hashable, Any] = {}
 # Programs that hold on to something of their function's live only as long as it does.
 _owned: dict[int, dict[Hashable, Any]] = {}
 
+# Under `jit` this returns a tracer, though it is given none.
 _zero = jax.jit(lambda: 0)
 
 
@@ -66,18 +67,20 @@ class Traced:
             return program(jax.tree_util.Partial(fn, both[0]), both[1], *rest)
 
         with_fn.__name__ = program.__name__
-        if transformed and not found.shows_all_rules:
+        hides_rules = transformed and not found.shows_all_rules
+        # A callback may refer to the function's owner, which a cache would then keep for ever.
+        if hides_rules or self.calls_back:
             return compiled(with_fn)((consts, data), *static)
-        cache = self._cache(found.holds_data)
+        cache = self._cache(found.keeps_user_objects)
         key = program, tree, found.key
         cache[key] = jitted = cache.pop(key, None) or compiled(with_fn)
         if len(cache) > _MOST_PROGRAMS:
             del cache[next(iter(cache))]
         return jitted((consts, data), *static)
 
-    def _cache(self, holds_data: bool) -> dict[Hashable, Any]:
+    def _cache(self, keeps_user_objects: bool) -> dict[Hashable, Any]:
         # A pytree is rebuilt for each set of weights, so its programs must outlive it.
-        if not holds_data or not jax.tree_util.all_leaves([self._owner]):
+        if not keeps_user_objects or not jax.tree_util.all_leaves([self._owner]):
             return _shared
         if (key := id(self._owner)) not in _owned:
             try:

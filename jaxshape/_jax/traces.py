@@ -11,8 +11,8 @@ from jax.extend.core import primitives
 from jaxshape._jax.dispatch import cache_key
 
 # An array of more cells is not worth keeping alive for the sake of a compiled program.
-_FEW_CELLS = 256
-# How these transform is settled by their parameters. Any other primitive may call Python for that.
+_MOST_KEPT_CELLS = 256
+# JAX has the derivatives of these built in. Any other primitive may carry a user's rule.
 _FIXED_RULES = {
     primitives.jit_p,
     *(value for value in vars(jax.lax).values() if isinstance(value, core.Primitive)),
@@ -55,7 +55,7 @@ class Fingerprint:
     """A `key` that is equal for traces that compute the same values. It leaves out no parameter."""
 
     def __init__(self, jaxpr: Any) -> None:
-        self.holds_data = False  # a callback, or an array inside a nested jit
+        self.keeps_user_objects = False  # a function, or an array inside a nested jit
         self.shows_all_rules = True  # so traces with equal keys have equal derivatives too
         self.key = self._of_jaxpr(jaxpr)
 
@@ -88,9 +88,11 @@ class Fingerprint:
         if isinstance(value, tuple | list):
             return type(value), *map(self._of, value)
         if callable(value) and not isinstance(value, type | jax.sharding.Mesh):
-            self.holds_data |= not str(getattr(value, "__module__", "")).startswith("jaxshape.")
+            is_ours = str(getattr(value, "__module__", "")).startswith("jaxshape.")
+            self.keeps_user_objects |= not is_ours
         return cache_key(value)
 
     def _of_array(self, value: Any) -> Hashable:
-        self.holds_data |= np.size(value) > _FEW_CELLS
+        self.keeps_user_objects |= np.size(value) > _MOST_KEPT_CELLS
+        # The program under this key keeps the array alive, so no other array can take its id.
         return id(value) if isinstance(value, jax.Array) else cache_key(np.asarray(value))
