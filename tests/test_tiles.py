@@ -79,9 +79,23 @@ def test_a_new_leading_axis_is_not_read_as_a_scale():
         js.map_tiles(lambda t: jnp.stack([t] * 4), jnp.ones((2, 40)), -1, 8, 4)
 
 
-def test_a_stride_that_does_not_divide_the_size_is_refused():
+def test_swapped_axes_are_not_read_as_scales():
+    with pytest.raises(ValueError, match="must keep axis 0 in its place"):
+        js.map_tiles(jnp.transpose, jnp.ones((8, 16)), (0, 1), (4, 8), (4, 8))
+
+
+def test_a_network_may_insist_on_square_tiles():
+    def fn(t):
+        return (t + 0 * t.T)[1:-1, 1:-1]
+
+    x = jnp.arange(196.0).reshape(14, 14)
+    equal(js.map_tiles(fn, x, (0, 1), 8, 4, crop=2), fn(x))
+
+
+@pytest.mark.parametrize("fn", [lambda t: t[:-2:2] + t[2::2], lambda t: t[3::4]])
+def test_a_stride_that_does_not_divide_the_size_is_refused(fn):
     with pytest.raises(ValueError, match="must follow the tile's"):
-        js.map_tiles(lambda t: t[:-2:2] + t[2::2], jnp.ones(27), 0, 9, 9)
+        js.map_tiles(fn, jnp.ones(27), 0, 9, 9)
 
 
 def test_a_network_may_resize_to_a_fixed_length():
@@ -253,6 +267,8 @@ def test_scratch_is_the_result_a_weight_map_and_a_few_batches(size, batches):
         (lambda t: t.T, np.ones((20, 8)), {}, "must follow the tile's"),
         (lambda t: jnp.stack([t] * 8), np.ones(20), {}, "must follow the tile's"),
         (lambda t: jnp.stack([t.reshape(8)] * 4), np.ones(20), {}, "must follow the tile's"),
+        (lambda t: t.reshape(8)[1:-1], np.ones(40), {"crop": 2}, "all of `crop` or nothing"),
+        (lambda t: t[2:-2], np.ones(3), {"crop": 2}, "cut 4 cells off axis 0, which has only 3"),
         (lambda t: jnp.pad(t, 4), np.ones(20), {}, "must follow the tile's"),
         (jnp.abs, np.ones(20), {"crop": (1, -1)}, "must be at least 0"),
         (jnp.abs, np.ones(20), {"crop": (1, 1, 1)}, "(low, high) pair per axis (1)"),

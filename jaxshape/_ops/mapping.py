@@ -105,11 +105,13 @@ def map_tiles(
         weights: The weight of each cell of a tile, with an entry of the shape per tiled axis; 0
             keeps even a NaN out. Or a name, which is never 0: `"gaussian"` has a sigma of an eighth
             of the tile and a floor of 0.001, as in MONAI, and `"linear"` falls toward each edge.
-        crop: The margin of each tile that `fn` gets wrong, in cells of `x`: an integer, or
-            for each axis an integer or `(low, high)`. A causal network has `(reach, 0)`. It is left
-            out of the blend, except at the array's own border. If it is at least a convolutional
-            network's reach, the result is that of the network run whole. What `fn` cuts off itself
-            is taken to come from the two ends in the same proportion.
+        crop: The margin of each tile that `fn` gets wrong, in cells of `x`: an integer, or for
+            each axis an integer or `(low, high)`. A causal network has `(reach, 0)` on a lone
+            axis, or `[(reach, 0)]` on a tuple of one. It is left out of the blend, except at the
+            array's own border. If it is at least a convolutional network's reach, the result is
+            that of the network run whole. What `fn` cuts off itself is taken to come from the two
+            ends in the same proportion. If `fn` takes one size only, it must cut off all of `crop`
+            or nothing.
         batch_size: How many tiles `fn` is vectorised over on each device; by default, one. At
             1 it is not vectorised, so a `lax.cond` skips its other branch and callbacks work. Where
             a mesh shares the tiles out, a `cond` runs both; with a callback, they are not shared.

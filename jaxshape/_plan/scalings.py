@@ -15,6 +15,9 @@ from jaxshape._plan.maps import Mapped
 from jaxshape._types.dims import Shape
 from jaxshape._types.geometry import Geometry
 
+# On a tile so many times as long, what any stride of up to 16 rounds off adds up to a whole cell.
+_ROUNDING_SHOWS = 17
+
 
 class Scaling(NamedTuple):
     """Axis `position` of a result has `scale` cells for each of the tile's that is not `lost`."""
@@ -40,9 +43,16 @@ class _Results:
             return None
         return shapes if list(map(len, shapes)) == list(map(len, self.shapes)) else None
 
-    def enlarged(self, leaf: int, times: int) -> Shape | None:
-        """The shape of one result for a tile so many `times` as long, if the function takes it."""
-        shapes = self.at(tuple(times * size for size in self.sizes))
+    def varied_with(self, k: int) -> Sequence[int]:
+        """The tiled axes to enlarge for the `k`th: it alone, or all if the function insists."""
+        if self.enlarged(0, [k], 2) is not None:
+            return [k]
+        return range(len(self.sizes))
+
+    def enlarged(self, leaf: int, varied: Sequence[int], times: int) -> Shape | None:
+        """The shape of one result if the `varied` sizes are so many `times` as long, if any."""
+        sizes = (times * size if k in varied else size for k, size in enumerate(self.sizes))
+        shapes = self.at(tuple(sizes))
         return shapes[leaf] if shapes else None
 
     def shrinks(self, leaf: int, position: int) -> bool:
@@ -80,37 +90,50 @@ def _guessed(tile: Shape, shape: Shape, position: int, crop: int) -> Scaling | N
         for lost in (0, crop)
         if lost < size
     ]
-    return min(options, key=lambda option: option.scale.numerator * option.scale.denominator)
+    best = min(options, key=lambda option: option.scale.numerator * option.scale.denominator)
+    is_plain = 1 in (best.scale.numerator, best.scale.denominator)
+    if not is_plain and 0 < size - extent < crop:
+        return None  # it more likely cut off only a part of the margin
+    return best
 
 
 def _scaling(
-    results: _Results, leaf: int, tile: Shape, tiled: Shape, position: int, crop: int
+    results: _Results, leaf: int, tile: Shape, tiled: Shape, k: int, crop: int
 ) -> Scaling | None:
-    """How one axis of one result follows the tile's, if it does. `crop` is of both ends."""
-    shape = results.shapes[leaf]
+    """How one result follows the `k`th tiled axis, if it does. `crop` is of both ends."""
+    shape, position = results.shapes[leaf], tiled[k]
     size, extent = tile[position], shape[position]
     if _plainly_kept(tile, shape, tiled, position, crop):
         return Scaling(position, Fraction(1))
-    doubled = results.enlarged(leaf, 2)
+    varied = results.varied_with(k)
+    doubled = results.enlarged(leaf, varied, 2)
     if doubled is None:
         return _guessed(tile, shape, position, crop)
 
     growth = doubled[position] - extent
     if growth >= extent:  # any less, and a margin was added
         scale = Fraction(growth, size)
-        # A stride that does not divide the size rounds, which a third size shows.
-        tripled = results.enlarged(leaf, 3) if scale.denominator > 1 else None
-        if tripled and tripled[position] != extent + 2 * growth:
-            return None
+        if scale.denominator > 1:  # a stride that does not divide the size rounds
+            long = results.enlarged(leaf, varied, _ROUNDING_SHOWS)
+            if long and long[position] != extent + (_ROUNDING_SHOWS - 1) * growth:
+                return None
         return Scaling(position, scale, size - extent / scale)
-    if any(doubled[axis] != shape[axis] for axis in range(len(shape)) if axis not in tiled):
+    others = set(range(len(shape))) - {tiled[j] for j in varied}
+    if any(doubled[axis] != shape[axis] for axis in others):
         return None  # the tile's axis has moved
     if extent == size:
         return Scaling(position, Fraction(1))
-    # Resizing to a fixed length is a ratio too. Keeping the first few cells is not.
+    # Resizing to a fixed length is a ratio too, as is pooling to one cell. `t[:4]` is not.
     if growth == 0 and len(shape) == len(tile) and not results.shrinks(leaf, position):
         return _guessed(tile, shape, position, crop)
     return None
+
+
+def _evidence(results: _Results, leaf: int, k: int) -> str:
+    """Why a result is taken not to follow the `k`th tiled axis."""
+    if results.enlarged(leaf, results.varied_with(k), 2) is None:
+        return "fn takes tiles of one size only, so it must cut off all of `crop` or nothing"
+    return "Tiles of other sizes show that it does not"
 
 
 def scalings(mapped: Mapped, crops: Sequence[tuple[int, int]]) -> list[list[Scaling]]:
@@ -120,19 +143,20 @@ def scalings(mapped: Mapped, crops: Sequence[tuple[int, int]]) -> list[list[Scal
         geometry, tile = _input_like(mapped, shape)
         tiled = geometry.positions
         problem = f"fn turned a tile of shape {tile} into {shape}; each result must keep axis"
-        if len(shape) <= max(tiled) or 0 in (shape[position] for position in tiled):
-            raise mapped.call.error(f"{problem} {tiled} in its place")
+        for position in tiled:
+            if position >= len(shape) or shape[position] == 0:
+                raise mapped.call.error(f"{problem} {position} in its place")
         axes = []
-        for position, crop, whole in zip(tiled, crops, mapped.shortened, strict=True):
+        for k, position in enumerate(tiled):
             scaling: Scaling | None
-            if whole:  # there is one tile, and its result is that of the axis
+            if mapped.shortened[k]:  # there is one tile, and its result is that of the axis
                 scaling = Scaling(position, Fraction(shape[position], tile[position]))
             else:
-                scaling = _scaling(results, leaf, tile, tiled, position, sum(crop))
+                scaling = _scaling(results, leaf, tile, tiled, k, sum(crops[k]))
             if scaling is None:
                 raise mapped.call.error(
                     f"{problem} {position} in its place, where its length must follow the tile's "
-                    "by a fixed ratio, less any margin. Tiles of other sizes show that it does not"
+                    f"by a fixed ratio, less any margin. {_evidence(results, leaf, k)}"
                 )
             axes.append(scaling)
         found.append(axes)

@@ -46,7 +46,11 @@ def _cuts(arg: Arg, scaling: Scaling, crop: Ends) -> tuple[Fraction, Fraction]:
 def _scaled(
     call: Call, axis: Axis, padding: Sequence[Dim], scale: Fraction, cuts: Sequence[Fraction]
 ) -> Axis:
-    """The tiles of a result. At each border it lacks what `cuts` take beyond the `padding`."""
+    """The tiles of a result, from those of the input's `axis`, which `fn` `cuts` and then scales.
+
+    The user's own `padding` makes up for the cuts. What they take beyond it, the result lacks at
+    that border, as a valid convolution's does.
+    """
     if scale == 1 and not any(cuts):
         return axis
     # A cut may be a part of a cell, so lengths here are in parts, of which a cell has so many.
@@ -58,7 +62,9 @@ def _scaled(
         for cut, own in zip((low, high), padding, strict=True)
     ]
     first = low + parts * (axis.crop[0] - axis.pad[0]) - lacks[0]
-    step, back = axis.step if axis.count != 1 else scale.denominator, axis.back
+    step, back = axis.step, axis.back
+    if axis.count == 1:
+        step = scale.denominator  # a lone tile takes no step, so pick one that lands on a cell
     offsets = first, parts * step, parts * back
     if axis.dilation > 1 or any(offset % per_part.denominator != 0 for offset in offsets):
         raise call.error(
@@ -73,8 +79,10 @@ def _scaled(
         return ceil_div(amount * per_part.numerator, per_part.denominator)
 
     length = cells(parts * axis.length - sum(lacks))
-    call.arg("crop", math.ceil(max(cuts))).require(
-        length, 0, f"is more than half of axis {axis.position}"
+    call.arg("size", axis.size).require(
+        length,
+        0,
+        f"lets fn cut {sum(cuts)} cells off axis {axis.position}, which has only {axis.length}",
     )
     new = Axis(
         axis.position,
@@ -134,13 +142,14 @@ def blends(
         values.check_numbers(call.name, result)
     found = scalings(mapped, crops)
 
-    # A short axis is padded again, now by whole cells of every result.
+    # An axis shorter than a tile is planned again, with padding in a `unit` that makes whole cells
+    # of every result. If fn halves its tile, the unit is 2.
     unit = math.lcm(
         *(
             scaling.scale.denominator
             for axes in found
-            for scaling, whole in zip(axes, mapped.shortened, strict=True)
-            if not whole
+            for scaling, one_tile in zip(axes, mapped.shortened, strict=True)
+            if not one_tile
         )
     )
     plan = functools.partial(windows.windows, asked=mapped.asked, omits=True, unit=unit)
