@@ -159,7 +159,7 @@ def random_windows_of_windows(rng):
 
 @pytest.fixture
 def _cut_small_views(monkeypatch):
-    monkeypatch.setattr(stages, "FEW_CELLS", 0)
+    monkeypatch.setattr(stages, "MOST_BUILT_CELLS", 0)
 
 
 @pytest.mark.usefixtures("_cut_small_views")

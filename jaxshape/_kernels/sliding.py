@@ -114,7 +114,8 @@ def _at(how: Reduction, run: Run, geometry: Geometry, place: int) -> Run:
         return x
 
     def one(x: jax.Array) -> jax.Array:
-        # In the gradient, XLA would store the padding along one axis, for other places to share.
+        # The gradient of a slice is a pad. Axis by axis, XLA would store the first pad for other
+        # places to share, so slice all axes at once.
         plain = how.moves and all(starts) and geometry.evenly_spaced
         if not plain or symbolic(*x.shape) or min(x.shape[a] for a in geometry.positions) <= 1:
             return axis_by_axis(x)
@@ -311,6 +312,7 @@ def _by_stretches(how: Reduction, run: Run, geometry: Geometry, footprint: Seque
             start += length
     parts: list[Run] = []
     for (start, size), (stop, _) in itertools.pairwise([*pieces, (math.prod(geometry.sizes), 0)]):
+        # A part's `cells` span the gap up to the next, so that they add up to places in the window.
         part = _at(how, slid(size)._replace(cells=stop - start), geometry, start)
         full = len(parts) == MOST_FUSED and not how.ends_passes
         parts = [_stored(how, _merged(how, parts)), part] if full else [*parts, part]

@@ -1,7 +1,7 @@
 """The mean of each sliding window: exact where it can be, and right over the dtype's whole range.
 
 A sum of large floats overflows where their mean does not. So the summary of a run is its scaled
-sum: the sum over `means.scale` of its count. That is a power of two, so it rounds nothing.
+sum: the sum divided by `means.scale(count)`. That is a power of two, so it rounds nothing.
 """
 
 import functools
@@ -23,7 +23,8 @@ from jaxshape._types.dtypes import accumulator, cast, inexact
 
 
 def _merge(parts: Sequence[Run]) -> jax.Array:
-    """The scaled sum of runs, added in an order that is the same for a window of any phase."""
+    """The scaled sum of runs."""
+    # Longest first, so that equal cells add up to the same bits in a window of any phase.
     parts = sorted(parts, key=lambda part: -part.cells)
     count = functools.reduce(operator.add, (part.count for part in parts))
     # A single cell is its own scaled sum, whether or not it is present.
@@ -32,9 +33,10 @@ def _merge(parts: Sequence[Run]) -> jax.Array:
 
 
 def _merge_along(moves: bool, run: Run, axis: int, length: int) -> jax.Array:
-    """The scaled sum along `axis`, by additions that can be repeated, which XLA's own cannot.
+    """The scaled sum along `axis`, in a fixed order of additions. XLA's own sum has none.
 
-    Unless it `moves`, the summary has no such axis, and stands for `length` equal entries.
+    `_exact_mean` repeats those additions on one cell, to see whether all cells are equal. Unless
+    it `moves`, the summary has no such axis, and stands for `length` equal entries.
     """
 
     def piece(start: int, width: int) -> jax.Array:
@@ -59,8 +61,8 @@ def _scaled_sums(windows: Windows, x: jax.Array, moves: bool = True) -> jax.Arra
 
 def _only_doubles(windows: Windows) -> bool:
     """Whether every addition in a sum of equal cells is a doubling, which is exact."""
-    pairs = all(axis.size <= 2 and axis.repeats == (0, 0) for axis in windows.geometry.axes)
-    return pairs and windows.footprint is None and windows.present is None
+    only_pairs = all(axis.size <= 2 and axis.repeats == (0, 0) for axis in windows.geometry.axes)
+    return only_pairs and windows.footprint is None and windows.present is None
 
 
 def _mean_of_few(windows: Windows, x: jax.Array, count: jax.Array) -> jax.Array:

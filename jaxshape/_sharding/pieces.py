@@ -23,7 +23,7 @@ Reducer: TypeAlias = Callable[[Viewed, Statistic, Shape], jax.Array]
 
 
 def _pieces(view: Viewed) -> stages.Pieces | None:
-    """An explicit mesh cannot hold pieces of an axis that it splits, which would be uneven."""
+    """How to cut `view`, unless an explicit mesh splits that axis: the pieces would be uneven."""
     found = stages.pieces(view)
     return found if found and spec_through(view, slid=True)[found.axis] is None else None
 
@@ -44,12 +44,16 @@ def of_operands(
     for view, own in zip(operands, labels.operands, strict=True):
         if found := _pieces(view):
             label = own[found.axis]
-            return label, [piece(label, *run) for run in found.runs]
+            return label, [piece(label, *span) for span in found.spans]
     return None
 
 
 def _mean_of_pieces(means: list[jax.Array], sums: list[jax.Array], cells: list[int]) -> jax.Array:
-    """The mean of pieces that hold so many `cells` each, by the rules for any mean."""
+    """The mean of pieces that hold so many `cells` each.
+
+    It is the `sums` over the count, which is correctly rounded for whole numbers. Where those
+    overflow it weighs the `means`, and where the means are equal it is their value.
+    """
 
     def weighted(means: list[jax.Array], _: list[jax.Array]) -> jax.Array:
         terms = (mean * (count / sum(cells)) for mean, count in zip(means, cells, strict=True))
@@ -73,24 +77,24 @@ def _can_merge(how: Statistic, view: Viewed, cuts_first_axis: bool) -> bool:
     return how.name == "sum"  # a variance would need the pieces' means before they are rounded
 
 
-def reduce(whole: Reducer, view: Viewed, how: Statistic, axes: Shape) -> jax.Array:
-    """`whole(view, how, axes)`, a piece at a time where that builds fewer windows."""
+def reduce(reduce_whole: Reducer, view: Viewed, how: Statistic, axes: Shape) -> jax.Array:
+    """`reduce_whole` over the sorted `axes`, a piece at a time where that builds fewer windows."""
     view = stages.cropped(view)
     found = _pieces(view)
     if found is None:
-        return whole(view, how, axes)
-    parts = [stages.sliced(view, found.axis, *run) for run in found.runs]
+        return reduce_whole(view, how, axes)
+    parts = [stages.sliced(view, found.axis, *span) for span in found.spans]
 
     def of_each(statistic: Statistic) -> list[jax.Array]:
-        return [reduce(whole, part, statistic, axes) for part in parts]
+        return [reduce(reduce_whole, part, statistic, axes) for part in parts]
 
     if found.axis not in axes:
         place = found.axis - sum(axis < found.axis for axis in axes)
         return lax.concatenate(of_each(how), place)
     if not _can_merge(how, view, cuts_first_axis=found.axis == axes[0]):
-        return whole(view, how, axes)
+        return reduce_whole(view, how, axes)
     if how.name == "mean":
         cells = [math.prod(part.shape[axis] for axis in axes) for part in parts]
         return _mean_of_pieces(of_each(how), of_each(Statistic("sum")), cells)
     results = jnp.stack(of_each(how))
-    return whole(Viewed.of(results, Layout.whole(results.shape)), how, (0,))
+    return reduce_whole(Viewed.of(results, Layout.whole(results.shape)), how, (0,))

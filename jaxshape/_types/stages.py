@@ -16,7 +16,29 @@ from jaxshape._types.geometry import Axis, Geometry
 from jaxshape._types.layout import Layout, Place, Stage, Stride, Viewed
 
 # A stage may build its windows if they are no larger than its array, or have so few cells.
-FEW_CELLS = 2**12
+MOST_BUILT_CELLS = 2**12
+# A view is cut into pieces if at most this share of an axis reads padding. Beyond that, the ends
+# would still build most of the windows.
+_MOST_PADDED_SHARE = 1 / 4
+
+
+class _InnerAxis(NamedTuple):
+    """An axis of the stage that pads. It is one of the view's, or of the array's passed on."""
+
+    along: int  # the axis of the array that it runs along
+    view_axis: int | None  # None if it is passed on
+    stride: Stride
+    start: Dim = 0  # where the view begins on it
+
+
+def _entangled(layout: Layout, axes: set[int]) -> tuple[set[int], set[int]]:
+    """`axes` with all that share the array's axes with them, however indirectly; and the latter."""
+    while True:
+        taken = {along for place in axes for along in layout.axes[place].moved}
+        sharing = {place for place, axis in enumerate(layout.axes) if taken & set(axis.moved)}
+        if sharing <= axes:
+            return axes, taken
+        axes = axes | sharing
 
 
 def padded(stage: Stage, padding: Sequence[Axis]) -> tuple[Stage, Layout]:
@@ -25,56 +47,46 @@ def padded(stage: Stage, padding: Sequence[Axis]) -> tuple[Stage, Layout]:
     The first gives an axis of its own to each padded axis of the view, and to any that shares an
     axis of the array with one. It passes the array's other axes on, with their windows unbuilt.
     """
-    layout, own = stage.layout, {axis.position for axis in padding}
-    for _ in layout.axes:
-        taken = {along for place in own for along in layout.axes[place].moved}
-        own |= {place for place, axis in enumerate(layout.axes) if taken & set(axis.moved)}
+    layout = stage.layout
+    own, taken = _entangled(layout, {axis.position for axis in padding})
     whole, origin = Layout.whole(layout.base).axes, list(layout.origin)
-    # Each axis of the first stage: the array's axis that it runs along, the view's, and its start.
-    inner: list[tuple[int, int | None, Stride, Dim]] = [
-        (next((a for a, s in enumerate(axis.steps) if s != 0), 0), place, axis, 0)
-        for place, axis in enumerate(layout.axes)
-        if place in own
-    ]
+    inner = []
+    for place in sorted(own):
+        axis = layout.axes[place]
+        along = next((a for a, step in enumerate(axis.steps) if step != 0), 0)
+        inner.append(_InnerAxis(along, place, axis))
     for along in set(range(len(whole))) - taken:
         before, extent = layout.bounds(along)
         origin[along] -= before
         if extent != 1 or any(along in axis.moved for axis in layout.axes):
-            inner.append(
-                (
-                    along,
-                    None,
-                    Stride(extent if layout.base[along] != 0 else 0, whole[along].steps),
-                    before,
-                )
-            )
-    inner.sort(key=lambda entry: entry[0])
-    places = [place for _, place, _, _ in inner]
+            size = extent if layout.base[along] != 0 else 0
+            inner.append(_InnerAxis(along, None, Stride(size, whole[along].steps), before))
+    inner.sort(key=lambda entry: entry.along)
+
+    places = [entry.view_axis for entry in inner]
     padding = [replace(axis, position=places.index(axis.position)) for axis in padding]
-    first = Layout(layout.base, tuple(entry[2] for entry in inner), tuple(origin))
-    base = Geometry(tuple(padding), 0).put(
-        first.shape, tuple(a.after_padding().length for a in padding)
-    )
+    first = Layout(layout.base, tuple(entry.stride for entry in inner), tuple(origin))
+    lengths = tuple(axis.after_padding().length for axis in padding)
+    base = Geometry(tuple(padding), 0).put(first.shape, lengths)
 
     def steps(place: int, axis: Stride) -> Shape:
         if place in own:
             return tuple(int(other == place) for other in places)
-        return tuple(axis.steps[a] if p is None else 0 for a, p, _, _ in inner)
+        return tuple(axis.steps[entry.along] if entry.view_axis is None else 0 for entry in inner)
 
     axes = tuple(Stride(axis.size, steps(place, axis)) for place, axis in enumerate(layout.axes))
-    return Stage(first, stage.moves, tuple(padding)), Layout(
-        base, axes, tuple(entry[3] for entry in inner)
-    )
+    second = Layout(base, axes, tuple(entry.start for entry in inner))
+    return Stage(first, stage.moves, tuple(padding)), second
 
 
 def builds_windows(stages: Sequence[Stage]) -> bool:
-    """Whether the stage before the last builds too many windows to pad them."""
+    """Whether the stage before the last, in order to pad, builds more cells than its array has."""
     if len(stages) < 2:
         return False
-    padding, last = stages[-2].layout, stages[-1].layout
-    if symbolic(*padding.shape, *padding.base, *last.shape) or 0 in last.shape:
+    built, last = stages[-2].layout, stages[-1].layout
+    if symbolic(*built.shape, *built.base, *last.shape) or 0 in last.shape:
         return False
-    return math.prod(padding.shape) > max(math.prod(padding.base), FEW_CELLS)
+    return math.prod(built.shape) > max(math.prod(built.base), MOST_BUILT_CELLS)
 
 
 def _can_be_cropped(view: Viewed) -> bool:
@@ -137,7 +149,7 @@ def cropped(view: Viewed) -> Viewed:
     for axis in view.stages[-2].padding:
         start, stop = _cells_read(last, axis)
         low, high = max(-start, 0), max(stop - axis.length, 0)
-        # Padding may copy as many cells as it has, beside the one at the edge.
+        # Keep the cells that a reflection copies: n cells of padding need n + 1 at that edge.
         first = max(min(start, axis.length - 1 - high), 0)
         end = min(max(stop, low + 1), axis.length)
         if axis.mode == "wrap" and (low or high):
@@ -162,10 +174,10 @@ def cropped(view: Viewed) -> Viewed:
 
 
 class Pieces(NamedTuple):
-    """One `axis` of a view, as `runs` of entries. Each is its first entry and their number."""
+    """One `axis` of a view, cut into `spans`. Each is its first entry and their number."""
 
     axis: int
-    runs: list[tuple[int, int]]
+    spans: list[tuple[int, int]]
 
 
 def pieces(view: Viewed) -> Pieces | None:
@@ -182,7 +194,7 @@ def pieces(view: Viewed) -> Pieces | None:
         # How many entries at each end read padding.
         ends = [ceil_div(max(cells, 0), abs(step)) for cells in (-start, stop - axis.length)]
         head, tail = ends if step > 0 else ends[::-1]
-        if 0 < head + tail <= size // 4:
-            runs = (0, head), (head, size - head - tail), (size - tail, tail)
-            return Pieces(along[0], [run for run in runs if run[1]])
+        if 0 < head + tail <= size * _MOST_PADDED_SHARE:
+            spans = (0, head), (head, size - head - tail), (size - tail, tail)
+            return Pieces(along[0], [(first, count) for first, count in spans if count])
     return None

@@ -41,9 +41,10 @@ class _Line(NamedTuple):
 
 
 def _gapless_lines(c: Contraction, term: int, among: set[int]) -> list[_Line]:
-    """The windows that labels `among` make in a tidy term, where they skip no cell.
+    """The windows that labels `among` make in a term, where they skip no cell.
 
-    A skipped cell would take part with a cotangent of 0, and a NaN there would spread.
+    The other step then runs over every cell that they span. One that they skip would take part
+    there with a cotangent of 0, and a NaN in it would spread.
     """
     found, whole = [], c.terms[term]
     for sharing in c.windows(term):
@@ -92,8 +93,8 @@ def _merged(c: Contraction, line: _Line) -> Contraction:
     return c.with_terms(map(one, c.terms))
 
 
-def _without_unused_labels(c: Contraction) -> Contraction:
-    """A label that no term has would count as a sum of so many equal values."""
+def _unused_labels_shrunk(c: Contraction) -> Contraction:
+    """`c` with a size of 1 for each label that no term has, which would repeat the sum."""
     for label in c.summed - c.held:
         c = c.resized(label, 1)
     return c
@@ -111,7 +112,8 @@ def _pair(c: Contraction, operands: tuple[int, int]) -> Pair:
         for term, other in (operands, operands[::-1])
         for line in _gapless_lines(c, term, kept - c.labels(other))
     ]
-    # Windows of the result that the second step has no part in are added up by the first.
+    # Windows of the result that the second step has no part in are added up by the first: in
+    # the gradient "hw,j,i->hwij", the first step folds "w" and "j" into one axis.
     finished = kept - later - {label for line in passing for label in line.labels}
     folded = _gapless_lines(c, -1, finished)
 
@@ -122,7 +124,7 @@ def _pair(c: Contraction, operands: tuple[int, int]) -> Pair:
         first = _merged(first, line)
     for line in folded:
         second = _merged(second, line)
-    return Pair(operands, _without_unused_labels(first), _without_unused_labels(second))
+    return Pair(operands, _unused_labels_shrunk(first), _unused_labels_shrunk(second))
 
 
 def find(c: Contraction, most_cells: int) -> Pair | None:
