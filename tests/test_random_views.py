@@ -64,6 +64,12 @@ def test_any_dtype(seed):
     assert out.dtype == (jnp.sum(x).dtype if name == "sum" else dtype)
 
 
+@pytest.mark.parametrize("dtype", ["bool", "uint8", "int32"])
+def test_integers_add_through_windows_that_leave_the_end_unread(dtype):
+    out = js.view(jnp.zeros(8, dtype)).unfold(0, 2, 3, padding=1).add(jnp.ones((), dtype))
+    equal(out, np.array([1, 0, 1, 1, 0, 1, 1, 0], dtype))
+
+
 @pytest.mark.parametrize("seed", range(120))
 def test_any_mesh(seed):
     rng = np.random.default_rng(21_000 + seed)

@@ -54,10 +54,14 @@ def _with_end_moved(x: jax.Array, axis: int, amount: int, value: Any) -> jax.Arr
     its size, XLA's partitioner takes the result for the operand, and then fails to verify its own
     program. Joining and splitting transpose to each other, so no such pad arises.
     """
-    if amount < 0:
-        return lax.split(x, (x.shape[axis] + amount, -amount), axis)[0]
-    end = jnp.broadcast_to(scalar(x, value), replaced(x.shape, axis, amount))
-    return lax.concatenate([x, end], axis)
+    if amount > 0:
+        end = jnp.broadcast_to(scalar(x, value), replaced(x.shape, axis, amount))
+        return lax.concatenate([x, end], axis)
+    kept = x.shape[axis] + amount
+    if jnp.issubdtype(x.dtype, jnp.inexact):
+        return lax.split(x, (kept, -amount), axis)[0]
+    # Integers are transposed too, by an add. JAX would join `float0` to them for the unused part.
+    return lax.slice_in_dim(x, 0, kept, axis=axis)
 
 
 def pad(x: jax.Array, axis: int, low: Dim, high: Dim, value: Any = 0, gap: int = 0) -> jax.Array:
