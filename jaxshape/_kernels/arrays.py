@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import jax
@@ -9,7 +10,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxshape._types.dims import Dim, replaced, symbolic
+from jaxshape._jax import linear
+from jaxshape._jax.target import Target
+from jaxshape._types.dims import Dim, Shape, replaced, symbolic
 from jaxshape._types.dtypes import index_dtype
 
 
@@ -47,31 +50,50 @@ def scalar(x: jax.Array, value: Any) -> jax.Array:
     return lax.full_like(x, value, shape=())
 
 
-def _with_end_moved(x: jax.Array, axis: int, amount: int, value: Any) -> jax.Array:
-    """`x` with `amount` more cells at the high end of `axis`, or fewer.
+@dataclass(frozen=True)
+class _MoveEnd(linear.LinearOp):
+    """Add `amount` zeros at the high end of `axis`, or crop it if `amount` is negative.
 
-    Transposing `lax.pad` once, or a slice twice, gives a pad that crops. If that leaves each shard
+    JAX transposes `lax.pad` once, or a slice twice, to a pad that crops. If that leaves each shard
     its size, XLA's partitioner takes the result for the operand, and then fails to verify its own
-    program. Joining and splitting transpose to each other, so no such pad arises.
+    program. Here padding and slicing transpose to each other, so no such pad arises. Concatenating
+    would avoid it too, but the partitioner gathers the whole axis for that.
     """
-    if amount > 0:
-        end = jnp.broadcast_to(scalar(x, value), replaced(x.shape, axis, amount))
-        return lax.concatenate([x, end], axis)
-    kept = x.shape[axis] + amount
-    if jnp.issubdtype(x.dtype, jnp.inexact):
-        return lax.split(x, (kept, -amount), axis)[0]
-    # Integers are transposed too, by an add. JAX would join `float0` to them for the unused part.
-    return lax.slice_in_dim(x, 0, kept, axis=axis)
+
+    axis: int
+    amount: int
+
+    def shape(self, shape: Shape) -> Shape:
+        return replaced(shape, self.axis, shape[self.axis] + self.amount)
+
+    def run(self, target: Target, x: jax.Array, *_: jax.Array) -> jax.Array:
+        if self.amount < 0:
+            return lax.slice_in_dim(x, 0, x.shape[self.axis] + self.amount, axis=self.axis)
+        return _pad(x, self.axis, 0, self.amount, 0, gap=0)
+
+    def pull(self, place: int, cotangent: jax.Array, *_: jax.Array) -> jax.Array:
+        return linear.apply(_MoveEnd(self.axis, -self.amount), cotangent)
+
+    def batched(self, x: jax.Array, *_: jax.Array) -> jax.Array:
+        return linear.apply(_MoveEnd(self.axis + 1, self.amount), x)
+
+
+def _pad(x: jax.Array, axis: int, low: Dim, high: Dim, value: Any, gap: int) -> jax.Array:
+    if low == 0 and high == 0 and gap == 0:
+        return x
+    config = [(low, high, gap) if a == axis else (0, 0, 0) for a in range(x.ndim)]
+    return lax.pad(x, scalar(x, value), config)
 
 
 def pad(x: jax.Array, axis: int, low: Dim, high: Dim, value: Any = 0, gap: int = 0) -> jax.Array:
     """Add `low` and `high` cells at the ends of `axis`, or crop, and `gap` between cells."""
-    if low == 0 and high == 0 and gap == 0:
-        return x
-    if low == 0 and high != 0 and not symbolic(high):
-        return _with_end_moved(pad(x, axis, 0, 0, value, gap), axis, high, value)
-    config = [(low, high, gap) if a == axis else (0, 0, 0) for a in range(x.ndim)]
-    return lax.pad(x, scalar(x, value), config)
+    only_high = low == 0 and high != 0 and not symbolic(high)
+    # Other values are the identities of reductions. Kernels add those only where JAX transposes
+    # nothing, or along an axis that no mesh splits.
+    zeros = isinstance(value, int) and value == 0
+    if only_high and (zeros or high < 0):
+        return linear.apply(_MoveEnd(axis, high), _pad(x, axis, 0, 0, value, gap))
+    return _pad(x, axis, low, high, value, gap)
 
 
 def cut(
