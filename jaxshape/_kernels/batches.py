@@ -137,7 +137,20 @@ def add_weighted(
     geometry: Geometry, x: jax.Array, tiles: jax.Array, weights: jax.Array, numbers: jax.Array
 ) -> jax.Array:
     """As `add`, for `tiles` times `weights`."""
-    return add(geometry, x, weighted(cast(tiles, x.dtype), weights), numbers)
+
+    def at_once(x: jax.Array, tiles: jax.Array, weights: jax.Array, numbers: Any) -> jax.Array:
+        return add(geometry, x, weighted(cast(tiles, x.dtype), weights), numbers)
+
+    def update(old: jax.Array, tile: jax.Array, weights: jax.Array) -> jax.Array:
+        return old + weighted(cast(tile, old.dtype), weights)
+
+    def in_turn(_: Any, x: jax.Array, tiles: jax.Array, weights: jax.Array, numbers: Any) -> Any:
+        # A scatter would store the products first, as a second batch.
+        return _one_by_one(geometry, update, x, numbers, tiles, weights)
+
+    if any(axis.overlapping for axis in geometry.axes):
+        return stand_in(at_once, in_turn, x, tiles, weights, numbers)
+    return at_once(x, tiles, weights, numbers)
 
 
 def mark(geometry: Geometry, *operands: jax.Array) -> jax.Array:
