@@ -211,7 +211,8 @@ def test_grad_runs_the_custom_vjp_rule(fn, rule, monkeypatch):
     with monkeypatch.context() as patch, jax.disable_jit():
         patch.setattr(_linear._with_rule, "bwd", doubled)
         equal(jax.grad(lambda x: fn(x).sum())(x), 2 * plain)
-    assert [name for name in ran if name != "_Fence"] == [rule]
+    steps_inside_kernels = ("_Fence", "_MoveEnd")
+    assert [name for name in ran if name not in steps_inside_kernels] == [rule]
 
 
 def test_linear_transpose_of_integers():
