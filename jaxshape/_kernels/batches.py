@@ -137,14 +137,22 @@ def add_weighted(
     geometry: Geometry, x: jax.Array, tiles: jax.Array, weights: jax.Array, numbers: jax.Array
 ) -> jax.Array:
     """As `add`, for `tiles` times `weights`."""
+    dtype = x.dtype
 
-    def at_once(x: jax.Array, tiles: jax.Array, weights: jax.Array, numbers: Any) -> jax.Array:
-        return add(geometry, x, weighted(cast(tiles, x.dtype), weights), numbers)
+    def product(tiles: jax.Array, weights: jax.Array) -> jax.Array:
+        return weighted(cast(tiles, dtype), weights)
+
+    def at_once(
+        x: jax.Array, tiles: jax.Array, weights: jax.Array, numbers: jax.Array
+    ) -> jax.Array:
+        return add(geometry, x, product(tiles, weights), numbers)
 
     def update(old: jax.Array, tile: jax.Array, weights: jax.Array) -> jax.Array:
-        return old + weighted(cast(tile, old.dtype), weights)
+        return old + product(tile, weights)
 
-    def in_turn(_: Any, x: jax.Array, tiles: jax.Array, weights: jax.Array, numbers: Any) -> Any:
+    def in_turn(
+        _: Target, x: jax.Array, tiles: jax.Array, weights: jax.Array, numbers: jax.Array
+    ) -> jax.Array:
         # A scatter would store the products first, as a second batch.
         return _one_by_one(geometry, update, x, numbers, tiles, weights)
 
