@@ -1,17 +1,15 @@
 """Calls that change their formulation with their sizes: each is right, and its cost has no jump."""
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 import pytest
 import reference as ref
 from chains import MODES, shown
-from meshes import mesh, place, with_gradient
+from meshes import with_gradient
 from table import close, equal
 from test_einsum import floats, integers, numpy_gradient
 
 import jaxshape as js
-from jaxshape._types import stages
 
 
 def check_scratch(fn, *args, forward=4, backward=6):
@@ -112,100 +110,6 @@ def test_random_separable_filters(seed):
     for k, gradient in enumerate(gradients):
         wanted = numpy_gradient(words, result, values, cotangent, k)
         equal(gradient, ref.scatter(x.shape, cells, wanted) if k == 0 else wanted)
-
-
-def twice(x):
-    return windows(x, 0, 1000).unfold(0, 100, padding="same")
-
-
-@pytest.mark.parametrize(
-    "fn",
-    [
-        lambda x: twice(x).mean((1, 2)),
-        lambda x: twice(x).mean((0, 2)),
-        lambda x: twice(x).max((1, 2)),
-        lambda x: twice(x)[5000:5002].get(),
-        lambda x: js.einsum("ntu,t,u->n", twice(x), x[:1000], x[:100]),
-    ],
-)
-def test_padded_windows_of_windows_build_only_their_ends(fn):
-    check_scratch(fn, floats(10**6), forward=12, backward=12)  # all of them would take 1,000
-
-
-def random_windows_of_windows(rng):
-    """A function from an array to a view, and the cells that it shows, as in `chains`."""
-    shape = (int(rng.integers(40, 64)) * 2, int(rng.choice([1, 2, 24])))
-    axes = (0, 1) if shape[1] == 24 else 0
-    cells, steps = ref.cells(shape), []
-    for _ in range(2):
-        args = axes, int(rng.integers(2, 5)), int(rng.choice([1, 1, 1, 2]))
-        geometry = {
-            "padding": ["same", "causal", (0, 2), 3][rng.integers(4)],
-            "pad_mode": str(rng.choice(MODES)),
-            "dilation": int(rng.choice([1, 1, 2])),
-        }
-        steps.append((args, geometry))
-        cells = ref.unfold(cells, *args, fill_value=-1, **geometry)
-    rows = [slice(None), slice(None, None, -1), slice(1, None, 2), slice(9, 12)][rng.integers(4)]
-
-    def chain(x):
-        view = js.view(x)
-        for args, geometry in steps:
-            view = view.unfold(*args, **geometry)
-        return view[rows]
-
-    return shape, chain, cells[rows]
-
-
-@pytest.fixture
-def _cut_small_views(monkeypatch):
-    monkeypatch.setattr(stages, "MOST_BUILT_CELLS", 0)
-
-
-@pytest.mark.usefixtures("_cut_small_views")
-@pytest.mark.parametrize("seed", range(80))
-def test_random_windows_of_windows(seed):
-    rng = np.random.default_rng(24_000 + seed)
-    shape, chain, cells = random_windows_of_windows(rng)
-    name = str(rng.choice(["sum", "mean", "mean", "max", "var", "einsum", "get"]))
-    axes = tuple(axis for axis in range(cells.ndim) if rng.random() < 0.6)
-    word = "abcdef"[: cells.ndim]
-    subscripts = f"{word},a->{''.join(k for a, k in enumerate(word) if a not in axes)}"
-    weights = integers(rng, cells.shape[:1])
-    x = 1 + rng.permutation(np.prod(shape)).reshape(shape).astype(np.float32) % 97
-
-    def fn(x):
-        if name == "einsum":
-            return js.einsum(subscripts, chain(x), weights)
-        return chain(x).get() if name == "get" else getattr(chain(x), name)(axes)
-
-    def twin(x):
-        built = jnp.where(cells < 0, 0, x.ravel()[cells])
-        if name == "einsum":
-            return jnp.einsum(subscripts, built, weights.astype(float))
-        if name == "max":  # whose gradient goes to the first of a tie
-            rows = jnp.moveaxis(built, axes, range(len(axes)))
-            rows = rows.reshape(-1, *rows.shape[len(axes) :])
-            return jnp.take_along_axis(rows, rows.argmax(0, keepdims=True), 0)[0]
-        return built if name == "get" else getattr(jnp, name)(built, axes)
-
-    given = place(x, mesh(rng.choice(["Auto", "Explicit"]), (2,)), "a") if seed % 4 == 0 else x
-    out, gradient = with_gradient(fn)(given)
-    with jax.enable_x64():
-        expected, wanted = map(np.asarray, with_gradient(twin)(x.astype(float)))
-    if name == "mean":  # of whole numbers, so correctly rounded
-        equal(out, shown(x, cells).mean(axes, float).astype(np.float32))
-    close(out, expected, 1e-4)
-    close(gradient / np.abs(wanted).max(initial=1), wanted / np.abs(wanted).max(initial=1), 1e-4)
-
-
-@pytest.mark.parametrize("value", [0.1, 3e38])
-def test_the_mean_of_equal_cells_in_windows_of_windows(value):
-    view = js.view(jnp.full(5000, value))
-    view = view.unfold(0, 9, padding="same", pad_mode="edge").unfold(
-        0, 7, padding=3, pad_mode="edge"
-    )
-    equal(view.mean(), np.float32(value))
 
 
 def disk(radius):

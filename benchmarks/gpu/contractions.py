@@ -206,6 +206,17 @@ def windows_of_windows():
 
     yield Case("view's mean, 100 of 1000, both padded", ((16, 10**6),), ours, {}, on_view=True)
 
+    def wrapped(x):
+        return _view(x, 1, 1000).unfold(1, 100, padding="same", pad_mode="wrap").mean((2, 3))
+
+    name = "view's mean, 100 of 1000, wrapped"
+    yield Case(name, ((16, 10**6),), wrapped, {}, on_view=True, atomic_gradient=True)
+
+    def long(x):
+        return _view(x, (1, 2), 7).unfold((1, 2), 21, padding="same").mean((4, 5, 6, 7))
+
+    yield Case("view's mean, 21x21 of 7x7", ((64, 32, 32, 64),), long, {}, on_view=True, loops=True)
+
 
 def sweep():
     for seed in range(64):

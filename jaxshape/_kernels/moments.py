@@ -13,6 +13,8 @@ import jax.numpy as jnp
 from jax import lax
 
 from jaxshape._jax.fence import end_pass
+from jaxshape._jax.stand_in import stand_in
+from jaxshape._jax.target import Target
 from jaxshape._kernels.arrays import where
 from jaxshape._kernels.sliding import Reduction, Run, Windows
 from jaxshape._types.dtypes import unsigned
@@ -23,7 +25,8 @@ from jaxshape._types.statistic import Footprint
 Pairs: TypeAlias = tuple[tuple[int, int], ...]
 
 
-def _difference(a: jax.Array, b: jax.Array, dtype: Any) -> jax.Array:
+def difference(a: jax.Array, b: jax.Array, dtype: Any) -> jax.Array:
+    """`a - b`. Integers are subtracted exactly, and then become floats of `dtype`."""
     if jnp.issubdtype(a.dtype, jnp.inexact):
         return a - b
     apart = (jnp.maximum(a, b) - jnp.minimum(a, b)).astype(unsigned(a.dtype)).astype(dtype)
@@ -35,7 +38,7 @@ def _from_first(parts: Sequence[Run], firsts: Sequence[jax.Array], dtype: Any) -
     first = firsts[-1]
     for part, earlier in list(zip(parts, firsts, strict=True))[-2::-1]:
         first = earlier if part.present is None else jnp.where(part.present, earlier, first)
-    return first, [_difference(other, first, dtype) for other in firsts]
+    return first, [difference(other, first, dtype) for other in firsts]
 
 
 def _counted(count: Any, like: jax.Array) -> Any:
@@ -91,9 +94,23 @@ def _by(merge: Any, windows: Windows) -> Reduction:
 def _moments(pairs: Pairs, dtype: Any, windows: Windows, series: Sequence[jax.Array]) -> Any:
     zeros = [jnp.zeros_like(x, dtype) for x in series]
     if windows.cells == 1:  # nothing is merged, yet a NaN must show
-        zeros = [_difference(x, x, dtype) for x in series]
+        zeros = [difference(x, x, dtype) for x in series]
     start = list(series), zeros, [(zeros[a] + zeros[b]).real for a, b in pairs]
     return windows.reduce(_by(functools.partial(_merge_moments, pairs), windows), start).summary
+
+
+def offset(windows: Windows, x: jax.Array, dtype: Any) -> jax.Array:
+    """The mean of each window less its first cell, which counts as a constant. None is missing."""
+    geometry = windows.geometry
+
+    def plain(y: jax.Array) -> jax.Array:
+        first = lax.stop_gradient(Windows(geometry).cell(y, 0)).astype(dtype)
+        return Windows(geometry).total(y.astype(dtype)) / float(geometry.cells) - first
+
+    def exact(_: Target, y: jax.Array) -> jax.Array:
+        return _moments(((0, 0),), dtype, Windows(geometry), [y])[1][0]
+
+    return stand_in(plain, exact, x)
 
 
 def _tangent_sums(windows: Windows, x: jax.Array, dy: jax.Array) -> tuple[jax.Array, jax.Array]:

@@ -61,6 +61,20 @@ def _window_cells(x: jax.Array, axis: Axis, fill: Any) -> jax.Array:
     return where(inside, picked, 0 if fill is None else fill)
 
 
+def source(axis: Axis, padded: jax.Array) -> tuple[jax.Array, jax.Array | bool]:
+    """The cell that each of the `padded` axis's shows, and whether it does show one, not a fill."""
+    if axis.sparse:
+        padded = starts(axis, padded // axis.size) + padded % axis.size * axis.dilation
+    cell = padded - axis.pad[0]
+    if not axis.copies:
+        return jnp.clip(cell, 0, axis.kept - 1), (cell >= 0) & (cell < axis.kept)
+    if axis.mode == "edge":
+        return jnp.clip(cell, 0, axis.kept - 1), True
+    cell %= axis.ring
+    mirror = axis.ring - 1 if axis.mode == "symmetric" else axis.ring
+    return jnp.where(cell < axis.kept, cell, mirror - cell), True
+
+
 def _sources(axis: Axis, low: int, high: int) -> jax.Array:
     """The cell that each padded cell copies. Only "edge" padding may be as long as the axis."""
     length = low + axis.kept + high

@@ -12,7 +12,7 @@ from jax import lax
 from jaxshape._jax.fence import fence_input, pin
 from jaxshape._kernels import extremes, footprint_sums, means, window_means
 from jaxshape._kernels.arrays import monoid, where
-from jaxshape._kernels.moments import comoments
+from jaxshape._kernels.moments import comoments, offset
 from jaxshape._kernels.quantiles import quantile
 from jaxshape._kernels.sliding import SUM, Run, Windows
 from jaxshape._types.dims import Shape
@@ -39,6 +39,10 @@ def _spread(how: Statistic, windows: Windows, series: Sequence[jax.Array], valid
     pairs = {"cov": ((0, 1),), "corr": ((0, 1), (0, 0), (1, 1))}.get(how.name, ((0, 0),))
     dtype = accumulator(statistic_dtype("mean", *(x.dtype for x in series)))
     kept = [x if means.limbs(x.dtype, 2) else cast(x, dtype) for x in series]
+    if how.name == "first":
+        return lax.stop_gradient(windows.cell(kept[0], 0))
+    if how.name == "offset":
+        return offset(windows, kept[0], dtype)
     kept = [windows.masked(x, 0) for x in kept]
     moment, *variances = comoments(*windows[:2], pairs, dtype, kept, windows.present, valid)
     if variances:
@@ -78,6 +82,8 @@ def _named(how: Statistic, windows: Windows, series: Sequence[jax.Array], valid:
         dtype = dtype if how.interpolates else x.dtype
     elif name in ("argmax", "argmin"):
         result = _place(name[3:], windows, cast(x, accumulator(x.dtype)))
+    elif name in ("first", "offset"):  # of a part of a variance, and so not to be rounded
+        return _spread(how, windows, series, valid)
     else:
         result = _spread(how, windows, series, valid)
     return cast(result, dtype)

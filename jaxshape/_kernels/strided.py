@@ -80,12 +80,16 @@ class Box:
 
 
 class Rows:
-    """Any layout as a gather or a scatter. Axes that step by one cell are whole slices."""
+    """Any layout as a gather or a scatter. Axes that step by one cell are whole slices.
+
+    An entry of `origin` may be an array that broadcasts to the view, and so moves each cell.
+    """
 
     def __init__(self, layout: Layout, origin: Sequence[Any]) -> None:
         sliced: dict[int, int] = {}
+        uneven = {p for at in origin for p, n in enumerate(getattr(at, "shape", ())) if n != 1}
         for position, axis in enumerate(layout.axes):
-            for own in axis.moved if len(axis.moved) == 1 else ():
+            for own in axis.moved if len(axis.moved) == 1 and position not in uneven else ():
                 if axis.steps[own] == 1 and at_least(layout.base[own], axis.size):
                     sliced[own] = position
         indexed = [p for p in range(len(layout.axes)) if p not in sliced.values()]
@@ -102,13 +106,16 @@ class Rows:
         dtype = index_dtype(*layout.base)
         columns = []
         for own in self.placed:
-            column = jnp.full((*counts, 1), origin[own], dtype)
+            start = origin[own]
+            if getattr(start, "ndim", 0):
+                start = start.reshape([start.shape[position] for position in indexed] + [1])
+            column = jnp.full((*counts, 1), start, dtype)
             for k, axis in enumerate(layout.axes[position] for position in indexed):
                 if own in axis.moved:
                     column += lax.broadcasted_iota(dtype, column.shape, k) * axis.steps[own]
             columns.append(column)
         self.index = lax.concatenate(columns, len(counts))
-        self.unique = not layout.repeats()
+        self.unique = not uneven and not layout.repeats()
 
     def gather(self, x: jax.Array) -> jax.Array:
         """The view of `x`."""

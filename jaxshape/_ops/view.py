@@ -28,7 +28,7 @@ from jaxshape._types.dims import Ints, Shape
 from jaxshape._types.dtypes import accumulator, cast, working_dtype
 from jaxshape._types.layout import Layout, Stage, Stride, Viewed
 from jaxshape._types.span import Mode, Span
-from jaxshape._types.stages import builds_windows, cropped
+from jaxshape._types.stages import built_cells, cropped, read_cells
 from jaxshape._types.statistic import Statistic
 
 
@@ -50,6 +50,12 @@ def view(x: ArrayLike) -> "View":
 
 def _whole(shape: Shape) -> Layout:
     return Layout.whole(shape) if shape else Layout.flat(1, (), (), 0)
+
+
+def _reads_many_windows(stages: Sequence[Stage]) -> bool:
+    """Whether the view reads more cells of padded windows than its array has."""
+    cells = math.prod(stages[0].layout.base)
+    return built_cells(stages) != 0 and read_cells(stages[-1].layout) > cells
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -334,8 +340,8 @@ class View:
         for stage in self._stages:
             layout = stage.layout
             free = [layout.bounds(a)[1] != n for a, n in enumerate(layout.base)]
-            if stage is self._stages[-1] and builds_windows(self._stages):
-                free = [False] * len(free)  # it tells which of them to build
+            if stage is self._stages[-1] and _reads_many_windows(self._stages):
+                free = [False] * len(free)  # it tells which of them read padding
             origins.append(
                 [
                     number(self._x, at) if may else None

@@ -15,7 +15,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from jaxshape._jax.types import varying_like, weakly
-from jaxshape._kernels import statistics, strided, view_statistics, views
+from jaxshape._kernels import statistics, strided, summaries, view_statistics, views
 from jaxshape._kernels.arrays import where
 from jaxshape._kernels.contraction import dense
 from jaxshape._kernels.contraction.op import contract
@@ -26,12 +26,13 @@ from jaxshape._kernels.slices import fill_for
 from jaxshape._sharding import mesh, pieces
 from jaxshape._sharding.views import spec_through
 from jaxshape._sharding.windows import Operand, part_counts, read
+from jaxshape._types import cuts
 from jaxshape._types.contraction import Contraction, Labels, ProductDtypes, rough
 from jaxshape._types.dims import Shape, symbolic
 from jaxshape._types.dtypes import accumulator, cast, statistic_dtype
 from jaxshape._types.geometry import Axis, Geometry
 from jaxshape._types.layout import Layout, Viewed
-from jaxshape._types.stages import cropped
+from jaxshape._types.stages import built_cells, compact, gathers, last_of, read_cells, with_last
 from jaxshape._types.statistic import Statistic
 
 
@@ -54,6 +55,10 @@ def _term(view: Viewed, dtype: Any, linear: bool) -> _Term:
     places = [
         p._replace(fill=None if linear or p.fill is None else cast(p.fill, dtype)) for p in places
     ]
+    if built_cells(stages) and gathers(stages, read_cells(layout)):
+        cells, reading = compact(last_of(view))
+        part = with_last(Viewed(x, stages, [*places, view.places[-1]]), cells)
+        return _Term(views.get(part.stages, x, part.places, blank), reading)
     if places:
         padding, fill = stages[-2].padding, places[-1].fill
         x = views.get([*stages[:-2], stages[-2]._replace(padding=())], x, places, blank)
@@ -156,13 +161,15 @@ def _over(
                 term.layout.bounds(a)[0] if a in axes else at for a, at in enumerate(layout.origin)
             )
             layouts.append(Layout(x.shape, layout.axes, tuple(origin)))
-        return jnp.expand_dims(kernel(layouts, arrays), range(len(result), len(order)))
+        return jax.tree.map(lambda y: jnp.expand_dims(y, summed), kernel(layouts, arrays))
 
-    y = read(local, geometry, None, *operands, parts=parts)
+    def total(y: jax.Array) -> jax.Array:
+        if all(y.shape[axis] == 1 for axis in summed):
+            return lax.squeeze(y, summed)
+        return y.sum(summed, y.dtype)
+
     summed = range(len(result), len(order))
-    if all(y.shape[axis] == 1 for axis in summed):
-        return lax.squeeze(y, summed)
-    return y.sum(summed, y.dtype)
+    return jax.tree.map(total, read(local, geometry, None, *operands, parts=parts))
 
 
 def _names(operands: Sequence[Viewed], labels: Labels) -> list[Any]:
@@ -191,7 +198,6 @@ def _run(
     """`kernel` on `operands`, each in its dtype. If `linear`, it is so in the first."""
     names, grid = _names(operands, labels), mesh.mesh_of(*(view.x for view in operands))
     shards = [mesh.devices_of(grid, own) for own in names]
-    spec = [names[k] if labels.sizes[k] % shards[k] == 0 else None for k in labels.result]
 
     def whole(*data: Any) -> jax.Array:
         terms = []
@@ -203,6 +209,31 @@ def _run(
         return _over(kernel, terms, labels.result, sums, tuple(shards))
 
     stages = [view.stages for view in operands]
+    spec = _result_spec(operands, labels)
+    return mesh.run(whole, spec, *((view.x, view.places) for view in operands))
+
+
+def _result_spec(operands: Sequence[Viewed], labels: Labels) -> list[Any]:
+    """The explicit mesh axes that split each axis of the result."""
+    names, grid = _names(operands, labels), mesh.mesh_of(*(view.x for view in operands))
+    even = [
+        size % mesh.devices_of(grid, own) == 0
+        for size, own in zip(labels.sizes, names, strict=True)
+    ]
+    return [names[label] if even[label] else None for label in labels.result]
+
+
+def _in_parts(work: pieces.Work, operands: Sequence[Viewed], labels: Labels) -> Any:
+    """`pieces.run`. Parts are uneven, so if there are any, only the compiler may split them."""
+    if cuts.find(operands, labels, work.ties) is None:
+        return pieces.run(work, operands, labels)
+    stages = [view.stages for view in operands]
+
+    def whole(*data: Any) -> Any:
+        given = [Viewed(x, own, places) for (x, places), own in zip(data, stages, strict=True)]
+        return pieces.run(work, given, labels)
+
+    spec = _result_spec(operands, labels)
     return mesh.run(whole, spec, *((view.x, view.places) for view in operands))
 
 
@@ -227,14 +258,22 @@ def _sum_of_products(
     linear: bool,
 ) -> jax.Array:
     """The sum in `dtype`, of operands that each have their own. `linear` is as in `_run`."""
-    operands = list(map(cropped, operands))
-    if found := pieces.of_operands(operands, labels):
-        label, parts = found
-        own = dtype if label in labels.result else accumulator(dtype)
-        sums = [_sum_of_products(*part, operand_dtypes, own, precision, linear) for part in parts]
-        if label in labels.result:
-            return lax.concatenate(sums, labels.result.index(label))
-        return cast(functools.reduce(lax.add, sums), dtype)
+    # A part's share of a sum must not be rounded.
+    wide = accumulator(dtype) if cuts.find(operands, labels) else dtype
+    part = functools.partial(_sum_of_part, operand_dtypes, wide, precision, linear)
+    work = pieces.Work(part, merge=lambda sums, _: sums.sum(0, sums.dtype))
+    return cast(_in_parts(work, operands, labels), dtype)
+
+
+def _sum_of_part(
+    operand_dtypes: Sequence[Any],
+    dtype: Any,
+    precision: Any,
+    linear: bool,
+    operands: Sequence[Viewed],
+    labels: Labels,
+) -> jax.Array:
+    """As `_sum_of_products`, all at once."""
 
     def kernel(layouts: Sequence[Layout], arrays: Sequence[jax.Array]) -> jax.Array:
         sizes = layouts[0].shape
@@ -301,19 +340,42 @@ def add_einsum(
 def reduce(view: Viewed, how: Statistic, axes: Shape) -> jax.Array:
     """`how` over `axes` of the view."""
     ready = view._replace(x=statistics.prepared(how, view.x))
-    result = pieces.reduce(_reduce_whole, ready, how, axes)
-    return weakly(cast(result, statistic_dtype(how.name, view.x.dtype)), view.x)
+    every = tuple(range(len(view.shape)))
+    labels = Labels((every,), tuple(a for a in every if a not in axes), view.shape)
+    ties = how.name in ("max", "min")
+    dtype = statistic_dtype(how.name, view.x.dtype)
+
+    def rounded(part: Sequence[Viewed], own: Labels) -> jax.Array:
+        return cast(_reduce_part(how, axes, ties, part, own), dtype)
+
+    return weakly(_in_parts(pieces.Work(rounded, None, ties), [ready], labels), view.x)
 
 
-def _reduce_whole(view: Viewed, how: Statistic, axes: Shape) -> jax.Array:
-    """As `reduce`, of a view that is `prepared`, and with no rounding to a narrow dtype."""
-    shape = view.shape
-    every = tuple(range(len(shape)))
-    labels = Labels((every,), tuple(a for a in every if a not in axes), shape)
+def _reduce_part(
+    how: Statistic, axes: Shape, ties: bool, operands: Sequence[Viewed], labels: Labels
+) -> jax.Array:
+    """As `reduce`, of one view that is `prepared`, and with no rounding to a narrow dtype."""
+    dtype = operands[0].x.dtype
+    run = functools.partial(_run, dtypes=[accumulator(dtype)], sums=False)
 
     def kernel(layouts: Sequence[Layout], arrays: Sequence[jax.Array]) -> jax.Array:
-        if how.name in ("var", "std") and arrays[0].dtype != view.x.dtype:
-            return view_statistics.narrow_variance(how, axes, layouts[0], arrays[0], view.x.dtype)
+        if how.name in ("var", "std") and arrays[0].dtype != dtype:
+            return view_statistics.narrow_variance(how, axes, layouts[0], arrays[0], dtype)
         return view_statistics.reduce(how, axes, layouts[0], arrays[0])
 
-    return _run(kernel, [view], labels, [accumulator(view.x.dtype)], sums=False)
+    if cuts.find(operands, labels, ties) is None:
+        return run(kernel, operands, labels)
+    summary = summaries.summary_of(how, dtype, math.prod(labels.sizes[axis] for axis in axes))
+
+    def summarise(reduced: Shape, layouts: Sequence[Layout], arrays: Sequence[jax.Array]) -> Any:
+        def reducer(name: str, x: jax.Array) -> jax.Array:
+            return view_statistics.reduce(Statistic(name), reduced, layouts[0], x)
+
+        return summary.of_part(reducer, arrays[0])
+
+    def of_part(part: Sequence[Viewed], own: Labels) -> Any:
+        reduced = tuple(k for k in range(len(own.sizes)) if k not in own.result)
+        return run(functools.partial(summarise, reduced), part, own)
+
+    work = pieces.Work(of_part, summary.merge, ties)
+    return summary.finish(pieces.run(work, operands, labels))

@@ -1,100 +1,90 @@
-"""Computing on a view in `stages.pieces`, so that it builds few windows to pad them."""
+"""Computing on views a part at a time, as `cuts.find` says."""
 
 import functools
-import math
 from collections.abc import Callable, Sequence
-from typing import TypeAlias
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jaxshape._jax.stand_in import stand_in
-from jaxshape._jax.target import Target
-from jaxshape._kernels.means import divide
-from jaxshape._sharding.views import spec_through
-from jaxshape._types import stages
+from jaxshape._types import cuts, stages
 from jaxshape._types.contraction import Labels
-from jaxshape._types.dims import Shape, replaced
-from jaxshape._types.layout import Layout, Viewed
-from jaxshape._types.statistic import Statistic
-
-Reducer: TypeAlias = Callable[[Viewed, Statistic, Shape], jax.Array]
+from jaxshape._types.dims import replaced
+from jaxshape._types.dtypes import index_dtype
+from jaxshape._types.layout import Viewed
 
 
-def _pieces(view: Viewed) -> stages.Pieces | None:
-    """How to cut `view`, unless an explicit mesh splits that axis: the pieces would be uneven."""
-    found = stages.pieces(view)
-    return found if found and spec_through(view, slid=True)[found.axis] is None else None
+class Work(NamedTuple):
+    """What to `compute` of each part's operands and labels, and how to `merge` what that gives.
 
-
-def of_operands(
-    operands: Sequence[Viewed], labels: Labels
-) -> tuple[int, list[tuple[list[Viewed], Labels]]] | None:
-    """The label along which to cut a product, if any, and each piece's operands and labels."""
-
-    def piece(label: int, first: int, count: int) -> tuple[list[Viewed], Labels]:
-        views = list(operands)
-        for k, own in enumerate(labels.operands):
-            for axis in range(len(own)):
-                if own[axis] == label and views[k].shape[axis] != 1:  # or else it broadcasts
-                    views[k] = stages.sliced(views[k], axis, first, count)
-        return views, labels._replace(sizes=replaced(labels.sizes, label, count))
-
-    for view, own in zip(operands, labels.operands, strict=True):
-        if found := _pieces(view):
-            label = own[found.axis]
-            return label, [piece(label, *span) for span in found.spans]
-    return None
-
-
-def _mean_of_pieces(means: list[jax.Array], sums: list[jax.Array], cells: list[int]) -> jax.Array:
-    """The mean of pieces that hold so many `cells` each.
-
-    It is the `sums` over the count, which is correctly rounded for whole numbers. Where those
-    overflow it weighs the `means`, and where the means are equal it is their value.
+    `merge` gets the results of the parts of a reduced label, stacked on a leading axis, and the
+    size of each part. Without it, `compute` gets the parts that would need it. `ties` is as in
+    `cuts.find`.
     """
 
-    def weighted(means: list[jax.Array], _: list[jax.Array]) -> jax.Array:
-        terms = (mean * (count / sum(cells)) for mean, count in zip(means, cells, strict=True))
-        return functools.reduce(lax.add, terms)
-
-    def exact(_: Target, means: list[jax.Array], sums: list[jax.Array]) -> jax.Array:
-        total = functools.reduce(lax.add, sums)
-        mean = jnp.where(jnp.isfinite(total), divide(total, sum(cells)), weighted(means, sums))
-        equal = functools.reduce(jnp.logical_and, (y == means[0] for y in means))
-        return jnp.where(equal, means[0], mean)
-
-    return stand_in(weighted, exact, means, sums)
+    compute: Callable[[Sequence[Viewed], Labels], Any]
+    merge: Callable[[Any, Sequence[int]], Any] | None
+    ties: bool = False
 
 
-def _can_merge(how: Statistic, view: Viewed, cuts_first_axis: bool) -> bool:
-    """Whether `how` of the pieces gives that of the whole, as precisely."""
-    if how.name in ("max", "min"):
-        return cuts_first_axis  # or else the first cell of a tie may be in a later piece
-    if how.name == "mean":
-        return bool(jnp.issubdtype(view.x.dtype, jnp.inexact))  # a sum of integers may wrap
-    return how.name == "sum"  # a variance would need the pieces' means before they are rounded
+def _narrowed(view: Viewed, own: Sequence[int], label: int, first: Any, size: int) -> Viewed:
+    """`size` entries of `label` from `first`. `own` labels the view's axes."""
+    layout = stages.last_of(view)
+    for axis, name in enumerate(own):
+        if name == label and view.shape[axis] != 1:  # or else it broadcasts
+            layout = layout.sliced(axis, first, size, 1)
+    return stages.with_last(view, layout)
 
 
-def reduce(reduce_whole: Reducer, view: Viewed, how: Statistic, axes: Shape) -> jax.Array:
-    """`reduce_whole` over the sorted `axes`, a piece at a time where that builds fewer windows."""
-    view = stages.cropped(view)
-    found = _pieces(view)
-    if found is None:
-        return reduce_whole(view, how, axes)
-    parts = [stages.sliced(view, found.axis, *span) for span in found.spans]
+def _stacked(
+    work: Work, operands: Sequence[Viewed], labels: Labels, label: int, blocks: cuts.Blocks
+) -> Any:
+    """The result of each of `blocks`, on a new leading axis."""
 
-    def of_each(statistic: Statistic) -> list[jax.Array]:
-        return [reduce(reduce_whole, part, statistic, axes) for part in parts]
+    def one(first: Any) -> Any:
+        pairs = zip(operands, labels.operands, strict=True)
+        parts = [_narrowed(view, own, label, first, blocks.size) for view, own in pairs]
+        return run(work, parts, labels._replace(sizes=replaced(labels.sizes, label, blocks.size)))
 
-    if found.axis not in axes:
-        place = found.axis - sum(axis < found.axis for axis in axes)
-        return lax.concatenate(of_each(how), place)
-    if not _can_merge(how, view, cuts_first_axis=found.axis == axes[0]):
-        return reduce_whole(view, how, axes)
-    if how.name == "mean":
-        cells = [math.prod(part.shape[axis] for axis in axes) for part in parts]
-        return _mean_of_pieces(of_each(how), of_each(Statistic("sum")), cells)
-    results = jnp.stack(of_each(how))
-    return reduce_whole(Viewed.of(results, Layout.whole(results.shape)), how, (0,))
+    if blocks.number == 1:
+        return jax.tree.map(lambda y: y[None], one(blocks.first))
+    dtype = index_dtype(*(n for view in operands for n in view.stages[-1].layout.base))
+    firsts = blocks.first + blocks.size * lax.iota(dtype, blocks.number)
+    # The gradient gathers each block again, and so stores none.
+    return lax.map(jax.checkpoint(one, prevent_cse=False), firsts)
+
+
+def _joined(axis: int, *stacks: jax.Array) -> jax.Array:
+    """Stacked results, laid end to end along their `axis`."""
+    rows = [lax.collapse(jnp.moveaxis(stack, 0, axis), axis, axis + 2) for stack in stacks]
+    return lax.concatenate(rows, axis)
+
+
+def _later_labels_first(
+    work: Work, operands: Sequence[Viewed], labels: Labels, earlier: Sequence[int]
+) -> Any:
+    """Keep the `earlier` labels until all others are reduced, then merge along them in order."""
+    assert work.merge
+    kept = sorted([*labels.result, *earlier])
+    partial = run(work, operands, labels._replace(result=tuple(kept)))
+    leading = jnp.moveaxis(partial, [kept.index(label) for label in earlier], range(len(earlier)))
+    stack = lax.collapse(leading, 0, len(earlier))
+    return work.merge(stack, [1] * len(stack))
+
+
+def run(work: Work, operands: Sequence[Viewed], labels: Labels) -> Any:
+    """What `work.compute` would give for all of `operands` at once."""
+    operands = list(map(stages.cropped, operands))
+    cut = cuts.find(operands, labels, work.ties)
+    if cut is None or (cut.label not in labels.result and work.merge is None):
+        return work.compute(operands, labels)
+    earlier = cuts.reduced_before(labels, cut.label)
+    if work.ties and cut.label not in labels.result and earlier:
+        return _later_labels_first(work, operands, labels, earlier)
+    stacks = [_stacked(work, operands, labels, cut.label, blocks) for blocks in cut.parts]
+    if cut.label in labels.result:
+        return jax.tree.map(functools.partial(_joined, labels.result.index(cut.label)), *stacks)
+    assert work.merge
+    sizes = [blocks.size for blocks in cut.parts for _ in range(blocks.number)]
+    return work.merge(jax.tree.map(lambda *ys: lax.concatenate(ys, 0), *stacks), sizes)

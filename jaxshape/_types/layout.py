@@ -10,7 +10,7 @@ import jax
 import numpy as np
 
 from jaxshape._types.dims import Dim, Shape, at_least, symbolic
-from jaxshape._types.geometry import Axis
+from jaxshape._types.geometry import Axis, Geometry
 from jaxshape._types.span import Span
 
 
@@ -221,6 +221,12 @@ class Stage(NamedTuple):
     layout: Layout
     moves: tuple[tuple[Span, Shape], ...] = ()
     padding: tuple[Axis, ...] = ()
+
+    @property
+    def padded_shape(self) -> Shape:
+        """The shape of the array that it gives the next stage."""
+        lengths = tuple(axis.after_padding().length for axis in self.padding)
+        return Geometry(self.padding, 0).put(self.layout.shape, lengths)
 
 
 class Place(NamedTuple):

@@ -1,7 +1,7 @@
 """Where a view's padding goes: into a stage of its own, and out again where none of it is read.
 
-Strides cannot pad an axis of windows that overlap, so its stage builds those windows. To build few,
-a consumer takes the view in `pieces`: the middle needs no padding, and the ends need few windows.
+Strides cannot pad an axis of windows that overlap, so a stage that does would build those windows.
+So a consumer has them `cropped` to what it reads, or gathers just that, and `cuts` keeps it small.
 """
 
 import math
@@ -11,15 +11,14 @@ from typing import NamedTuple
 
 import jax
 
-from jaxshape._types.dims import Dim, Shape, ceil_div, symbolic
+from jaxshape._types.dims import Dim, Shape, symbolic
 from jaxshape._types.geometry import Axis, Geometry
 from jaxshape._types.layout import Layout, Place, Stage, Stride, Viewed
 
 # A stage may build its windows if they are no larger than its array, or have so few cells.
-MOST_BUILT_CELLS = 2**12
-# A view is cut into pieces if at most this share of an axis reads padding. Beyond that, the ends
-# would still build most of the windows.
-_MOST_PADDED_SHARE = 1 / 4
+MOST_BUILT_CELLS = 2**16
+# Windows are gathered, and not built, if there are this many times more than are read.
+_LEAST_SPARED = 2
 
 
 class _InnerAxis(NamedTuple):
@@ -79,47 +78,83 @@ def padded(stage: Stage, padding: Sequence[Axis]) -> tuple[Stage, Layout]:
     return Stage(first, stage.moves, tuple(padding)), second
 
 
-def builds_windows(stages: Sequence[Stage]) -> bool:
-    """Whether the stage before the last, in order to pad, builds more cells than its array has."""
-    if len(stages) < 2:
-        return False
-    built, last = stages[-2].layout, stages[-1].layout
-    if symbolic(*built.shape, *built.base, *last.shape) or 0 in last.shape:
-        return False
-    return math.prod(built.shape) > max(math.prod(built.base), MOST_BUILT_CELLS)
+def built_cells(stages: Sequence[Stage]) -> int:
+    """The most cells that any stage would build in order to pad, or 0 if none builds windows."""
+    *earlier, last = stages
+    dims = [n for stage in stages for n in (*stage.layout.base, *stage.layout.shape)]
+    if not earlier or symbolic(*dims) or 0 in dims:
+        return 0
+    layouts = [stage.layout for stage in earlier]
+    if all(math.prod(a.shape) <= max(math.prod(a.base), MOST_BUILT_CELLS) for a in layouts):
+        return 0
+    return max(math.prod(shape) for shape in (*(a.shape for a in layouts), last.layout.base))
 
 
-def _can_be_cropped(view: Viewed) -> bool:
-    """Whether it `builds_windows`, and which of them the last stage reads is known."""
-    if not builds_windows(view.stages):
-        return False
-    stage, place = view.stages[-2], view.places[-1]
-    lengths = tuple(axis.padded for axis in stage.padding)
-    unreshaped = view.stages[-1].layout.base == Geometry(stage.padding, 0).put(
-        stage.layout.shape, lengths
+def gathers(stages: Sequence[Stage], read: int) -> bool:
+    """Whether to gather the `read` cells that are wanted, and not to build every stage."""
+    built = built_cells(stages)
+    return built != 0 and built >= _LEAST_SPARED * read
+
+
+class Compact(NamedTuple):
+    """A layout as two: `cells` shows a small array, and `reading` shows the same values of that."""
+
+    cells: Layout
+    reading: Layout
+
+
+def compact(layout: Layout) -> Compact:
+    """`layout`, with overlapping windows left for `reading`. Its sizes are not symbolic."""
+    cells = layout.with_axes([])
+    # For each axis of `cells`: the step that each axis of the view takes along it.
+    columns: list[dict[int, int]] = []
+    for along in range(len(layout.base)):
+        places = [place for place, axis in enumerate(layout.axes) if axis.moved[:1] == [along]]
+        steps = {p: layout.axes[p].steps[along] for p in places if len(layout.axes[p].moved) == 1}
+        unit = math.gcd(*steps.values())
+        reach = [(layout.shape[place] - 1) * step // unit for place, step in steps.items()]
+        length = 1 + sum(map(abs, reach))
+        if length < math.prod(layout.shape[place] for place in steps):  # windows that overlap
+            line = Layout.whole(layout.base).axes[along].scaled(length, unit)
+            cells = cells.advanced(line.steps, sum(min(distance, 0) for distance in reach))
+            cells = cells.with_axes([*cells.axes, line])
+            columns.append({place: step // unit for place, step in steps.items()})
+            places = [place for place in places if place not in steps]
+        for place in places:
+            cells = cells.with_axes([*cells.axes, layout.axes[place]])
+            columns.append({place: 1})
+    axes = tuple(
+        Stride(size, tuple(column.get(place, 0) for column in columns))
+        for place, size in enumerate(layout.shape)
     )
-    fixed = place.ok is True and not any(isinstance(at, jax.Array) for at in place.origin)
-    return unreshaped and fixed and not any(axis.sparse for axis in stage.padding)
+    unplaced = Layout(cells.shape, axes, (0,) * len(columns))
+    origin = tuple(unplaced.bounds(along)[0] for along in range(len(columns)))
+    return Compact(cells, replace(unplaced, origin=origin))
 
 
-def _placed(view: Viewed, stage: int) -> Layout:
+def read_cells(layout: Layout) -> int:
+    """How many cells a consumer of `layout` gathers."""
+    return math.prod(compact(layout).cells.shape)
+
+
+def placed(stage: Stage, place: Place) -> Layout:
     """The layout of a stage, from the origin that its place gives."""
-    return replace(view.stages[stage].layout, origin=tuple(view.places[stage].origin))
+    return replace(stage.layout, origin=tuple(place.origin))
 
 
-def _staged(layout: Layout, place: Place, padding: tuple[Axis, ...] = ()) -> tuple[Stage, Place]:
-    """The inverse of `_placed`. A traced origin may only be in the place."""
-    fixed = replace(layout, origin=(0,) * len(layout.base))
-    return Stage(fixed, padding=padding), place._replace(origin=layout.origin)
-
-
-def sliced(view: Viewed, axis: int, first: int, count: int) -> Viewed:
-    """`count` entries of one axis of `view`, from `first`."""
-    stage, place = _staged(_placed(view, -1).sliced(axis, first, count, 1), view.places[-1])
+def with_last(view: Viewed, layout: Layout) -> Viewed:
+    """`view` with another last layout, whose origin may be traced."""
+    stage = Stage(replace(layout, origin=(0,) * len(layout.base)))
+    place = view.places[-1]._replace(origin=layout.origin)
     return Viewed(view.x, [*view.stages[:-1], stage], [*view.places[:-1], place])
 
 
-def _composed(outer: Layout, inner: Layout) -> Layout:
+def last_of(view: Viewed) -> Layout:
+    """The last layout of `view`, whose origin may be traced."""
+    return placed(view.stages[-1], view.places[-1])
+
+
+def composed(outer: Layout, inner: Layout) -> Layout:
     """`outer`, which is a view of what `inner` shows, as a view of the array of `inner`."""
 
     def through(steps: Shape) -> Shape:
@@ -133,68 +168,78 @@ def _composed(outer: Layout, inner: Layout) -> Layout:
     return inner.with_axes([Stride(axis.size, through(axis.steps)) for axis in outer.axes])
 
 
-def _cells_read(last: Layout, axis: Axis) -> tuple[int, int]:
-    """The range that `last` reads of a padded axis, counted from the end of the low padding."""
-    before, extent = last.bounds(axis.position)
-    start = last.origin[axis.position] - before - axis.pad[0]
-    return start, start + extent
+class Overhang(NamedTuple):
+    """A view reads the cells of `axis` from `start` to `stop`, which may lie in its padding."""
+
+    axis: Axis
+    start: int
+    stop: int
+
+    @property
+    def low(self) -> int:
+        """How many cells of the low padding it reads."""
+        return max(-self.start, 0)
+
+    @property
+    def high(self) -> int:
+        """How many cells of the high padding it reads."""
+        return max(self.stop - self.axis.length, 0)
+
+
+def overhangs(view: Viewed) -> list[Overhang] | None:
+    """What a view of built windows reads of each padded axis, or None where that is not known."""
+    if not built_cells(view.stages):
+        return None
+    stage, last = view.stages[-2], last_of(view)
+    if last.base != stage.padded_shape:  # it was reshaped
+        return None
+    found = []
+    for axis in stage.padding:
+        if axis.sparse or isinstance(last.origin[axis.position], jax.Array):
+            return None
+        before, extent = last.bounds(axis.position)
+        start = last.origin[axis.position] - before - axis.pad[0]
+        found.append(Overhang(axis, start, start + extent))
+    return found
+
+
+def _sources(read: Overhang) -> range:
+    """The cells of an axis that must stay, for what is `read` to show the same."""
+    length = read.axis.length
+    if read.axis.mode == "wrap" and (read.low or read.high):
+        return range(length)
+    # A reflection of n cells copies from the n + 1 at that edge.
+    first = max(min(read.start, length - 1 - read.high), 0)
+    return range(first, min(max(read.stop, read.low + 1), length))
 
 
 def cropped(view: Viewed) -> Viewed:
-    """The same view, with no window built that it does not read, and no padding either."""
-    if not _can_be_cropped(view):
+    """The same view, with no windows built beyond those that it reads, and no padding either."""
+    reads = overhangs(view)
+    if reads is None:
         return view
-    windows, last, padding = _placed(view, -2), _placed(view, -1), []
-    origin = list(last.origin)
-    for axis in view.stages[-2].padding:
-        start, stop = _cells_read(last, axis)
-        low, high = max(-start, 0), max(stop - axis.length, 0)
-        # Keep the cells that a reflection copies: n cells of padding need n + 1 at that edge.
-        first = max(min(start, axis.length - 1 - high), 0)
-        end = min(max(stop, low + 1), axis.length)
-        if axis.mode == "wrap" and (low or high):
-            first, end = 0, axis.length
-        windows = windows.sliced(axis.position, first, end - first, 1)
-        origin[axis.position] += low - first - axis.pad[0]
-        if low or high:
-            padding.append(replace(axis, length=end - first, pad=(low, high), most_pad=(low, high)))
+    windows, last = placed(view.stages[-2], view.places[-2]), last_of(view)
+    origin, padding = list(last.origin), []
+    for along in set(range(len(origin))) - {read.axis.position for read in reads}:
+        before, extent = last.bounds(along)
+        if extent != last.base[along]:
+            windows = windows.sliced(along, origin[along] - before, extent, 1)
+        origin[along] = before
+    for read in reads:
+        axis, kept, ends = read.axis, _sources(read), (read.low, read.high)
+        windows = windows.sliced(axis.position, kept.start, len(kept), 1)
+        origin[axis.position] += read.low - kept.start - axis.pad[0]
+        if any(ends):
+            padding.append(replace(axis, length=len(kept), pad=ends, most_pad=ends))
     last = replace(last, origin=tuple(origin))
 
-    if padding:
-        stage, windows = padded(Stage(windows), padding)
-        ending = [
-            _staged(stage.layout, view.places[-2], stage.padding),
-            _staged(_composed(last, windows), view.places[-1]),
-        ]
-    else:
-        ending = [_staged(_composed(last, windows), view.places[-2]._replace(fill=None))]
-    stages, places = zip(*ending, strict=True)
-    shorter = Viewed(view.x, [*view.stages[:-2], *stages], [*view.places[:-2], *places])
-    return shorter if padding else cropped(shorter)
-
-
-class Pieces(NamedTuple):
-    """One `axis` of a view, cut into `spans`. Each is its first entry and their number."""
-
-    axis: int
-    spans: list[tuple[int, int]]
-
-
-def pieces(view: Viewed) -> Pieces | None:
-    """How to cut a `cropped` view so that most of it needs no windows built, if there is a way."""
-    if not _can_be_cropped(view):
-        return None
-    last = _placed(view, -1)
-    for axis in view.stages[-2].padding:
-        along = last.longest_first(last.running_along(axis.position))
-        if not along or axis.mode == "wrap":  # whose ends would each need both ends of the axis
-            continue
-        size, step = last.shape[along[0]], last.axes[along[0]].steps[axis.position]
-        start, stop = _cells_read(last, axis)
-        # How many entries at each end read padding.
-        ends = [ceil_div(max(cells, 0), abs(step)) for cells in (-start, stop - axis.length)]
-        head, tail = ends if step > 0 else ends[::-1]
-        if 0 < head + tail <= size * _MOST_PADDED_SHARE:
-            spans = (0, head), (head, size - head - tail), (size - tail, tail)
-            return Pieces(along[0], [(first, count) for first, count in spans if count])
-    return None
+    shorter = Viewed(view.x, view.stages[:-1], view.places[:-1])
+    if not padding:
+        place = view.places[-2]._replace(ok=view.places[-2].ok & view.places[-1].ok, fill=None)
+        shorter = shorter._replace(places=[*view.places[:-2], place])
+        return cropped(with_last(shorter, composed(last, windows)))
+    stage, windows = padded(Stage(windows), padding)
+    shorter = with_last(shorter, stage.layout)
+    stages = [*shorter.stages[:-1], shorter.stages[-1]._replace(padding=stage.padding)]
+    whole = Viewed(view.x, [*stages, view.stages[-1]], [*shorter.places, view.places[-1]])
+    return with_last(whole, composed(last, windows))
