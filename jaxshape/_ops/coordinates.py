@@ -11,7 +11,7 @@ from jax.typing import ArrayLike
 
 from jaxshape._jax.dispatch import Static, compiled
 from jaxshape._jax.report import report
-from jaxshape._kernels import radix
+from jaxshape._kernels.coordinates import radix
 from jaxshape._plan import coordinates as plan
 from jaxshape._plan import host
 from jaxshape._plan.call import Call

@@ -8,7 +8,7 @@ from jax.typing import ArrayLike
 
 from jaxshape._jax.dispatch import compiled
 from jaxshape._jax.types import weakly
-from jaxshape._kernels import blend
+from jaxshape._kernels.windows import fold as blend
 from jaxshape._plan import values
 from jaxshape._plan import windows as plan
 from jaxshape._plan.call import Call

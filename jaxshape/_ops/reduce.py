@@ -10,7 +10,7 @@ from jax.typing import ArrayLike
 
 from jaxshape._jax.dispatch import compiled
 from jaxshape._jax.types import weakly
-from jaxshape._kernels import statistics as kernel
+from jaxshape._kernels.statistics import named as kernel
 from jaxshape._plan import statistics as plan
 from jaxshape._plan import values, windows
 from jaxshape._plan.call import Call

@@ -9,8 +9,8 @@ import numpy as np
 from jax.typing import ArrayLike
 
 from jaxshape._jax.dispatch import compiled, number, remembered
-from jaxshape._kernels import integers
-from jaxshape._kernels.arrays import positions, where
+from jaxshape._kernels.basics import integers
+from jaxshape._kernels.basics.arrays import positions, where
 from jaxshape._plan import axes as plan
 from jaxshape._plan import coordinates, values
 from jaxshape._plan.call import Call

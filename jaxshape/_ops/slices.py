@@ -8,7 +8,7 @@ from jax import lax
 from jax.typing import ArrayLike
 
 from jaxshape._jax.dispatch import compiled, number, remembered
-from jaxshape._kernels import slices as kernel
+from jaxshape._kernels.views import slices as kernel
 from jaxshape._plan import slices as plan
 from jaxshape._plan.call import Call
 from jaxshape._plan.inputs import as_array

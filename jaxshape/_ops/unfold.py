@@ -6,7 +6,7 @@ import jax
 from jax.typing import ArrayLike
 
 from jaxshape._jax.dispatch import compiled
-from jaxshape._kernels import unfold as kernel
+from jaxshape._kernels.windows import unfold as kernel
 from jaxshape._plan import values
 from jaxshape._plan import windows as plan
 from jaxshape._plan.call import Call

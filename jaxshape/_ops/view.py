@@ -13,7 +13,7 @@ from jax.typing import ArrayLike
 
 from jaxshape._jax.dispatch import compiled, number
 from jaxshape._jax.types import weakly
-from jaxshape._kernels.views import place
+from jaxshape._kernels.views.stages import place
 from jaxshape._plan import axes as axis_plan
 from jaxshape._plan import einsum as einsum_plan
 from jaxshape._plan import slices, values, windows

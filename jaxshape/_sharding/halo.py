@@ -15,7 +15,7 @@ from jax import lax
 
 from jaxshape._jax import linear
 from jaxshape._jax.target import Target
-from jaxshape._kernels.arrays import Monoid, cut, positions, split, where
+from jaxshape._kernels.basics.arrays import Monoid, cut, positions, split, where
 from jaxshape._types.dims import Shape, ceil_div, replaced
 from jaxshape._types.dtypes import index_dtype
 from jaxshape._types.geometry import Axis

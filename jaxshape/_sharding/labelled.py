@@ -15,14 +15,18 @@ import jax.numpy as jnp
 from jax import lax
 
 from jaxshape._jax.types import varying_like, weakly
-from jaxshape._kernels import statistics, strided, summaries, view_statistics, views
-from jaxshape._kernels.arrays import where
+from jaxshape._kernels.basics.arrays import where
 from jaxshape._kernels.contraction import dense
 from jaxshape._kernels.contraction.op import contract
 from jaxshape._kernels.contraction.terms import only_moving
-from jaxshape._kernels.lines import has_lines
-from jaxshape._kernels.padding import pad_axes
-from jaxshape._kernels.slices import fill_for
+from jaxshape._kernels.statistics import named as statistics
+from jaxshape._kernels.statistics import of_views as view_statistics
+from jaxshape._kernels.statistics import summaries
+from jaxshape._kernels.views import stages as views
+from jaxshape._kernels.views import strided
+from jaxshape._kernels.views.lines import has_lines
+from jaxshape._kernels.views.slices import fill_for
+from jaxshape._kernels.windows.padding import pad_axes
 from jaxshape._sharding import mesh, pieces
 from jaxshape._sharding.views import spec_through
 from jaxshape._sharding.windows import Operand, part_counts, read

@@ -13,9 +13,9 @@ from jax import lax
 
 from jaxshape._jax.stand_in import stand_in
 from jaxshape._jax.types import weakly
-from jaxshape._kernels import batches
-from jaxshape._kernels.arrays import along, cut, where
-from jaxshape._kernels.blend import shrunk, weights_of
+from jaxshape._kernels.basics.arrays import along, cut, where
+from jaxshape._kernels.tiles import batches
+from jaxshape._kernels.windows.fold import shrunk, weights_of
 from jaxshape._sharding import mesh
 from jaxshape._types.blend import Blend
 from jaxshape._types.dims import Dim, ceil_div, symbolic

@@ -12,7 +12,7 @@ from jax.sharding import AxisType, NamedSharding
 
 from jaxshape._jax.stand_in import arrays_of, stand_in
 from jaxshape._jax.types import type_of, varying_like
-from jaxshape._kernels.moves import move
+from jaxshape._kernels.basics.moves import move
 from jaxshape._types.dims import Shape
 from jaxshape._types.geometry import Geometry
 

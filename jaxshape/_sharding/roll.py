@@ -13,9 +13,9 @@ from jax import lax
 
 from jaxshape._jax import linear
 from jaxshape._jax.target import Target
-from jaxshape._kernels import integers
-from jaxshape._kernels.arrays import split
-from jaxshape._kernels.roll import Roll
+from jaxshape._kernels.basics import integers
+from jaxshape._kernels.basics.arrays import split
+from jaxshape._kernels.roll.rotate import Roll
 from jaxshape._sharding import mesh
 from jaxshape._sharding.halo import rotate
 from jaxshape._types.dims import Shape, symbolic

@@ -6,8 +6,9 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from jaxshape._kernels import strided, views
-from jaxshape._kernels.slices import fill_for
+from jaxshape._kernels.views import stages as views
+from jaxshape._kernels.views import strided
+from jaxshape._kernels.views.slices import fill_for
 from jaxshape._sharding import mesh
 from jaxshape._types.contraction import rough
 from jaxshape._types.geometry import Geometry

@@ -14,10 +14,10 @@ import jax
 import jax.numpy as jnp
 
 from jaxshape._jax.stand_in import stand_in
-from jaxshape._kernels.arrays import positions, where
-from jaxshape._kernels.blend import Writer
-from jaxshape._kernels.coverage import covered
-from jaxshape._kernels.padding import pad_axes
+from jaxshape._kernels.basics.arrays import positions, where
+from jaxshape._kernels.windows.coverage import covered
+from jaxshape._kernels.windows.fold import Writer
+from jaxshape._kernels.windows.padding import pad_axes
 from jaxshape._sharding import halo, mesh
 from jaxshape._sharding.halo import Partition
 from jaxshape._types.dims import Shape, ceil_div, replaced, symbolic

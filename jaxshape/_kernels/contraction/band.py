@@ -12,7 +12,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jaxshape._kernels.arrays import cut, pad, split
+from jaxshape._kernels.basics.arrays import cut, pad, split
 from jaxshape._kernels.contraction.terms import Runner, rewritten
 from jaxshape._types.contraction import Contraction
 from jaxshape._types.dims import ceil_div, symbolic

@@ -10,9 +10,9 @@ from collections.abc import Sequence
 import jax
 from jax import lax
 
-from jaxshape._kernels import strided
 from jaxshape._kernels.contraction import choice, terms
-from jaxshape._kernels.lines import has_lines, lines_of, shown
+from jaxshape._kernels.views import strided
+from jaxshape._kernels.views.lines import has_lines, lines_of, shown
 from jaxshape._types.contraction import Contraction, Labels
 from jaxshape._types.dims import Shape
 from jaxshape._types.layout import Layout

@@ -15,10 +15,10 @@ import numpy as np
 from jax import lax
 
 from jaxshape._jax.target import Target
-from jaxshape._kernels import skew
-from jaxshape._kernels.arrays import Monoid, along
+from jaxshape._kernels.basics.arrays import Monoid, along
 from jaxshape._kernels.contraction import terms
-from jaxshape._kernels.overlap import overlap
+from jaxshape._kernels.windows import skew
+from jaxshape._kernels.windows.overlap import overlap
 from jaxshape._types.contraction import Contraction, rough
 from jaxshape._types.dims import Shape, symbolic
 from jaxshape._types.dtypes import cast

@@ -10,7 +10,7 @@ from jax import lax
 
 from jaxshape._jax.fence import stored
 from jaxshape._jax.target import Target
-from jaxshape._kernels.arrays import cut
+from jaxshape._kernels.basics.arrays import cut
 from jaxshape._kernels.contraction.terms import Runner, blank_result
 from jaxshape._types.contraction import Contraction
 from jaxshape._types.dtypes import accumulator, cast, index_dtype

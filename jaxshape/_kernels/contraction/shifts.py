@@ -15,8 +15,8 @@ from jax import lax
 
 from jaxshape._jax.fence import stored
 from jaxshape._jax.target import Target
-from jaxshape._kernels import strided
-from jaxshape._kernels.arrays import cut, pad, positions, where
+from jaxshape._kernels.basics.arrays import cut, pad, positions, where
+from jaxshape._kernels.views import strided
 from jaxshape._types.contraction import Contraction, rough
 from jaxshape._types.dims import ceil_div
 from jaxshape._types.layout import Layout, Stride

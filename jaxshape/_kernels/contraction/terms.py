@@ -12,9 +12,9 @@ from jax import lax
 from jaxshape._jax.fence import stored
 from jaxshape._jax.target import Target
 from jaxshape._jax.types import varying_like
-from jaxshape._kernels import strided
-from jaxshape._kernels.arrays import along, cut
-from jaxshape._kernels.lines import factored, lines_of
+from jaxshape._kernels.basics.arrays import along, cut
+from jaxshape._kernels.views import strided
+from jaxshape._kernels.views.lines import factored, lines_of
 from jaxshape._types.contraction import Contraction
 from jaxshape._types.dims import ceil_div, symbolic
 from jaxshape._types.dtypes import cast

@@ -12,11 +12,11 @@ from jax import lax
 from jaxshape._jax.fence import fence, pin
 from jaxshape._jax.stand_in import stand_in
 from jaxshape._jax.target import Target
-from jaxshape._kernels import means
-from jaxshape._kernels.arrays import Monoid, along, monoid, where
-from jaxshape._kernels.coverage import coverage, covered
-from jaxshape._kernels.overlap import overlap
-from jaxshape._kernels.unfold import fold, unfold
+from jaxshape._kernels.basics import means
+from jaxshape._kernels.basics.arrays import Monoid, along, monoid, where
+from jaxshape._kernels.windows.coverage import coverage, covered
+from jaxshape._kernels.windows.overlap import overlap
+from jaxshape._kernels.windows.unfold import fold, unfold
 from jaxshape._types.dims import Shape, ceil_div, symbolic
 from jaxshape._types.dtypes import accumulator, cast
 from jaxshape._types.geometry import Axis, Geometry

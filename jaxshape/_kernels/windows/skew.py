@@ -20,8 +20,8 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jaxshape._kernels.arrays import Monoid, cut, pad, scalar
-from jaxshape._kernels.padding import unpad_axis
+from jaxshape._kernels.basics.arrays import Monoid, cut, pad, scalar
+from jaxshape._kernels.windows.padding import unpad_axis
 from jaxshape._types.contraction import rough
 from jaxshape._types.dims import Dim, ceil_div, symbolic
 from jaxshape._types.dtypes import index_dtype

@@ -9,7 +9,7 @@ from jax.typing import ArrayLike
 
 from jaxshape._jax.stand_in import stand_in
 from jaxshape._jax.target import Target
-from jaxshape._kernels.arrays import cut, pad, positions, where
+from jaxshape._kernels.basics.arrays import cut, pad, positions, where
 from jaxshape._types.dims import Dim, ceil_div, replaced, symbolic
 from jaxshape._types.dtypes import index_dtype
 from jaxshape._types.geometry import Axis

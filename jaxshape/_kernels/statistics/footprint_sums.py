@@ -13,8 +13,8 @@ import jax.numpy as jnp
 from jaxshape._jax import linear
 from jaxshape._jax.fence import fence_input
 from jaxshape._jax.target import Target
-from jaxshape._kernels.arrays import pad
-from jaxshape._kernels.sliding import Windows
+from jaxshape._kernels.basics.arrays import pad
+from jaxshape._kernels.statistics.sliding import Windows
 from jaxshape._types.dims import Shape
 from jaxshape._types.geometry import Geometry
 

@@ -13,8 +13,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxshape._kernels.arrays import Monoid, where
-from jaxshape._kernels.integers import widen
+from jaxshape._kernels.basics.arrays import Monoid, where
+from jaxshape._kernels.basics.integers import widen
 from jaxshape._types.dtypes import accumulator, inexact, unsigned
 
 

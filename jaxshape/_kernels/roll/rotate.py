@@ -13,7 +13,7 @@ from jax import lax
 from jaxshape._jax import linear
 from jaxshape._jax.fence import fence
 from jaxshape._jax.target import Target
-from jaxshape._kernels.arrays import along, cut, positions
+from jaxshape._kernels.basics.arrays import along, cut, positions
 from jaxshape._types.dims import Dim, Shape, replaced, symbolic
 from jaxshape._types.dtypes import index_dtype
 

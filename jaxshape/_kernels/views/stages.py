@@ -9,10 +9,10 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jaxshape._kernels import diagonals, strided
-from jaxshape._kernels.arrays import positions, where
-from jaxshape._kernels.padding import pad_axes, source
-from jaxshape._kernels.slices import locate
+from jaxshape._kernels.basics.arrays import positions, where
+from jaxshape._kernels.views import diagonals, strided
+from jaxshape._kernels.views.slices import locate
+from jaxshape._kernels.windows.padding import pad_axes, source
 from jaxshape._types.dims import Shape, replaced
 from jaxshape._types.dtypes import index_dtype
 from jaxshape._types.layout import Layout, Place, Stage, Stride

@@ -15,11 +15,11 @@ from jax import lax
 from jaxshape._jax.fence import end_pass
 from jaxshape._jax.stand_in import stand_in
 from jaxshape._jax.target import ANYWHERE, Target
-from jaxshape._kernels import means
-from jaxshape._kernels.arrays import Monoid, along, cut, monoid, split, where
-from jaxshape._kernels.blend import weighted
-from jaxshape._kernels.overlap import overlap
-from jaxshape._kernels.padding import pad_axes, starts, unpad_axis
+from jaxshape._kernels.basics import means
+from jaxshape._kernels.basics.arrays import Monoid, along, cut, monoid, split, where
+from jaxshape._kernels.windows.fold import weighted
+from jaxshape._kernels.windows.overlap import overlap
+from jaxshape._kernels.windows.padding import pad_axes, starts, unpad_axis
 from jaxshape._types.blend import Ends
 from jaxshape._types.dims import Dim, Shape, ceil_div
 from jaxshape._types.dtypes import cast, index_dtype

@@ -15,8 +15,8 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jaxshape._kernels.arrays import along, cut
-from jaxshape._kernels.lines import has_lines, lines_of, shown
+from jaxshape._kernels.basics.arrays import along, cut
+from jaxshape._kernels.views.lines import has_lines, lines_of, shown
 from jaxshape._types.dims import Shape, at_least
 from jaxshape._types.dtypes import index_dtype
 from jaxshape._types.layout import Layout

@@ -14,9 +14,10 @@ from jax import lax
 
 from jaxshape._jax.stand_in import stand_in
 from jaxshape._jax.target import Target
-from jaxshape._kernels import means, view_statistics
-from jaxshape._kernels.moments import difference
-from jaxshape._kernels.statistics import root
+from jaxshape._kernels.basics import means
+from jaxshape._kernels.statistics import of_views as view_statistics
+from jaxshape._kernels.statistics.moments import difference
+from jaxshape._kernels.statistics.named import root
 from jaxshape._types.dtypes import accumulator, cast, inexact
 from jaxshape._types.layout import Layout
 from jaxshape._types.statistic import Statistic

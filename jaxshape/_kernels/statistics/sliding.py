@@ -26,7 +26,7 @@ from jax import lax
 from jaxshape._jax.fence import end_pass
 from jaxshape._jax.stand_in import stand_in
 from jaxshape._jax.target import Target
-from jaxshape._kernels.arrays import cut, split, where
+from jaxshape._kernels.basics.arrays import cut, split, where
 from jaxshape._types.dims import Dim, at_least, ceil_div, symbolic
 from jaxshape._types.dtypes import index_dtype
 from jaxshape._types.geometry import Axis, Geometry

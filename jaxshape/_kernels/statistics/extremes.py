@@ -16,8 +16,8 @@ from jax import lax
 from jaxshape._jax.fence import end_pass, fence, stored
 from jaxshape._jax.stand_in import stand_in
 from jaxshape._jax.target import Target
-from jaxshape._kernels.arrays import monoid, positions, where
-from jaxshape._kernels.sliding import MOST_FUSED, Reduction, Run
+from jaxshape._kernels.basics.arrays import monoid, positions, where
+from jaxshape._kernels.statistics.sliding import MOST_FUSED, Reduction, Run
 
 
 def _first_best(name: str, values: Sequence[jax.Array], present: Any, labels: Any) -> Any:

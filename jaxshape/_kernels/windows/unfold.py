@@ -10,10 +10,10 @@ from jax import lax
 from jaxshape._jax import linear
 from jaxshape._jax.fence import fence, stored_for
 from jaxshape._jax.target import Target
-from jaxshape._kernels.arrays import cut, monoid, split, where
-from jaxshape._kernels.coverage import coverage
-from jaxshape._kernels.overlap import overlap
-from jaxshape._kernels.padding import pad_axes, starts
+from jaxshape._kernels.basics.arrays import cut, monoid, split, where
+from jaxshape._kernels.windows.coverage import coverage
+from jaxshape._kernels.windows.overlap import overlap
+from jaxshape._kernels.windows.padding import pad_axes, starts
 from jaxshape._types.dims import Dim, Shape, at_least, replaced
 from jaxshape._types.dtypes import accumulator, cast, index_dtype
 from jaxshape._types.geometry import Axis, Geometry

@@ -10,11 +10,12 @@ import numpy as np
 from jax import lax
 
 from jaxshape._jax.fence import fence_input, pin
-from jaxshape._kernels import extremes, footprint_sums, means, window_means
-from jaxshape._kernels.arrays import monoid, where
-from jaxshape._kernels.moments import comoments, offset
-from jaxshape._kernels.quantiles import quantile
-from jaxshape._kernels.sliding import SUM, Run, Windows
+from jaxshape._kernels.basics import means
+from jaxshape._kernels.basics.arrays import monoid, where
+from jaxshape._kernels.statistics import extremes, footprint_sums, window_means
+from jaxshape._kernels.statistics.moments import comoments, offset
+from jaxshape._kernels.statistics.quantiles import quantile
+from jaxshape._kernels.statistics.sliding import SUM, Run, Windows
 from jaxshape._types.dims import Shape
 from jaxshape._types.dtypes import accumulator, cast, index_dtype, statistic_dtype
 from jaxshape._types.geometry import Geometry

@@ -13,7 +13,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from jaxshape._jax.fence import fence
-from jaxshape._kernels import integers
+from jaxshape._kernels.basics import integers
 
 
 def _radices(sizes: Sequence[Any], work: Any) -> tuple[list[Any], jax.Array]:

@@ -15,8 +15,8 @@ from jax import lax
 from jaxshape._jax.fence import end_pass
 from jaxshape._jax.stand_in import stand_in
 from jaxshape._jax.target import Target
-from jaxshape._kernels.arrays import where
-from jaxshape._kernels.sliding import Reduction, Run, Windows
+from jaxshape._kernels.basics.arrays import where
+from jaxshape._kernels.statistics.sliding import Reduction, Run, Windows
 from jaxshape._types.dtypes import unsigned
 from jaxshape._types.geometry import Geometry
 from jaxshape._types.statistic import Footprint

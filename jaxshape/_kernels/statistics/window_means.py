@@ -16,9 +16,10 @@ from jax import lax
 from jaxshape._jax.fence import end_pass
 from jaxshape._jax.stand_in import stand_in
 from jaxshape._jax.target import Target
-from jaxshape._kernels import footprint_sums, means
-from jaxshape._kernels.arrays import cut, monoid, where
-from jaxshape._kernels.sliding import MOST_TERMS, Reduction, Run, Windows, pairwise
+from jaxshape._kernels.basics import means
+from jaxshape._kernels.basics.arrays import cut, monoid, where
+from jaxshape._kernels.statistics import footprint_sums
+from jaxshape._kernels.statistics.sliding import MOST_TERMS, Reduction, Run, Windows, pairwise
 from jaxshape._types.dtypes import accumulator, cast, inexact
 
 

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from jaxshape._jax.fence import fence
-from jaxshape._kernels.arrays import cut, pad, split
+from jaxshape._kernels.basics.arrays import cut, pad, split
 from jaxshape._types.dims import ceil_div
 
 # How many steps of a bitonic merge one pass over the array takes.

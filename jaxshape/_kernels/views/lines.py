@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 import jax
 from jax import lax
 
-from jaxshape._kernels.arrays import cut, split
-from jaxshape._kernels.unfold import unfold
+from jaxshape._kernels.basics.arrays import cut, split
+from jaxshape._kernels.windows.unfold import unfold
 from jaxshape._types.dims import Dim, at_least, symbolic
 from jaxshape._types.dtypes import index_dtype
 from jaxshape._types.geometry import Axis, Geometry

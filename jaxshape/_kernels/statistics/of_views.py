@@ -12,10 +12,10 @@ from jax import lax
 
 from jaxshape._jax.stand_in import stand_in
 from jaxshape._jax.target import Target
-from jaxshape._kernels.arrays import cut, positions, where
-from jaxshape._kernels.lines import Line, factored, has_lines, shown
-from jaxshape._kernels.statistics import root, statistic
-from jaxshape._kernels.strided import Box, read
+from jaxshape._kernels.basics.arrays import cut, positions, where
+from jaxshape._kernels.statistics.named import root, statistic
+from jaxshape._kernels.views.lines import Line, factored, has_lines, shown
+from jaxshape._kernels.views.strided import Box, read
 from jaxshape._types.dims import Shape, ceil_div, replaced, symbolic
 from jaxshape._types.dtypes import cast, index_dtype
 from jaxshape._types.geometry import Axis, Geometry

@@ -10,9 +10,9 @@ from jax import lax
 from jaxshape._jax import linear
 from jaxshape._jax.report import report
 from jaxshape._jax.types import is_key
-from jaxshape._kernels import integers
-from jaxshape._kernels.arrays import cut, scalar, where
-from jaxshape._kernels.roll import Roll
+from jaxshape._kernels.basics import integers
+from jaxshape._kernels.basics.arrays import cut, scalar, where
+from jaxshape._kernels.roll.rotate import Roll
 from jaxshape._types.dims import at_least, symbolic
 from jaxshape._types.span import Span
 

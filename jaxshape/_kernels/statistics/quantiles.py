@@ -17,10 +17,10 @@ import numpy as np
 from jax import lax
 
 from jaxshape._jax.fence import fence
-from jaxshape._kernels import networks
-from jaxshape._kernels.arrays import along, cut, pad, split, where
-from jaxshape._kernels.padding import starts
-from jaxshape._kernels.sliding import Windows, pairwise
+from jaxshape._kernels.basics.arrays import along, cut, pad, split, where
+from jaxshape._kernels.statistics import networks
+from jaxshape._kernels.statistics.sliding import Windows, pairwise
+from jaxshape._kernels.windows.padding import starts
 from jaxshape._types.dims import ceil_div, replaced, symbolic
 from jaxshape._types.dtypes import accumulator, cast, index_dtype, inexact, unsigned
 from jaxshape._types.geometry import Geometry

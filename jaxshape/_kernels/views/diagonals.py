@@ -11,8 +11,8 @@ import jax
 
 from jaxshape._jax import linear
 from jaxshape._jax.target import Target
-from jaxshape._kernels import strided
-from jaxshape._kernels.lines import has_lines
+from jaxshape._kernels.views import strided
+from jaxshape._kernels.views.lines import has_lines
 from jaxshape._types.dims import Shape, symbolic
 from jaxshape._types.layout import Layout
 

@@ -19,10 +19,10 @@ from jax import lax
 
 from jaxshape._jax.fence import end_pass
 from jaxshape._jax.target import Target
-from jaxshape._kernels import skew
-from jaxshape._kernels.arrays import Monoid, along, cut, pad, scalar, split, where
-from jaxshape._kernels.integers import times
-from jaxshape._kernels.padding import unpad_axis
+from jaxshape._kernels.basics.arrays import Monoid, along, cut, pad, scalar, split, where
+from jaxshape._kernels.basics.integers import times
+from jaxshape._kernels.windows import skew
+from jaxshape._kernels.windows.padding import unpad_axis
 from jaxshape._types.dims import Dim, at_least, ceil_div, replaced, symbolic
 from jaxshape._types.dtypes import index_dtype
 from jaxshape._types.geometry import Axis, Geometry

@@ -6,8 +6,8 @@ import math
 import jax
 import jax.numpy as jnp
 
-from jaxshape._kernels.arrays import positions
-from jaxshape._kernels.integers import times
+from jaxshape._kernels.basics.arrays import positions
+from jaxshape._kernels.basics.integers import times
 from jaxshape._types.dtypes import index_dtype
 from jaxshape._types.geometry import Axis, Geometry
 

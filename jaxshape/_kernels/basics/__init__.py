@@ -1,0 +1,1 @@
+"""Steps that every family of kernels shares."""

@@ -1,0 +1,1 @@
+"""`unravel_index` and `ravel_multi_index`."""

@@ -1,0 +1,1 @@
+"""`roll` and `roll_along_axis`."""

@@ -1,0 +1,1 @@
+"""Reductions of sliding windows, which are never built. `named` is the way in."""
