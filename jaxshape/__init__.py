@@ -14,7 +14,7 @@ from jaxshape._ops.roll import roll, roll_along_axis
 from jaxshape._ops.slices import narrow, select
 from jaxshape._ops.strided import as_strided, diagonal
 from jaxshape._ops.unfold import unfold
-from jaxshape._ops.view import View, view
+from jaxshape._ops.views.view import View, view
 
 with contextlib.suppress(importlib.metadata.PackageNotFoundError):  # a clone, not installed
     __version__ = importlib.metadata.version("jaxshape")

@@ -9,15 +9,17 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+from jax.lax import PrecisionLike
 from jax.typing import ArrayLike, DTypeLike
 
 from jaxshape._plan import axes, coordinates, maps, slices, statistics, tiles, values, windows
-from jaxshape._plan import einsum as einsum_plan
 from jaxshape._plan.call import Call, is_sequence
 from jaxshape._plan.inputs import as_array
-from jaxshape._plan.windows import Padding, PadMode, PadModeOrOmit, Tail, WindowAxis, Windowing
+from jaxshape._plan.subscripts import labels
+from jaxshape._plan.windowing import Padding, PadMode, PadModeOrOmit, Tail, WindowAxis, Windowing
 from jaxshape._types.dims import Ints, Shape, replaced
 from jaxshape._types.span import Mode
+from jaxshape._types.values import PyTree
 
 __all__ = [
     "as_strided",
@@ -39,10 +41,10 @@ __all__ = [
 ]
 
 
-def _floats(name: str, shape: Any, fill_value: Any) -> Any:
+def _floats(name: str, shape: PyTree, fill_value: object) -> PyTree:
     """The type of a float32 array of `shape`, or a dict of them."""
     if isinstance(shape, dict):
-        return {key: _floats(name, own, fill_value) for key, own in shape.items()}
+        return {key: _floats(name, entry, fill_value) for key, entry in shape.items()}
     call = Call.parse(name, shape)
     for value in jax.tree.leaves(fill_value) if isinstance(fill_value, dict) else [fill_value]:
         values.check_fill(call, value)
@@ -130,24 +132,29 @@ def reduce_windows(
         >>> js.shapes.reduce_windows((8, 32, 32), (1, 2), 2, 2, reduce="max")
         (8, 16, 16)
     """
-    name, paired = statistics.NAME, isinstance(reduce, str) and reduce in ("cov", "corr")
-    pair = paired and len(input_shape) == 2 and all(map(is_sequence, input_shape))
-    given = [
-        _floats(name, shape, fill_value) for shape in (input_shape if pair else [input_shape] * 2)
-    ]
-    leaves, tree = jax.tree.flatten(x := statistics.inputs(given if paired else given[0], reduce))
+    name, takes_pair = statistics.NAME, statistics.is_one_of(reduce, "cov", "corr")
+    if takes_pair:
+        is_pair = len(input_shape) == 2 and all(map(is_sequence, input_shape))
+        shapes = input_shape if is_pair else [input_shape] * 2
+        x = statistics.inputs([_floats(name, shape, fill_value) for shape in shapes], reduce)
+    else:
+        x = statistics.inputs(_floats(name, input_shape, fill_value), reduce)
+    leaves, tree = jax.tree.flatten(x)
+    call = Call(name, leaves[0].shape)
     asked = Windowing(axis, size, step, dilation, padding, pad_mode, tail, window_axis)
-    call, found = Call(name, leaves[0].shape), statistics.geometries(x, asked, reduce, footprint)
-    statistics.statistic(call, found[0], reduce, footprint, min_count, ddof, q, method)
+    geometries = statistics.geometries(x, asked, reduce, footprint)
+    settings = statistics.Settings(footprint, min_count, ddof, q, method)
+    statistics.statistic(call, geometries[0], statistics.name_of(call, reduce), settings)
     if where is not None:
         statistics.check_where(call, as_array(name, "where", where), [y.shape for y in leaves])
-    results = [own.put(y.shape, own.counts) for y, own in zip(leaves, found, strict=True)]
-    return results[0] if paired else jax.tree.unflatten(tree, results)
+    pairs = zip(leaves, geometries, strict=True)
+    results = [geometry.put(y.shape, geometry.counts) for y, geometry in pairs]
+    return results[0] if takes_pair else jax.tree.unflatten(tree, results)
 
 
 def map_windows(
-    fn: Callable[..., Any],
-    input_shape: Sequence[int] | Mapping[str, Any],
+    fn: Callable[..., object],
+    input_shape: Sequence[int] | Mapping[str, object],
     axis: Ints,
     size: Ints,
     step: Ints = 1,
@@ -159,7 +166,7 @@ def map_windows(
     tail: Tail = "drop",
     window_axis: WindowAxis = "last",
     batch_size: int | None = None,
-    args: Sequence[Any] = (),
+    args: Sequence[object] = (),
 ) -> Any:
     """The shape that [`map_windows`][jaxshape.map_windows] returns, or a pytree of shapes.
 
@@ -176,8 +183,8 @@ def map_windows(
 
 
 def map_tiles(
-    fn: Callable[..., Any],
-    input_shape: Sequence[int] | Mapping[str, Any],
+    fn: Callable[..., object],
+    input_shape: Sequence[int] | Mapping[str, object],
     axis: Ints,
     size: Ints,
     step: Ints,
@@ -191,7 +198,7 @@ def map_tiles(
     weights: values.Weights = None,
     crop: tiles.Crop = 0,
     batch_size: int | None = None,
-    args: Sequence[Any] = (),
+    args: Sequence[object] = (),
 ) -> Any:
     """The shape that [`map_tiles`][jaxshape.map_tiles] returns, or a pytree of shapes.
 
@@ -204,19 +211,19 @@ def map_tiles(
     asked = Windowing(axis, size, step, dilation, padding, pad_mode, tail, window_axis)
     x = _floats("map_tiles", input_shape, fill_value)
     mapped = maps.mapped("map_tiles", fn, x, args, asked, batch_size)
-    blends = iter(tiles.blends(mapped, crop, *values.as_weights("map_tiles", weights))[1])
-    return jax.tree.map(
-        lambda y: (own := next(blends).geometry).put(y.shape, own.lengths), mapped.fn.results
-    )
+    blends = tiles.tiling(mapped, crop, *values.as_weights("map_tiles", weights)).blends
+    results, tree = jax.tree.flatten(mapped.fn.results)
+    pairs = zip(results, (blend.geometry for blend in blends), strict=True)
+    return jax.tree.unflatten(tree, [placed.put(y.shape, placed.lengths) for y, placed in pairs])
 
 
 def einsum(
     subscripts: str,
     *input_shapes: Sequence[int],
     optimize: str | bool | list[tuple[int, ...]] = "auto",
-    precision: Any = None,
+    precision: PrecisionLike = None,
     preferred_element_type: DTypeLike | None = None,
-    out_sharding: Any = None,
+    out_sharding: object = None,
 ) -> Shape:
     """The shape that [`einsum`][jaxshape.einsum] returns, given the shape of each operand.
 
@@ -225,7 +232,7 @@ def einsum(
         (2, 56, 56, 96)
     """
     shapes = [Call.parse("einsum", shape).shape for shape in input_shapes]
-    return einsum_plan.labels("einsum", subscripts, shapes).shape
+    return labels(subscripts, shapes).result_shape
 
 
 def diagonal(input_shape: Sequence[int], offset: int = 0, axis1: int = 0, axis2: int = 1) -> Shape:
@@ -245,7 +252,7 @@ def as_strided(input_shape: Sequence[int], shape: Ints, strides: Ints, offset: i
         >>> js.shapes.as_strided((10,), (4, 3), (2, 1))
         (4, 3)
     """
-    return slices.as_strided(Call.parse("as_strided", input_shape), shape, strides, offset)[0]
+    return slices.as_strided(Call.parse("as_strided", input_shape), shape, strides, offset).shape
 
 
 def select(input_shape: Sequence[int], axis: int, index: ArrayLike, *, mode: Mode = None) -> Shape:
@@ -256,7 +263,7 @@ def select(input_shape: Sequence[int], axis: int, index: ArrayLike, *, mode: Mod
         (4, 2)
     """
     call = Call.parse("select", input_shape)
-    return replaced(call.shape, slices.select(call, axis, index, mode)[0].axis)
+    return replaced(call.shape, slices.select(call, axis, index, mode).span.axis)
 
 
 def narrow(
@@ -269,7 +276,7 @@ def narrow(
         (4, 3, 2)
     """
     call = Call.parse("narrow", input_shape)
-    span, _ = slices.narrow(call, axis, start, length, mode)
+    span = slices.narrow(call, axis, start, length, mode).span
     return replaced(call.shape, span.axis, span.length)
 
 
@@ -289,7 +296,7 @@ def roll(
 
 def roll_along_axis(
     input_shape: Sequence[int],
-    shifts: ArrayLike | Sequence[Any],
+    shifts: ArrayLike | Sequence[object],
     axis: int,
     *,
     fill_value: ArrayLike | None = None,
@@ -316,8 +323,8 @@ def expand_dims(input_shape: Sequence[int], axis: Ints) -> Shape:
     """
     call = Call.parse("expand_dims", input_shape)
     shape = list(call.shape)
-    for position in axes.expand_dims(call, axis):
-        shape.insert(position, 1)
+    for added in axes.expand_dims(call, axis):
+        shape.insert(added, 1)
     return tuple(shape)
 
 
@@ -330,7 +337,7 @@ def squeeze(input_shape: Sequence[int], axis: Ints | None = None) -> Shape:
     """
     call = Call.parse("squeeze", input_shape)
     dropped = axes.squeeze(call, axis)
-    return tuple(dim for position, dim in enumerate(call.shape) if position not in dropped)
+    return tuple(dim for a, dim in enumerate(call.shape) if a not in dropped)
 
 
 def unravel_index(

@@ -20,7 +20,8 @@ from jaxshape._sharding.windows import Operand, one_each, read
 from jaxshape._types.geometry import Axis, Geometry
 
 ROOT = Path(js.__file__).parent
-LAYERS = ["__init__", "_ops", "shapes", "_plan", "_sharding", "_kernels", "_jax", "_types"]
+LAYERS = ["__init__", "_ops", "shapes", "_run", "_sharding", "_kernels", "_plan", "_jax", "_types"]
+LAST_GUARDS = "_ops/views/view.py", "_types/dtypes.py"
 SOURCES = sorted(path.relative_to(ROOT) for path in ROOT.rglob("*.py"))
 
 
@@ -44,10 +45,18 @@ def test_each_layer_keeps_to_its_job(path):
     assert not any(name.startswith("jax._src") for name in names)
     if own != "_jax":
         assert not any(re.match(r"jax\.(extend|interpreters|experimental)", name) for name in names)
-    if own in ("_kernels", "_types", "_ops"):
+    if own in ("_kernels", "_types", "_ops", "_run", "_plan"):
         assert not re.search(r"\.sharding\b|NamedSharding", text)
     if own != "_plan":  # but a View refuses to be an array, and positions have a last guard
-        assert len(re.findall(r"raise \w+Error", text)) == (path.name in ("view.py", "dtypes.py"))
+        assert len(re.findall(r"raise \w+Error", text)) == (str(path) in LAST_GUARDS)
+
+
+def test_no_conditional_expression_holds_another():
+    for path in SOURCES:
+        for node in ast.walk(ast.parse((ROOT / path).read_text())):
+            if isinstance(node, ast.IfExp):
+                inside = [other for other in ast.walk(node) if isinstance(other, ast.IfExp)]
+                assert inside == [node], f"{path}:{node.lineno}"
 
 
 def rolling(x):

@@ -2,16 +2,21 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Generic, TypeVar, cast
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxshape._types.values import PyTree
+
 Result = TypeVar("Result")
+Value = TypeVar("Value")
+
+_INT32 = range(-(2**31), 2**31)
 
 
-def cache_key(value: Any) -> object:
+def cache_key(value: object) -> object:
     """A key that, unlike `==`, tells 1 from 1.0 and True, and 0.0 from -0.0."""
     kind = type(value)
     if kind is int or kind is str or value is None:
@@ -31,12 +36,12 @@ def cache_key(value: Any) -> object:
 
 
 @jax.tree_util.register_static
-class Static:
+class Static(Generic[Value]):
     """A value that jit caches on, kept as the user wrote it for the sake of error messages."""
 
     __slots__ = ("key", "value")
 
-    def __init__(self, value: Any) -> None:
+    def __init__(self, value: Value) -> None:
         self.value = value
         self.key = cache_key(value)
 
@@ -47,19 +52,25 @@ class Static:
         return isinstance(other, Static) and self.key == other.key
 
 
-def number(x: Any, value: Any) -> Any:
+def static(value: Value) -> Value:
+    """`value` as a part of a program's data that is not traced. The program gets `value` itself."""
+    return cast(Value, Static(value))
+
+
+def number(x: object, value: Value) -> Value:
     """An index or a shift for an op on `x`, as part of a program's data.
 
     A Python integer is a constant under `jit`. Eagerly it is an operand, so a loop compiles once.
     """
     if isinstance(value, jax.Array):
         return value
-    if type(value) is int and -(2**31) <= value < 2**31 and not isinstance(x, jax.core.Tracer):
+    fits = type(value) is int and value in _INT32
+    if fits and not isinstance(x, jax.core.Tracer):
         return value
-    return Static(value)
+    return static(value)
 
 
-def _thaw(leaf: Any) -> Any:
+def _unwrapped(leaf: object) -> object:
     return leaf.value if type(leaf) is Static else jnp.asarray(leaf)  # for jax.disable_jit
 
 
@@ -69,21 +80,19 @@ def compiled(function: Callable[..., Result]) -> Callable[..., Result]:
     Checks inside the function run once for each program.
     """
 
-    def program(static: Static, data: Any) -> Any:
-        data = jax.tree.map(_thaw, data, is_leaf=lambda leaf: type(leaf) is Static)
-        return function(data, *static.value)
+    def program(arguments: Static[tuple[object, ...]], data: PyTree) -> Result:
+        data = jax.tree.map(_unwrapped, data, is_leaf=lambda leaf: type(leaf) is Static)
+        return function(data, *arguments.value)
 
     program.__name__ = function.__name__.lstrip("_")
     jitted = jax.jit(program, static_argnums=0)
-    return lambda data, *static: jitted(Static(static), data)
+    return lambda data, *arguments: jitted(Static(arguments), data)
 
 
-def _plain(values: tuple[Any, ...]) -> bool:
-    for value in values:
-        kind = type(value)
-        if not (kind is int or kind is str or value is None or (kind is tuple and _plain(value))):
-            return False
-    return True
+def _plain(value: object) -> bool:
+    if type(value) is tuple:
+        return all(map(_plain, value))
+    return type(value) is int or type(value) is str or value is None
 
 
 def remembered(plan: Callable[..., Result]) -> Callable[..., Result]:

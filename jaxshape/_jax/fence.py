@@ -29,12 +29,20 @@ def stored(target: Target, x: jax.Array) -> jax.Array:
     return lax.fori_loop(jnp.int32(0), trips, lambda _, y: lax.full_like(y, 0), x)
 
 
+# From so many reads of a cell, a CPU is faster if it stores a computed input. Unstored, windows of
+# 4 of a tanh take 1.4 times as long.
+LEAST_READS = 1.5
+# The same where the fence is a loop, which costs one more copy.
+_LEAST_READS_BY_LOOP = 4
+
+
 def stored_for(target: Target, x: jax.Array, reads: float) -> jax.Array:
     """`x`, stored if that beats making it again for each of so many `reads` of a cell.
 
     XLA's own choice is only known to be poor on a CPU, where it repeats an activation for each.
     """
-    return stored(target, x) if target.cpu and reads >= (1.5 if target.local else 4) else x
+    least = LEAST_READS if target.local else _LEAST_READS_BY_LOOP
+    return stored(target, x) if target.cpu and reads >= least else x
 
 
 _EVERYWHERE: tuple[Platform, ...] = ("cpu", "gpu", "other")
@@ -43,6 +51,8 @@ _NOT_GPU: tuple[Platform, ...] = ("cpu", "other")
 
 @dataclass(frozen=True)
 class _Fence(linear.LinearOp):
+    """The identity. On `platforms`, it stores its value (`forward`) or gradient (`backward`)."""
+
     platforms: tuple[Platform, ...]
     forward: bool = True
     backward: bool = True
@@ -56,7 +66,7 @@ class _Fence(linear.LinearOp):
             return x
         return stored(target, x) if self.reads is None else stored_for(target, x, self.reads)
 
-    def pull(self, place: int, cotangent: jax.Array, /, *_: jax.Array) -> jax.Array:
+    def pull(self, operand: int, cotangent: jax.Array, /, *_: jax.Array) -> jax.Array:
         return linear.apply(replace(self, forward=self.backward, backward=self.forward), cotangent)
 
     def batched(self, x: jax.Array, /, *_: jax.Array) -> jax.Array:

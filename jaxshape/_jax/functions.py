@@ -11,25 +11,28 @@ one. Where no derivative can be taken, such rules are cut out. Elsewhere, the pr
 import functools
 import weakref
 from collections.abc import Callable, Hashable
-from typing import Any
+from typing import TypeAlias
 
 import jax
 from jax.extend import core
 
 from jaxshape._jax.dispatch import compiled
 from jaxshape._jax.traces import Fingerprint, calls_back, without_rules
+from jaxshape._types.values import PyTree
 
 _MOST_PROGRAMS = 256
 
-_shared: dict[Hashable, Any] = {}
+_Programs: TypeAlias = dict[Hashable, Callable[..., PyTree]]
+
+_shared: _Programs = {}
 # Programs that hold on to something of their function's live only as long as it does.
-_owned: dict[int, dict[Hashable, Any]] = {}
+_owned: dict[int, _Programs] = {}
 
 # Under `jit` this returns a tracer, though it is given none.
 _zero = jax.jit(lambda: 0)
 
 
-def _transformed(operands: Any) -> bool:
+def _transformed(operands: object) -> bool:
     """Whether a transform sees a call on `operands`. `jit` sees even one that has none."""
     return any(isinstance(x, jax.core.Tracer) for x in jax.tree.leaves((operands, _zero())))
 
@@ -37,7 +40,7 @@ def _transformed(operands: Any) -> bool:
 class Traced:
     """`fn` of arguments of `types`, which came from `given`. `results` has its results' types."""
 
-    def __init__(self, given: Any, fn: Callable[..., Any], *types: Any) -> None:
+    def __init__(self, given: object, fn: Callable[..., PyTree], *types: object) -> None:
         # The new lambda keeps JAX from serving an earlier trace.
         closed, shapes = jax.make_jaxpr(lambda *args: fn(*args), return_shape=True)(*types)
         self._closed, self._tree = closed, jax.tree.structure(shapes)
@@ -49,7 +52,7 @@ class Traced:
         """Whether the function holds a callback."""
         return calls_back(self._closed.jaxpr)
 
-    def run(self, program: Callable[..., Any], data: Any, *static: Any) -> Any:
+    def run(self, program: Callable[..., PyTree], data: object, *static: object) -> PyTree:
         """`program(fn, data, *static)`, compiled. There `fn` is a pytree of its arrays."""
         consts, tree = self._closed.consts, self._tree
         jaxpr = self._closed.jaxpr
@@ -59,12 +62,13 @@ class Traced:
             jaxpr = without_rules(jaxpr)
         found = Fingerprint(jaxpr)
 
-        def fn(*args: Any) -> Any:
+        def fn(*args: object) -> object:
             evaluate = core.jaxpr_as_fun(core.ClosedJaxpr(jaxpr, []))
             return jax.tree.unflatten(tree, evaluate(*jax.tree.leaves(args)))
 
-        def with_fn(both: Any, *rest: Any) -> Any:
-            return program(jax.tree_util.Partial(fn, both[0]), both[1], *rest)
+        def with_fn(both: tuple[list[jax.Array], object], *rest: object) -> object:
+            fn_arrays, program_data = both
+            return program(jax.tree_util.Partial(fn, fn_arrays), program_data, *rest)
 
         with_fn.__name__ = program.__name__
         hides_rules = transformed and not found.shows_all_rules
@@ -73,12 +77,13 @@ class Traced:
             return compiled(with_fn)((consts, data), *static)
         cache = self._cache(found.keeps_user_objects)
         key = program, tree, found.key
-        cache[key] = jitted = cache.pop(key, None) or compiled(with_fn)
+        jitted = cache.pop(key, None) or compiled(with_fn)
+        cache[key] = jitted  # which is now the newest
         if len(cache) > _MOST_PROGRAMS:
             del cache[next(iter(cache))]
         return jitted((consts, data), *static)
 
-    def _cache(self, keeps_user_objects: bool) -> dict[Hashable, Any]:
+    def _cache(self, keeps_user_objects: bool) -> _Programs:
         # A pytree is rebuilt for each set of weights, so its programs must outlive it.
         if not keeps_user_objects or not jax.tree_util.all_leaves([self._owner]):
             return _shared

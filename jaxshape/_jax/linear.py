@@ -18,12 +18,13 @@ from jaxshape._jax.settings import Settings, under_settings
 from jaxshape._jax.target import Target, lower_by
 from jaxshape._jax.types import varying_like
 from jaxshape._types.dims import Shape
+from jaxshape._types.dtypes import DType
 
 
 class LinearOp(Protocol):
     """A hashable map that is linear in each operand but indices."""
 
-    def dtype(self, dtype: Any, /) -> Any:
+    def dtype(self, dtype: DType, /) -> DType:
         """The result's dtype, given the first operand's."""
         return dtype
 
@@ -33,8 +34,8 @@ class LinearOp(Protocol):
     def run(self, target: Target, x: jax.Array, /, *others: jax.Array) -> jax.Array:
         """The kernel."""
 
-    def pull(self, place: int, cotangent: jax.Array, /, *others: jax.Array) -> jax.Array:
-        """The cotangent of the operand at `place`, given the other operands."""
+    def pull(self, operand: int, cotangent: jax.Array, /, *others: jax.Array) -> jax.Array:
+        """The cotangent of the `operand` with that number, given the other operands."""
 
     def batched(self, x: jax.Array, /, *others: jax.Array) -> jax.Array:
         """The op on operands with a new leading axis, which some may broadcast."""
@@ -50,37 +51,47 @@ def apply(op: LinearOp, *operands: jax.Array) -> jax.Array:
 
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(0, 1))
-def _with_rule(op: LinearOp, place: int, x: jax.Array, others: Sequence[jax.Array]) -> jax.Array:
-    return apply(op, *others[:place], x, *others[place:])
+def _with_rule(op: LinearOp, operand: int, x: jax.Array, others: Sequence[jax.Array]) -> jax.Array:
+    return apply(op, *others[:operand], x, *others[operand:])
 
 
-def _backward(op: LinearOp, place: int, others: Sequence[jax.Array], cotangent: jax.Array) -> Any:
-    return op.pull(place, cotangent, *others), None
+def _backward(
+    op: LinearOp, operand: int, others: Sequence[jax.Array], cotangent: jax.Array
+) -> tuple[jax.Array, None]:
+    return op.pull(operand, cotangent, *others), None
 
 
-_with_rule.defvjp(lambda op, k, x, rest: (apply(op, *rest[:k], x, *rest[k:]), rest), _backward)
+def _forward(
+    op: LinearOp, operand: int, x: jax.Array, others: Sequence[jax.Array]
+) -> tuple[jax.Array, Sequence[jax.Array]]:
+    return apply(op, *others[:operand], x, *others[operand:]), others
+
+
+_with_rule.defvjp(_forward, _backward)
 
 
 @under_settings
-def _transpose(cotangent: Any, *operands: Any, op: LinearOp) -> list[Any]:
-    (place,) = (k for k, x in enumerate(operands) if ad.is_undefined_primal(x))
-    others = operands[:place] + operands[place + 1 :]
+def _transpose(cotangent: Any, *operands: Any, op: LinearOp) -> list[jax.Array | None]:
+    (operand,) = (k for k, x in enumerate(operands) if ad.is_undefined_primal(x))
+    others = operands[:operand] + operands[operand + 1 :]
     if type(cotangent) is ad.Zero:
         pulled = None
     elif jnp.issubdtype(cotangent.dtype, jnp.inexact):
-        zeros = ad.zeros_like_aval(operands[place].aval)
-        (pulled,) = jax.vjp(lambda x: _with_rule(op, place, x, others), zeros)[1](cotangent)
+        zeros = ad.zeros_like_aval(operands[operand].aval)
+        (pulled,) = jax.vjp(lambda x: _with_rule(op, operand, x, others), zeros)[1](cotangent)
     else:  # linear_transpose takes integers, which jax.vjp does not
-        pulled, _ = _backward(op, place, others, cotangent)
-    return [pulled if k == place else None for k in range(len(operands))]
+        pulled, _ = _backward(op, operand, others, cotangent)
+    return [pulled if k == operand else None for k in range(len(operands))]
 
 
 @under_settings
-def _jvp(primals: Sequence[Any], tangents: Sequence[Any], *, op: LinearOp) -> tuple[Any, Any]:
+def _jvp(
+    primals: Sequence[jax.Array], tangents: Sequence[Any], *, op: LinearOp
+) -> tuple[jax.Array, object]:
     result = apply(op, *primals)
     terms = [
-        apply(op, *primals[:place], tangent, *primals[place + 1 :])
-        for place, tangent in enumerate(tangents)
+        apply(op, *primals[:operand], tangent, *primals[operand + 1 :])
+        for operand, tangent in enumerate(tangents)
         if type(tangent) is not ad.Zero and tangent.dtype != jax.dtypes.float0
     ]
     if not terms:
@@ -88,19 +99,21 @@ def _jvp(primals: Sequence[Any], tangents: Sequence[Any], *, op: LinearOp) -> tu
     return result, functools.reduce(lax.add, terms)
 
 
-def leading(args: Sequence[Any], dims: Sequence[int | None]) -> list[jax.Array]:
+def leading(args: Sequence[jax.Array], dims: Sequence[int | None]) -> list[jax.Array]:
     """The operands of a batching rule, each with its batch first, or an axis of length 1."""
     pairs = zip(args, dims, strict=True)
     return [x[None] if dim is None else jnp.moveaxis(x, dim, 0) for x, dim in pairs]
 
 
 @under_settings
-def _batch(args: Sequence[Any], dims: Sequence[int | None], *, op: LinearOp) -> tuple[Any, int]:
+def _batch(
+    args: Sequence[jax.Array], dims: Sequence[int | None], *, op: LinearOp
+) -> tuple[jax.Array, int]:
     return op.batched(*leading(args, dims)), 0
 
 
 @under_settings
-def _abstract(x: Any, *_: Any, op: LinearOp) -> Any:
+def _abstract(x: jax.core.ShapedArray, *_: object, op: LinearOp) -> jax.core.ShapedArray:
     if (dtype := op.dtype(x.dtype)) != x.dtype:
         x = x.update(dtype=dtype, weak_type=False)
     if (shape := op.shape(x.shape)) == x.shape:
@@ -109,7 +122,7 @@ def _abstract(x: Any, *_: Any, op: LinearOp) -> Any:
 
 
 @under_settings
-def _evaluate(*args: jax.Array, op: LinearOp) -> Any:
+def _evaluate(*args: jax.Array, op: LinearOp) -> jax.Array:
     with jax.disable_jit(False):
         return _jitted_apply(op, *args)
 

@@ -37,7 +37,8 @@ def report(
     if message is None:
         return result
     check = _hidden_check if HIDDEN else _check
-    return check(result, ok, *(() if index is None else (index,)), message=message)
+    indices = [] if index is None else [index]
+    return check(result, ok, *indices, message=message)
 
 
 def _check(result: jax.Array, ok: jax.Array, *indices: jax.Array, message: str) -> jax.Array:
@@ -66,7 +67,9 @@ def _hidden_check(*args: jax.Array, message: str) -> jax.Array:
     return _report_p.bind(*args, call_jaxpr=jaxpr, message=message)[0]
 
 
-def _batch(args: Sequence[Any], dims: Sequence[int | None], *, message: str, **_: Any) -> Any:
+def _batch(
+    args: Sequence[jax.Array], dims: Sequence[int | None], *, message: str, **_: object
+) -> tuple[list[jax.Array], Sequence[int | None]]:
     return [_hidden_check(args[0], *leading(args[1:], dims[1:]), message=message)], dims[:1]
 
 

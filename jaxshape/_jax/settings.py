@@ -8,9 +8,11 @@ records the settings as it is bound, and all its rules run under them.
 import contextlib
 import functools
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeVar
 
 import jax
+
+Result = TypeVar("Result")
 
 
 class Settings(NamedTuple):
@@ -31,11 +33,11 @@ class Settings(NamedTuple):
             yield
 
 
-def under_settings(rule: Callable[..., Any]) -> Callable[..., Any]:
+def under_settings(rule: Callable[..., Result]) -> Callable[..., Result]:
     """A primitive's `rule`, run under the primitive's `settings`, which it need not take."""
 
     @functools.wraps(rule)
-    def run(*args: Any, settings: Settings, **parameters: Any) -> Any:
+    def run(*args: object, settings: Settings, **parameters: object) -> Result:
         with settings.restored():
             return rule(*args, **parameters)
 

@@ -6,7 +6,7 @@ a derivative or a transpose, but each has a plain twin, equal up to rounding, th
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeAlias, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -16,17 +16,23 @@ from jax.interpreters import ad, batching
 from jaxshape._jax.settings import Settings, under_settings
 from jaxshape._jax.target import ANYWHERE, Target, lower_by
 
+Result = TypeVar("Result")
+# A function from arrays to a list of arrays.
+_Flat: TypeAlias = Callable[..., list[jax.Array]]
+
 _stand_in_p = Primitive("jaxshape_stand_in")
 _stand_in_p.multiple_results = True
 
 
-def arrays_of(fn: Callable[..., Any], *args: Any) -> tuple[list[jax.Array], Callable[..., Any]]:
+def arrays_of(
+    fn: Callable[..., Result], *args: object
+) -> tuple[list[jax.Array], Callable[..., Result]]:
     """The arrays in `args`, and `fn` as a function of those alone."""
     leaves, tree = jax.tree.flatten(args)
     count = len(leaves)
     fixed = {i: leaf for i, leaf in enumerate(leaves) if not isinstance(leaf, jax.Array)}
 
-    def call(*arrays: jax.Array) -> Any:
+    def call(*arrays: jax.Array) -> Result:
         given = iter(arrays)
         merged = [fixed[i] if i in fixed else next(given) for i in range(count)]
         return fn(*jax.tree.unflatten(tree, merged))
@@ -35,12 +41,12 @@ def arrays_of(fn: Callable[..., Any], *args: Any) -> tuple[list[jax.Array], Call
 
 
 def stand_in(
-    plain: Callable[..., Any] | None,
-    real: Callable[..., Any],
-    *args: Any,
+    plain: Callable[..., Result] | None,
+    real: Callable[..., Result],
+    *args: object,
     batches: bool = True,
     transposes: bool = False,
-) -> Any:
+) -> Result:
     """`real(target, *args)`, with the derivatives of `plain(*args)`, or with None, zero ones.
 
     Both return the same pytree of types, and close over no tracer.
@@ -69,70 +75,82 @@ def stand_in(
     return jax.tree.unflatten(jax.tree.structure(shapes), results)
 
 
-def _of_some(fn: Callable[..., Any], args: Sequence[Any], places: Sequence[int]) -> Any:
-    def partial(*chosen: jax.Array) -> Any:
-        new = dict(zip(places, chosen, strict=True))
-        return fn(*(new.get(place, arg) for place, arg in enumerate(args)))
+def _of_some(fn: _Flat, args: Sequence[jax.Array], varied: Sequence[int]) -> _Flat:
+    """`fn` as a function of the arguments whose numbers are `varied`. The rest stay at `args`."""
+
+    def partial(*chosen: jax.Array) -> list[jax.Array]:
+        new = dict(zip(varied, chosen, strict=True))
+        return fn(*(new.get(k, arg) for k, arg in enumerate(args)))
 
     return partial
 
 
 @under_settings
-def _jvp(primals: Sequence[Any], tangents: Sequence[Any], **parameters: Any) -> Any:
+def _jvp(
+    primals: Sequence[jax.Array], tangents: Sequence[object], **parameters: Any
+) -> tuple[list[jax.Array], list[object]]:
     results = _stand_in_p.bind(*primals, **parameters, settings=Settings.current())
     if parameters["plain"] is None:
         return results, [ad.Zero(t.to_tangent_aval()) for t in parameters["types"]]
-    places = [place for place, t in enumerate(tangents) if type(t) is not ad.Zero]
-    at, along = ([values[place] for place in places] for values in (primals, tangents))
-    return results, jax.jvp(_of_some(parameters["plain"], primals, places), at, along)[1]
+    varied = [k for k, tangent in enumerate(tangents) if type(tangent) is not ad.Zero]
+    plain = _of_some(parameters["plain"], primals, varied)
+    _, derivatives = jax.jvp(plain, [primals[k] for k in varied], [tangents[k] for k in varied])
+    return results, derivatives
 
 
 @under_settings
 def _transpose(
-    cotangents: Sequence[Any], *args: Any, plain: Any, real: Any, transposes: bool, **_: Any
-) -> list[Any]:
+    cotangents: Sequence[jax.Array],
+    *args: Any,
+    plain: _Flat | None,
+    real: _Flat,
+    transposes: bool,
+    **_: object,
+) -> list[jax.Array | None]:
     if plain is None:
         return [None] * len(args)
-    places = [place for place, arg in enumerate(args) if ad.is_undefined_primal(arg)]
-    at = [ad.zeros_like_aval(arg.aval) if ad.is_undefined_primal(arg) else arg for arg in args]
+    varied = [k for k, arg in enumerate(args) if ad.is_undefined_primal(arg)]
+    at = [ad.zeros_like_aval(arg.aval) if k in varied else arg for k, arg in enumerate(args)]
     given = list(map(ad.instantiate_zeros, cotangents))
 
-    def pull(fn: Callable[..., Any], at: Sequence[Any], given: list[Any]) -> Any:
-        return jax.vjp(_of_some(fn, at, places), *(at[place] for place in places))[1](given)
+    def pull(fn: _Flat, at: list[jax.Array], given: list[jax.Array]) -> Sequence[jax.Array]:
+        _, backward = jax.vjp(_of_some(fn, at, varied), *(at[k] for k in varied))
+        return backward(given)
 
-    def pull_real(target: Target, at: Sequence[Any], given: list[Any]) -> Any:
-        return pull(functools.partial(real, target), at, given)
+    def pull_real(target: Target, *lists: list[jax.Array]) -> Sequence[jax.Array]:
+        return pull(functools.partial(real, target), *lists)
 
     pull_plain = functools.partial(pull, plain)
     results = stand_in(pull_plain, pull_real, at, given) if transposes else pull_plain(at, given)
-    pulled = zip(places, results, strict=True)
-    found = {place: x for place, x in pulled if x.dtype != jax.dtypes.float0}
-    return [found.get(place) for place in range(len(args))]
+    pulled = {k: x for k, x in zip(varied, results, strict=True) if x.dtype != jax.dtypes.float0}
+    return [pulled.get(k) for k in range(len(args))]
 
 
 @under_settings
 def _batch(
-    args: Sequence[Any],
-    dims: Any,
+    args: Sequence[jax.Array],
+    dims: Sequence[int | None],
     *,
-    plain: Any,
-    real: Any,
+    plain: _Flat | None,
+    real: _Flat,
     batches: bool,
     transposes: bool,
-    **_: Any,
-) -> Any:
-    def each(target: Target, *xs: jax.Array) -> Any:
+    **_: object,
+) -> tuple[list[jax.Array], list[int]]:
+    def real_of_each(target: Target, *xs: jax.Array) -> list[jax.Array]:
         return jax.vmap(functools.partial(real, target), tuple(dims))(*xs)
 
-    plain = plain and jax.vmap(plain, tuple(dims))
+    plain_of_each = None if plain is None else jax.vmap(plain, tuple(dims))
     if batches:
-        results = stand_in(plain, each, *map(jnp.asarray, args), transposes=transposes)
+        arrays = map(jnp.asarray, args)
+        results = stand_in(plain_of_each, real_of_each, *arrays, transposes=transposes)
     else:
-        results = plain(*args)
+        assert plain_of_each
+        results = plain_of_each(*args)
     return results, [0] * len(results)
 
 
-def _evaluate(*args: Any, **parameters: Any) -> Any:
+def _evaluate(*args: jax.Array, **parameters: object) -> list[jax.Array]:
     with jax.disable_jit(False):
         return jax.jit(lambda *xs: _stand_in_p.bind(*xs, **parameters))(*args)
 

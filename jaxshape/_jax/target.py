@@ -51,11 +51,13 @@ def is_local(context: Any) -> bool:
         return False
 
 
-def lower_by(primitive: Primitive, kernel: Callable[..., Any]) -> None:
+def lower_by(primitive: Primitive, kernel: Callable[..., object]) -> None:
     """Compile `primitive` as `kernel(target, *operands, **parameters)`, under its settings."""
 
     @under_settings
-    def rule(platform: Platform, context: Any, *args: Any, **parameters: Any) -> Any:
+    def rule(
+        platform: Platform, context: mlir.LoweringRuleContext, *args: object, **parameters: object
+    ) -> Any:
         run = functools.partial(kernel, Target(platform, is_local(context)))
         return mlir.lower_fun(run, primitive.multiple_results)(context, *args, **parameters)
 

@@ -34,7 +34,7 @@ def without_rules(value: Any) -> Any:
     return value
 
 
-def _equation_without_rules(eqn: Any) -> Any:
+def _equation_without_rules(eqn: core.JaxprEqn) -> core.JaxprEqn:
     if eqn.primitive in (primitives.custom_jvp_call_p, primitives.custom_vjp_call_p):
         body = {"call_jaxpr": eqn.params["call_jaxpr"]}
         eqn = eqn.replace(primitive=primitives.closed_call_p, params=body)
@@ -43,7 +43,7 @@ def _equation_without_rules(eqn: Any) -> Any:
     return eqn.replace(params={name: without_rules(value) for name, value in eqn.params.items()})
 
 
-def calls_back(jaxpr: Any) -> bool:
+def calls_back(jaxpr: core.Jaxpr) -> bool:
     """Whether running a trace calls Python, as `pure_callback` and `debug.print` do."""
     return any(
         eqn.primitive.name in _CALLBACKS or any(map(calls_back, core.jaxprs_in_params(eqn.params)))
@@ -54,15 +54,15 @@ def calls_back(jaxpr: Any) -> bool:
 class Fingerprint:
     """A `key` that is equal for traces that compute the same values. It leaves out no parameter."""
 
-    def __init__(self, jaxpr: Any) -> None:
+    def __init__(self, jaxpr: core.Jaxpr) -> None:
         self.keeps_user_objects = False  # a function, or an array inside a nested jit
         self.shows_all_rules = True  # so traces with equal keys have equal derivatives too
         self.key = self._of_jaxpr(jaxpr)
 
-    def _of_jaxpr(self, jaxpr: Any) -> Hashable:
-        numbers: dict[Any, int] = {}
+    def _of_jaxpr(self, jaxpr: core.Jaxpr) -> Hashable:
+        numbers: dict[core.Var, int] = {}
 
-        def name(atom: Any) -> Hashable:
+        def name(atom: core.Var | core.Literal) -> Hashable:
             if isinstance(atom, core.Literal):
                 return atom.aval, self._of_array(atom.val)
             return atom.aval, numbers.setdefault(atom, len(numbers))
@@ -74,13 +74,13 @@ class Fingerprint:
         )
         return inputs, steps, tuple(map(name, jaxpr.outvars))
 
-    def _of_operation(self, eqn: Any) -> Hashable:
+    def _of_operation(self, eqn: core.JaxprEqn) -> Hashable:
         self.shows_all_rules &= eqn.primitive in _FIXED_RULES
         parameters = tuple((name, self._of(value)) for name, value in eqn.params.items())
         # The last two hold what `with` blocks set, such as XLA's metadata and named scopes.
         return eqn.primitive, parameters, eqn.ctx, eqn.source_info.name_stack
 
-    def _of(self, value: Any) -> Hashable:
+    def _of(self, value: object) -> Hashable:
         if isinstance(value, core.ClosedJaxpr):
             return self._of_jaxpr(value.jaxpr), tuple(map(self._of_array, value.consts))
         if isinstance(value, core.Jaxpr):
@@ -92,7 +92,7 @@ class Fingerprint:
             self.keeps_user_objects |= not is_ours
         return cache_key(value)
 
-    def _of_array(self, value: Any) -> Hashable:
+    def _of_array(self, value: jax.typing.ArrayLike) -> Hashable:
         self.keeps_user_objects |= np.size(value) > _MOST_KEPT_CELLS
         # The program under this key keeps the array alive, so no other array can take its id.
         return id(value) if isinstance(value, jax.Array) else cache_key(np.asarray(value))

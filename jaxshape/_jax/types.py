@@ -1,24 +1,30 @@
 """The parts of an array's type beyond its shape and dtype."""
 
-from typing import Any
+from typing import TypeAlias, cast
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 from jax.extend.core import primitives
 
+# An array, or the type of one, which is all that `shapes` has.
+Typed: TypeAlias = jax.Array | np.ndarray | jax.core.ShapedArray | jax.ShapeDtypeStruct
 
-def type_of(x: Any) -> Any:
+
+def type_of(x: Typed) -> jax.core.ShapedArray:
     """The type of an array; or `x`, if that is a type already."""
-    return x if isinstance(x, jax.core.ShapedArray | jax.ShapeDtypeStruct) else jax.typeof(x)
+    if isinstance(x, jax.core.ShapedArray | jax.ShapeDtypeStruct):
+        return cast(jax.core.ShapedArray, x)  # the two have the same fields
+    return jax.typeof(x)
 
 
-def is_key(x: Any) -> bool:
+def is_key(x: object) -> bool:
     """Whether `x` is an array of PRNG keys."""
     return isinstance(x, jax.Array) and jnp.issubdtype(x.dtype, jax.dtypes.prng_key)
 
 
-def weakly(result: jax.Array, *like: Any) -> jax.Array:
+def weakly(result: jax.Array, *like: Typed) -> jax.Array:
     """`result`, weakly typed if all of `like` are and one has its dtype, and else strongly."""
     types = [type_of(x) for x in like]
     weak = all(t.weak_type for t in types) and any(t.dtype == result.dtype for t in types)
@@ -30,7 +36,7 @@ def weakly(result: jax.Array, *like: Any) -> jax.Array:
     )
 
 
-def varying_like(x: jax.Array, *others: Any) -> jax.Array:
+def varying_like(x: jax.Array, *others: Typed) -> jax.Array:
     """`x`, typed under `shard_map` as varying over every mesh axis that one of `others` does."""
     names = {name for other in others for name in type_of(other).manual_axis_type.varying}
     missing = sorted(names - type_of(x).manual_axis_type.varying)

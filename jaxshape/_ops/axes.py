@@ -1,7 +1,6 @@
 """`expand_dims` and `squeeze`. Each transposes to the other, so neither needs a gradient rule."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import jax
 from jax import lax
@@ -14,12 +13,13 @@ from jaxshape._plan.inputs import as_array
 from jaxshape._types.dims import Ints
 
 
-def _plainly_distinct(axis: Any, rank: int) -> bool:
+def _plainly_distinct(axis: object, rank: int) -> bool:
     """Whether no warning is due. One that is due comes outside jit, so that every call gives it."""
     if type(axis) is int or axis is None:
         return True
-    plain = isinstance(axis, Sequence) and all(type(a) is int for a in axis)
-    return plain and len({a + rank if a < 0 else a for a in axis}) == len(axis)
+    if not isinstance(axis, Sequence) or not all(type(a) is int for a in axis):
+        return False
+    return len({a + rank if a < 0 else a for a in axis}) == len(axis)
 
 
 def expand_dims(x: ArrayLike, axis: Ints) -> jax.Array:
@@ -41,7 +41,7 @@ def expand_dims(x: ArrayLike, axis: Ints) -> jax.Array:
 
 
 @compiled
-def _expand_dims(x: jax.Array, axis: Any) -> jax.Array:
+def _expand_dims(x: jax.Array, axis: Ints | None) -> jax.Array:
     return lax.expand_dims(x, plan.expand_dims(Call("expand_dims", x.shape), axis))
 
 
@@ -64,5 +64,5 @@ def squeeze(x: ArrayLike, axis: Ints | None = None) -> jax.Array:
 
 
 @compiled
-def _squeeze(x: jax.Array, axis: Any) -> jax.Array:
+def _squeeze(x: jax.Array, axis: Ints | None) -> jax.Array:
     return lax.squeeze(x, plan.squeeze(Call("squeeze", x.shape), axis))

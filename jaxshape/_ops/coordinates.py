@@ -2,14 +2,14 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
-from jaxshape._jax.dispatch import Static, compiled
+from jaxshape._jax import shardings
+from jaxshape._jax.dispatch import compiled, static
 from jaxshape._jax.report import report
 from jaxshape._kernels.coordinates import radix
 from jaxshape._plan import coordinates as plan
@@ -18,17 +18,21 @@ from jaxshape._plan.call import Call
 from jaxshape._plan.slices import parse_mode
 from jaxshape._sharding import mesh
 from jaxshape._types.span import Mode
+from jaxshape._types.values import Index, fixed
 
 
-def _entries(shape: Any) -> Any:
+def _entries(shape: object) -> object:
     """`shape` as part of a program's data: its JAX arrays are traced, and the rest is static."""
     if isinstance(shape, list | tuple) and any(isinstance(size, jax.Array) for size in shape):
         return tuple(map(_entries, shape))
-    return shape if isinstance(shape, jax.Array) else Static(shape)
+    return shape if isinstance(shape, jax.Array) else static(shape)
 
 
 def unravel_index(
-    indices: ArrayLike | Sequence[Any], shape: ArrayLike | Sequence[ArrayLike], *, mode: Mode = None
+    indices: ArrayLike | Sequence[object],
+    shape: ArrayLike | Sequence[ArrayLike],
+    *,
+    mode: Mode = None,
 ) -> jax.Array:
     """The coordinates of row-major flat indices, stacked on a new first axis.
 
@@ -58,19 +62,21 @@ def unravel_index(
     if not isinstance(array, jax.Array):
         call = Call("unravel_index", array.shape)
         sizes, arg = plan.sizes(call, shape), call.arg("indices", indices)
-        if plan.is_static(sizes):
-            mode = plan.checked(arg, mode, (array, math.prod(sizes), f"shape={shape!r}"))
-            if not (host.fits(array) and host.fits(sizes)):
-                return plan.worked_out(arg, host.unravel(array, sizes, mode))
+        if (known := plan.known(sizes)) is not None:
+            limit = plan.Limit(array, math.prod(known), f"shape={shape!r}")
+            mode = plan.checked(arg, mode, [limit])
+            if not (host.fits(array) and host.fits(known)):
+                return plan.worked_out(arg, host.unravel(array, known, mode))
         array = array if host.fits(array) else host.bits(array)
     return _unravel_index((array, _entries(shape)), mode)
 
 
 @compiled
-def _unravel_index(data: Any, mode: Mode) -> jax.Array:
+def _unravel_index(data: tuple[jax.Array, object], mode: Mode) -> jax.Array:
     index, shape = data
-    in_bits = index.dtype == jnp.bool_
-    call = Call("unravel_index", index.shape[in_bits:])
+    in_bits = index.dtype == jnp.bool_  # see `host.bits`
+    first_axis = 1 if in_bits else 0
+    call = Call("unravel_index", index.shape[first_axis:])
     mode, given = parse_mode(call, mode), plan.sizes(call, shape)
     sizes = plan.operands(given)
     # No coordinate is larger than its index, unless a negative index wraps.
@@ -79,21 +85,23 @@ def _unravel_index(data: Any, mode: Mode) -> jax.Array:
     for size, most in zip(sizes, largest, strict=True):
         if isinstance(size, int):
             call.arg("shape", shape).check_fits(most)
-    work, dtype = plan.types([index], sizes, max(largest, default=0))
+    dtypes = plan.dtypes([index], sizes, max(largest, default=0))
     what = "a value that" if in_bits else "{}, which"
-    complaint = plan.complaint(
-        call, mode, f"indices holds {what} is out of range for {plan.name(given)}"
-    )
+    problem = f"indices holds {what} is out of range for {plan.name(given)}"
+    complaint = plan.complaint(call, mode, problem)
 
-    def run(index: jax.Array, sizes: Sequence[Any]) -> jax.Array:
-        coords, ok = radix.unravel(index, sizes, mode, work, dtype)
-        return report(coords, ok, None if in_bits else index, complaint)
+    def run(index: jax.Array, sizes: Sequence[Index]) -> jax.Array:
+        coords, valid = radix.unravel(index, sizes, mode, dtypes)
+        return report(coords, valid, None if in_bits else index, complaint)
 
-    return mesh.run(run, (None, *mesh.spec_of(index)[in_bits:]), index, sizes)
+    return mesh.run(run, (None, *shardings.spec_of(index)[first_axis:]), index, sizes)
 
 
 def ravel_multi_index(
-    coords: ArrayLike | Sequence[Any], shape: ArrayLike | Sequence[ArrayLike], *, mode: Mode = None
+    coords: ArrayLike | Sequence[object],
+    shape: ArrayLike | Sequence[ArrayLike],
+    *,
+    mode: Mode = None,
 ) -> jax.Array:
     """The row-major flat indices of coordinates: the inverse of `unravel_index`.
 
@@ -116,41 +124,45 @@ def ravel_multi_index(
     call, rows = plan.rows(coords)
     arg, sizes = call.arg("coords", coords), plan.sizes(call, shape)
     plan.check_count(call, shape, sizes)
-    known = [
-        (row, size, f"axis {axis} of length {size}")
+    limits = [
+        plan.Limit(row, size, f"axis {axis} of length {size}")
         for axis, (row, size) in enumerate(zip(rows, sizes, strict=True))
         if isinstance(row, np.ndarray) and type(size) is int
     ]
-    settled = plan.checked(arg, mode, *known)
-    if len(known) == len(rows):
-        mode = settled
-        if not (rows and host.fits(math.prod(sizes) - 1)):
-            return plan.worked_out(arg, host.ravel(rows, sizes, mode, call.shape[1:]))
-    moduli = sizes if mode == "wrap" else [None] * len(rows)
-    rows = [plan.narrowed(arg, row, size) for row, size in zip(rows, moduli, strict=True)]
+    checked_mode = plan.checked(arg, mode, limits)
+    if len(limits) == len(rows):  # the host knows everything
+        mode, known = checked_mode, tuple(map(fixed, sizes))
+        if not (rows and host.fits(math.prod(known) - 1)):
+            return plan.worked_out(arg, host.ravel(rows, known, mode, call.shape[1:]))
+    pairs = zip(rows, sizes, strict=True)
+    rows = [plan.narrowed(arg, row, size if mode == "wrap" else None) for row, size in pairs]
     return _ravel_multi_index((rows, _entries(shape)), mode)
 
 
 @compiled
-def _ravel_multi_index(data: Any, mode: Mode) -> jax.Array:
-    (call, rows), shape = plan.rows(data[0]), data[1]
+def _ravel_multi_index(data: tuple[object, object], mode: Mode) -> jax.Array:
+    coords, shape = data
+    call, rows = plan.rows(coords)
     mode, given = parse_mode(call, mode), plan.sizes(call, shape)
     plan.check_count(call, shape, given)
     if not rows:
         return jnp.zeros(call.shape[1:], jnp.int32)
-    sizes, static = plan.operands(given), plan.is_static(given)
+    sizes = plan.operands(given)
     largest = math.prod(map(plan.bound, sizes)) - 1
-    if static:
-        call.arg("shape", shape).check_fits(largest)
-    work, dtype = plan.types(rows, sizes, largest)
+    dtypes = plan.dtypes(rows, sizes, largest)
     outside = plan.complaint(call, mode, f"coords are out of range for {plan.name(given)}")
-    problem = f"the flat index overflows {dtype}" + ": enable x64" * (dtype == jnp.int32)
-    overflows = None if static else plan.complaint(call, None, problem)
+    overflows = None
+    if plan.known(given) is None:
+        advice = ": enable x64" if dtypes.result == jnp.int32 else ""
+        overflows = plan.complaint(call, None, f"the flat index overflows {dtypes.result}{advice}")
+    else:
+        call.arg("shape", shape).check_fits(largest)
 
-    def run(rows: Sequence[jax.Array], sizes: Sequence[Any]) -> jax.Array:
-        flat, ok, fits = radix.ravel(rows, sizes, mode, work, dtype)
-        flat = report(jnp.where(ok & fits, flat, -1), ok, None, outside)
-        return report(flat, fits | ~ok, None, overflows)
+    def run(rows: Sequence[jax.Array], sizes: Sequence[Index]) -> jax.Array:
+        found = radix.ravel(rows, sizes, mode, dtypes)
+        flat = jnp.where(found.in_range & found.fits, found.flat, -1)
+        flat = report(flat, found.in_range, None, outside)
+        return report(flat, found.fits | ~found.in_range, None, overflows)
 
-    rows = jnp.broadcast_arrays(*rows)
-    return mesh.run(run, mesh.spec_of(rows[0]), rows, sizes)
+    broadcast = jnp.broadcast_arrays(*rows)
+    return mesh.run(run, shardings.spec_of(broadcast[0]), broadcast, sizes)

@@ -1,26 +1,28 @@
 """`einsum`."""
 
-from typing import Any
-
 import jax
+from jax.lax import PrecisionLike
 from jax.typing import ArrayLike, DTypeLike
 
 from jaxshape._jax.dispatch import compiled
 from jaxshape._jax.types import weakly
-from jaxshape._ops.view import View, operands_of, viewed
+from jaxshape._kernels.views.indices import settled
+from jaxshape._ops.views.view import View, as_operands
 from jaxshape._plan import einsum as plan
 from jaxshape._plan.call import Call
-from jaxshape._sharding import labelled
+from jaxshape._plan.subscripts import labels as labels_of
+from jaxshape._run import einsum as run
 from jaxshape._types.dtypes import cast
+from jaxshape._types.view import Viewed
 
 
 def einsum(
     subscripts: str,
     *operands: ArrayLike | View,
     optimize: str | bool | list[tuple[int, ...]] = "auto",
-    precision: Any = None,
+    precision: PrecisionLike = None,
     preferred_element_type: DTypeLike | None = None,
-    out_sharding: Any = None,
+    out_sharding: object = None,
 ) -> jax.Array:
     """`jnp.einsum` of arrays and views, which reads the views in place.
 
@@ -48,25 +50,22 @@ def einsum(
         [100, 210, 321, 432, 43]
     """
     settings = optimize, precision, preferred_element_type, out_sharding
-    return _einsum(*operands_of("einsum", operands), subscripts, *settings)
+    return _einsum(as_operands("einsum", operands), subscripts, *settings)
 
 
 @compiled
 def _einsum(
-    data: Any,
-    stages: Any,
+    data: list[Viewed],
     subscripts: str,
-    optimize: Any,
-    precision: Any,
-    preferred: Any,
-    out_sharding: Any,
+    optimize: object,
+    precision: PrecisionLike,
+    preferred: DTypeLike | None,
+    out_sharding: object,
 ) -> jax.Array:
-    views = list(map(viewed, data, stages))
-    labels = plan.labels("einsum", subscripts, [view.shape for view in views])
-    arrays = [view.x for view in views]
-    call = Call("einsum", views[0].shape)
+    views = list(map(settled, data))
+    labels = labels_of(subscripts, [view.shape for view in views])
+    call, arrays = Call("einsum", views[0].shape), [view.x for view in views]
     plan.check_optimize(call, len(arrays), optimize)
     wanted = plan.result_type(call, arrays, precision, preferred)
-    dtypes = plan.product_dtypes(wanted.dtype, arrays)
-    result = labelled.einsum(views, labels, dtypes, precision)
+    result = run.einsum(views, labels, plan.product_dtypes(wanted.dtype, arrays), precision)
     return plan.resharded(call, weakly(cast(result, wanted.dtype), wanted), out_sharding)

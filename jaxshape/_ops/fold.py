@@ -1,24 +1,29 @@
 """`fold`."""
 
-from typing import Any
+from dataclasses import replace
 
 import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
-from jaxshape._jax.dispatch import compiled
+from jaxshape._jax import shardings
+from jaxshape._jax.dispatch import compiled, static
 from jaxshape._jax.types import weakly
-from jaxshape._kernels.windows import fold as blend
+from jaxshape._kernels.windows.extreme_writer import Extreme
+from jaxshape._kernels.windows.mean_writer import Mean
+from jaxshape._kernels.windows.weights import weights_of
+from jaxshape._kernels.windows.writers import Sum
 from jaxshape._plan import values
 from jaxshape._plan import windows as plan
 from jaxshape._plan.call import Call
 from jaxshape._plan.inputs import as_array, dtype_of
 from jaxshape._plan.values import FoldReduce, Weights
-from jaxshape._plan.windows import Padding, Tail, WindowAxis, Windowing
+from jaxshape._plan.windowing import Padding, Tail, WindowAxis, Windowing
 from jaxshape._sharding import mesh
-from jaxshape._sharding.windows import Operand, one_each, write
+from jaxshape._sharding.windows import write
 from jaxshape._types.dims import Ints
-from jaxshape._types.dtypes import inexact, weighted_dtype
+from jaxshape._types.dtypes import DType, inexact, weighted_dtype
+from jaxshape._types.values import Fill
 
 
 def fold(
@@ -67,39 +72,47 @@ def fold(
         [1.0, 6.0, 11.5, 30.0]
     """
     w = as_array("fold", "windows", windows)
-    weights, weights_dtype = values.as_weights("fold", weights)
-    values.check_numbers("fold", w)
+    given_weights, weights_dtype = values.as_weights("fold", weights)
+    call = Call("fold", w.shape)
+    values.check_numbers(call, dtype_of(w))
     dtype = weighted_dtype(dtype_of(w), weights_dtype)
-    dtype = inexact(dtype) if isinstance(reduce, str) and reduce == "mean" else dtype
+    if isinstance(reduce, str) and reduce == "mean":
+        dtype = inexact(dtype)
     asked = Windowing(axis, (), step, dilation, padding, "constant", tail, window_axis)
-    return _fold(
-        (w, weights, values.fill("fold", w, fill_value, dtype)), length, asked, reduce, dtype
-    )
+    fill = values.fill(call, fill_value, dtype)
+    if isinstance(given_weights, str):
+        given_weights = static(given_weights)
+    return _fold((w, given_weights, fill), length, asked, reduce, dtype)
 
 
 @compiled
-def _fold(data: Any, length: Ints, asked: Windowing, reduce: str, dtype: Any) -> jax.Array:
+def _fold(
+    data: tuple[jax.Array, jax.Array | str | None, Fill],
+    length: Ints,
+    asked: Windowing,
+    reduce: str,
+    dtype: DType,
+) -> jax.Array:
     given, weights, fill = data
-    call, w = Call("fold", given.shape), given if given.ndim > 1 else given[None]
+    call = Call("fold", given.shape)
+    w = given if given.ndim > 1 else given[None]  # the one window of a 0-d array
     geometry = plan.fold(call, length, asked)
     values.check_fold_reduce(call, geometry, reduce, weights)
     plan.check_positions(call, geometry, always=reduce != "sum" or fill is not None)
-    plan.check_even(call, geometry, w, folds=True)
-    spec = mesh.spec_of(w)
-    del spec[geometry.at : geometry.at + len(geometry.axes)]
+    plan.check_even_fold(call, geometry, w)
+    spec = shardings.spec_of(w)
+    del spec[geometry.taps_at : geometry.taps_at + len(geometry.axes)]
     if 0 in w.shape:
         x = mesh.zeros(geometry.folded(w.shape), dtype, spec, w)
         return weakly(x if fill is None else jnp.full_like(x, fill), given)
-    exact, weighs = None, weights is not None
-    if reduce == "mean":
-        how, exact = (blend.averaging(geometry, w.dtype, dtype, weighs, e) for e in (False, True))
+
+    if weights is not None:
+        weights = weights_of(weights, geometry.sizes, dtype)
+    if reduce == "sum":
+        x = write(Sum(geometry, dtype), geometry, spec, w, weights, fill)
+    elif reduce == "mean":
+        plain = Mean(geometry, w.dtype, dtype, has_weights=weights is not None, exact=False)
+        x = write(plain, geometry, spec, w, weights, fill, exact=replace(plain, exact=True))
     else:
-        how = (
-            blend.summing(geometry, dtype)
-            if reduce == "sum"
-            else blend.picking(geometry, dtype, reduce)
-        )
-    windows = Operand(w, tuple(one_each(axis, axis.position) for axis in geometry.axes))
-    weights = blend.weights_of(weights, geometry.sizes, dtype)
-    x = weakly(write(how, geometry, spec, windows, weights, fill, exact=exact), given)
-    return x if given.ndim > 1 else x[0]
+        x = write(Extreme(geometry, dtype, reduce), geometry, spec, w, weights, fill)
+    return weakly(x if given.ndim > 1 else x[0], given)

@@ -1,17 +1,20 @@
 """`map_windows` and `map_tiles`: a function of each window, a batch of windows at a time."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from jax.typing import ArrayLike
 
+from jaxshape._jax.dispatch import static
 from jaxshape._plan import maps as plan
 from jaxshape._plan import tiles, values
 from jaxshape._plan.tiles import Crop
 from jaxshape._plan.values import Weights
-from jaxshape._plan.windows import Padding, PadMode, PadModeOrOmit, Tail, WindowAxis, Windowing
-from jaxshape._sharding import maps as sharded
+from jaxshape._plan.windowing import Padding, PadMode, PadModeOrOmit, Tail, WindowAxis, Windowing
+from jaxshape._run import maps as run_maps
+from jaxshape._run import tiles as run_tiles
 from jaxshape._types.dims import Ints
+from jaxshape._types.values import PyTree
 
 # An array, or a pytree of them.
 Result = TypeVar("Result")
@@ -19,7 +22,7 @@ Result = TypeVar("Result")
 
 def map_windows(
     fn: Callable[..., Result],
-    x: ArrayLike | Mapping[str, Any],
+    x: ArrayLike | Mapping[str, PyTree],
     axis: Ints,
     size: Ints,
     step: Ints = 1,
@@ -31,7 +34,7 @@ def map_windows(
     tail: Tail = "drop",
     window_axis: WindowAxis = "last",
     batch_size: int | None = None,
-    args: Sequence[Any] = (),
+    args: Sequence[object] = (),
 ) -> Result:
     """Call `fn` on each window of `x`, holding one batch of windows at a time.
 
@@ -60,13 +63,13 @@ def map_windows(
     """
     asked = Windowing(axis, size, step, dilation, padding, pad_mode, tail, window_axis)
     mapped = plan.mapped("map_windows", fn, x, args, asked, batch_size)
-    fills = values.fills("map_windows", mapped.x, fill_value)
-    return mapped.fn.run(sharded.map_windows, (mapped.x, fills), mapped.geometries, mapped.batch)
+    inputs = run_maps.Inputs(mapped.x, values.fills("map_windows", mapped.x, fill_value))
+    return mapped.fn.run(run_maps.map_windows, inputs, mapped.geometries, mapped.batch)
 
 
 def map_tiles(
     fn: Callable[..., Result],
-    x: ArrayLike | Mapping[str, Any],
+    x: ArrayLike | Mapping[str, PyTree],
     axis: Ints,
     size: Ints,
     step: Ints,
@@ -80,7 +83,7 @@ def map_tiles(
     weights: Weights = None,
     crop: Crop = 0,
     batch_size: int | None = None,
-    args: Sequence[Any] = (),
+    args: Sequence[object] = (),
 ) -> Result:
     """Tiled inference: call `fn` on each tile of `x`, and blend the results by a weighted mean.
 
@@ -123,11 +126,12 @@ def map_tiles(
     """
     asked = Windowing(axis, size, step, dilation, padding, pad_mode, tail, window_axis)
     mapped = plan.mapped("map_tiles", fn, x, args, asked, batch_size)
-    weights, weights_dtype = values.as_weights("map_tiles", weights)
-    geometries, blends = tiles.blends(mapped, crop, weights, weights_dtype)
-    fills = values.fills("map_tiles", mapped.x, fill_value)
-    blanks = [values.fill("map_tiles", mapped.call, fill_value, blend.dtype) for blend in blends]
-    data = mapped.x, fills, weights, blanks
-    return mapped.fn.run(
-        sharded.map_tiles, data, geometries, mapped.batch, blends, mapped.fn.calls_back
+    given_weights, weights_dtype = values.as_weights("map_tiles", weights)
+    tiling = tiles.tiling(mapped, crop, given_weights, weights_dtype)
+    data = run_tiles.Data(
+        inputs=run_maps.Inputs(mapped.x, values.fills("map_tiles", mapped.x, fill_value)),
+        weights=static(given_weights) if isinstance(given_weights, str) else given_weights,
+        fills=[values.fill(mapped.call, fill_value, blend.dtype) for blend in tiling.blends],
     )
+    static_args = tiling.geometries, mapped.batch or 1, tiling.blends, mapped.fn.calls_back
+    return mapped.fn.run(run_tiles.map_tiles, data, *static_args)

@@ -1,27 +1,25 @@
 """`reduce_windows`."""
 
-import functools
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, TypedDict, Unpack, overload
+from typing import Any, TypeAlias, TypedDict, Unpack, overload
 
 import jax
-from jax import lax
 from jax.typing import ArrayLike
 
 from jaxshape._jax.dispatch import compiled
 from jaxshape._jax.types import weakly
-from jaxshape._kernels.statistics import named as kernel
+from jaxshape._kernels.statistics.functions import cellwise
 from jaxshape._plan import statistics as plan
 from jaxshape._plan import values, windows
 from jaxshape._plan.call import Call
+from jaxshape._plan.combining import combining
 from jaxshape._plan.inputs import as_array
 from jaxshape._plan.statistics import Method, Name
-from jaxshape._plan.windows import Padding, PadModeOrOmit, Tail, WindowAxis, Windowing
-from jaxshape._sharding import mesh
-from jaxshape._sharding.windows import Operand, masks, read
+from jaxshape._plan.windowing import Padding, PadModeOrOmit, Tail, WindowAxis, Windowing
+from jaxshape._run import rolling
 from jaxshape._types.dims import Ints
-from jaxshape._types.dtypes import cast
-from jaxshape._types.geometry import Geometry
+from jaxshape._types.dtypes import DType, cast
+from jaxshape._types.values import Fill, PyTree
 
 
 class _Options(TypedDict, total=False):
@@ -30,7 +28,7 @@ class _Options(TypedDict, total=False):
     dilation: Ints
     padding: Padding
     pad_mode: PadModeOrOmit
-    fill_value: Any
+    fill_value: object
     tail: Tail
     window_axis: WindowAxis
     where: ArrayLike | None
@@ -43,7 +41,7 @@ class _Options(TypedDict, total=False):
 
 @overload
 def reduce_windows(
-    x: ArrayLike | Sequence[Any],
+    x: ArrayLike | Sequence[object],
     axis: Ints,
     size: Ints,
     step: Ints = 1,
@@ -66,7 +64,7 @@ def reduce_windows(
 
 
 def reduce_windows(
-    x: Any,
+    x: object,
     axis: Ints,
     size: Ints,
     step: Ints = 1,
@@ -74,7 +72,7 @@ def reduce_windows(
     dilation: Ints = 1,
     padding: Padding = "valid",
     pad_mode: PadModeOrOmit = "constant",
-    fill_value: Any = 0,
+    fill_value: object = 0,
     tail: Tail = "drop",
     window_axis: WindowAxis = "last",
     reduce: Name | Callable[[Any, Any], Any] = "sum",
@@ -137,64 +135,61 @@ def reduce_windows(
         >>> js.reduce_windows(x, 0, 3, reduce="median", where=~jnp.isnan(x)).tolist()
         [2.0, 5.5, 4.0]
     """
-    x = plan.inputs(x, reduce)
+    arrays = plan.inputs(x, reduce)
     asked = Windowing(axis, size, step, dilation, padding, pad_mode, tail, window_axis)
-    settings = footprint, min_count, ddof, q, method
-    where = None if where is None else as_array(plan.NAME, "where", where)
-    data = x, where, values.fills(plan.NAME, x, fill_value)
+    mask = None if where is None else as_array(plan.NAME, "where", where)
+    data = arrays, mask, values.fills(plan.NAME, arrays, fill_value)
+    settings = plan.Settings(footprint, min_count, ddof, q, method)
     if not callable(reduce):
-        return _by_name(data, asked, reduce, settings)
-    traced = plan.combining(reduce, x, axis)
+        return _reduce_windows(data, asked, reduce, settings)
+    traced = combining(reduce, arrays, axis)
     dtypes = [result.dtype for result in jax.tree.leaves(traced.results)]
-    return traced.run(_reduce_windows, data, asked, plan.combining, settings, dtypes)
+    return traced.run(_reduce_windows_by_fn, data, asked, settings, dtypes)
 
 
+# The arrays, the mask `where`, and the fill of each array.
+_Data: TypeAlias = tuple[PyTree, jax.Array | None, list[Fill]]
+
+
+@compiled
 def _reduce_windows(
-    fn: Any, data: Any, asked: Windowing, reduce: Any, settings: Any, dtypes: Any = None
-) -> Any:
+    data: _Data, asked: Windowing, name: object, settings: plan.Settings
+) -> jax.Array:
+    x, where, fills = data
+    given = jax.tree.leaves(x)
+    call = Call(plan.NAME, given[0].shape)
+    geometry = plan.geometries(x, asked, name, settings.footprint)[0]
+    how = plan.statistic(call, geometry, plan.name_of(call, name), settings)
+    plan.check_data(call, how, geometry, given, [y.dtype for y in given], where)
+    inputs = rolling.Inputs.aligned(given, where, fills, plan.from_end(given, asked.axis))
+    for y in inputs.arrays:
+        windows.check_even(call, geometry, y)
+    result = rolling.by_name(how, geometry, inputs)
+    return weakly(result.reshape(geometry.put(call.shape, geometry.counts)), *given)
+
+
+def _reduce_windows_by_fn(
+    fn: Callable[..., object],
+    data: _Data,
+    asked: Windowing,
+    settings: plan.Settings,
+    dtypes: list[DType],
+) -> PyTree:
     x, where, fills = data
     given, tree = jax.tree.flatten(x)
-    call, shapes = Call(plan.NAME, given[0].shape), [leaf.shape for leaf in given]
-    geometries = plan.geometries(x, asked, reduce, settings[0])
-    geometry = geometries[shapes.index(max(shapes, key=len))]
-    how = plan.statistic(call, geometry, reduce, *settings)
-    dtypes = dtypes or [leaf.dtype for leaf in given]
+    call, shapes = Call(plan.NAME, given[0].shape), [y.shape for y in given]
+    geometries = plan.geometries(x, asked, "fn", settings.footprint)
+    geometry = geometries[shapes.index(max(shapes, key=len))]  # that of the highest rank
+    how = plan.statistic(call, geometry, "fn", settings)
     plan.check_data(call, how, geometry, given, dtypes, where)
-    leaves, where = plan.aligned(list(map(cast, given, dtypes)), where, asked.axis)
-    fills = [
-        fill if fill is None else cast(fill, y.dtype) for fill, y in zip(fills, leaves, strict=True)
+    from_end = plan.from_end(given, asked.axis)
+    inputs = rolling.Inputs.aligned(list(map(cast, given, dtypes)), where, fills, from_end)
+    for y in inputs.arrays:
+        windows.check_even(call, geometry, y)
+    combine = cellwise(fn, tree, shapes, geometry.array_axes, from_end)
+    results = rolling.by_function(how, geometry, inputs, combine)
+    shaped = [
+        weakly(y.reshape(placed.put(like.shape, placed.counts)), like)
+        for y, like, placed in zip(results, given, geometries, strict=True)
     ]
-    for leaf in leaves:
-        windows.check_even(call, geometry, leaf)
-    combine = fn and kernel.cellwise(fn, tree, shapes, geometry, plan.from_end(call, asked.axis))
-    leaves, where = jax.tree.map(functools.partial(kernel.prepared, how), (leaves, where))
-    specs = [jax.P(*mesh.spec_of(leaf)) for leaf in (leaves if fn else leaves[:1])]
-
-    def of(piece: Geometry) -> Any:
-        operands = [Operand(y, piece.axes, fill) for y, fill in zip(leaves, fills, strict=True)]
-        present = masks(piece, leaves[0].ndim, where)
-        return read(
-            functools.partial(kernel.statistic, how),
-            piece,
-            specs,
-            operands,
-            present,
-            combine,
-            fills,
-        )
-
-    pieces = zip(*map(of, plan.pieces(how, geometry, leaves[0], where)), strict=True)
-    results = [
-        weakly(
-            lax.concatenate(ys, geometry.positions[0]).reshape(own.put(like.shape, own.counts)),
-            like,
-            *given * (not fn),
-        )
-        for ys, like, own in zip(pieces, given, geometries, strict=False)
-    ]
-    return jax.tree.unflatten(tree, results) if fn else results[0]
-
-
-_by_name = compiled(
-    functools.update_wrapper(functools.partial(_reduce_windows, None), _reduce_windows)
-)
+    return jax.tree.unflatten(tree, shaped)

@@ -1,23 +1,25 @@
 """`roll` and `roll_along_axis`."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
-from jaxshape._jax.dispatch import compiled, number, remembered
+from jaxshape._jax import shardings
+from jaxshape._jax.dispatch import compiled, number, remembered, static
 from jaxshape._kernels.basics import integers
-from jaxshape._kernels.basics.arrays import positions, where
+from jaxshape._kernels.basics.arrays import iota, where
 from jaxshape._plan import axes as plan
 from jaxshape._plan import coordinates, values
 from jaxshape._plan.call import Call
 from jaxshape._plan.inputs import as_array
 from jaxshape._sharding import mesh
 from jaxshape._sharding import roll as sharded
-from jaxshape._types.dims import Ints, Shape, symbolic
+from jaxshape._sharding.roll import Turn
+from jaxshape._types.dims import Axes, Ints, symbolic
+from jaxshape._types.values import Fill, Index
 
 
 def roll(
@@ -40,31 +42,34 @@ def roll(
         [[4, 5, 3], [1, 2, 0]]
     """
     x = as_array("roll", "x", x)
-    axes, shifts = _turns(x.shape, shift, axis)
-    return _roll((x, [number(x, amount) for amount in shifts]), axes)
+    found = _shifts(x.shape, shift, axis)
+    return _roll((x, [number(x, amount) for amount in found.amounts]), found.axes)
 
 
-@remembered
-def _turns(shape: Shape, shift: Any, axis: Any) -> Any:
-    return tuple(zip(*plan.roll(Call("roll", shape), shift, axis), strict=True))
+_shifts = remembered(lambda shape, *rest: plan.roll(Call("roll", shape), *rest))
 
 
 @compiled
-def _roll(data: Any, axes: tuple[Any, ...]) -> jax.Array:
+def _roll(data: tuple[jax.Array, list[Index]], axes: Axes) -> jax.Array:
     x, shifts = data
-    devices = [sharded.devices_along(x, range(x.ndim) if a is None else [a]) for a in axes]
+    if not axes:
+        all_devices = sharded.devices_along(x, range(x.ndim))
 
-    def run(y: jax.Array, shifts: Sequence[Any]) -> jax.Array:
-        if axes == (None,):
-            return sharded.roll(y.ravel(), (0, shifts[0], devices[0])).reshape(y.shape)
-        return sharded.roll(y, *zip(axes, shifts, devices, strict=True))
+        def flat(y: jax.Array, shift: Index) -> jax.Array:
+            return sharded.roll(y.ravel(), Turn(0, shift, all_devices)).reshape(y.shape)
 
-    return mesh.run_move(run, mesh.spec_of(x), x, shifts)
+        return mesh.run_move(flat, shardings.spec_of(x), x, *shifts)
+    devices = [sharded.devices_along(x, [axis]) for axis in axes]
+
+    def run(y: jax.Array, *shifts: Index) -> jax.Array:
+        return sharded.roll(y, *map(Turn, axes, shifts, devices))
+
+    return mesh.run_move(run, shardings.spec_of(x), x, *shifts)
 
 
 def roll_along_axis(
     x: ArrayLike,
-    shifts: ArrayLike | Sequence[Any],
+    shifts: ArrayLike | Sequence[object],
     axis: int,
     *,
     fill_value: ArrayLike | None = None,
@@ -85,32 +90,34 @@ def roll_along_axis(
         [8, 9, 10, 0]
     """
     x = as_array("roll_along_axis", "x", x)
-    call, given, fills = Call("roll_along_axis", x.shape), shifts, fill_value is not None
-    if not symbolic(given):
-        shifts = coordinates.integers(call.name, "shifts", given, call.shape)
-    position = plan.roll_along_axis(call, shifts, axis)
-    if not symbolic(given):
-        modulus = None if fills else call.shape[position]
-        shifts = coordinates.narrowed(call.arg("shifts", given), shifts, modulus)
-    if not isinstance(shifts, jax.Array) and not np.ndim(shifts):
-        shifts = number(x, shifts if symbolic(shifts) else int(shifts))  # type: ignore[arg-type]
-    fill = values.fill(call.name, x, fill_value) if fills else None
-    return _roll_along_axis((x, shifts, fill), position, fills)
+    call, has_fill = Call("roll_along_axis", x.shape), fill_value is not None
+    amounts: object
+    if symbolic(shifts):
+        along, amounts = plan.roll_along_axis(call, shifts, axis), static(shifts)
+    else:
+        array = coordinates.integers(call.name, "shifts", shifts, call.shape)
+        along = plan.roll_along_axis(call, array, axis)
+        modulus = None if has_fill else call.shape[along]
+        array = coordinates.narrowed(call.arg("shifts", shifts), array, modulus)
+        is_number = not isinstance(array, jax.Array) and array.ndim == 0
+        amounts = number(x, int(array)) if is_number else array
+    fill = values.fill_of(call.name, x, fill_value) if has_fill else None
+    return _roll_along_axis((x, amounts, fill), along, has_fill)
 
 
 @compiled
-def _roll_along_axis(data: Any, axis: int, fills: bool) -> jax.Array:
-    x = data[0]
+def _roll_along_axis(data: tuple[jax.Array, Index, Fill], axis: int, has_fill: bool) -> jax.Array:
+    x, shifts, fill = data
     length, devices = x.shape[axis], sharded.devices_along(x, [axis])
 
-    def run(y: jax.Array, shifts: Any, fill: Any) -> jax.Array:
+    def run(y: jax.Array, shifts: Index, fill: Fill) -> jax.Array:
         if np.ndim(shifts):
             shifts = jnp.expand_dims(shifts, axis)
-        y = sharded.roll(y, (axis, shifts, devices))
-        if not fills:
+        y = sharded.roll(y, Turn(axis, shifts, devices))
+        if not has_fill:
             return y
         shifts = integers.saturate(jnp.asarray(shifts), length)
-        cell = positions(y.ndim, axis, length).astype(shifts.dtype)
-        return where((cell >= shifts) & (cell - length < shifts), y, 0 if fill is None else fill)
+        cell = iota(y.ndim, axis, length).astype(shifts.dtype)
+        return where((cell >= shifts) & (cell - length < shifts), y, fill)
 
-    return mesh.run_move(run, mesh.spec_of(x), *data)
+    return mesh.run_move(run, shardings.spec_of(x), x, shifts, fill)

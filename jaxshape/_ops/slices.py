@@ -1,19 +1,25 @@
 """`select` and `narrow`."""
 
 import functools
-from typing import Any
 
 import jax
-from jax import lax
 from jax.typing import ArrayLike
 
+from jaxshape._jax import shardings
 from jaxshape._jax.dispatch import compiled, number, remembered
-from jaxshape._kernels.views import slices as kernel
+from jaxshape._kernels.roll.ring import around
+from jaxshape._kernels.views.indices import locate, settled
 from jaxshape._plan import slices as plan
 from jaxshape._plan.call import Call
 from jaxshape._plan.inputs import as_array
+from jaxshape._plan.slices import Located
+from jaxshape._plan.views import steps
+from jaxshape._run import views
 from jaxshape._sharding import mesh
+from jaxshape._types.layout import Layout
 from jaxshape._types.span import Mode, Span
+from jaxshape._types.values import Index
+from jaxshape._types.view import Stage, Viewed
 
 _selected = remembered(lambda shape, *rest: plan.select(Call("select", shape), *rest))
 _narrowed = remembered(lambda shape, *rest: plan.narrow(Call("narrow", shape), *rest))
@@ -38,8 +44,15 @@ def select(x: ArrayLike, axis: int, index: ArrayLike, *, mode: Mode = None) -> j
         nan
     """
     x = as_array("select", "x", x)
-    span, start = _selected(x.shape, axis, index, mode)
-    return _take((x, number(x, start)), span, False, True)
+    located = _selected(x.shape, axis, index, mode)
+    return _select((x, number(x, located.start)), located.span)
+
+
+@compiled
+def _select(data: tuple[jax.Array, Index | None], span: Span) -> jax.Array:
+    x, start = data
+    stage = steps.selected(Stage(Layout.whole(x.shape)), Located(span, start))
+    return views.get(settled(Viewed(x, (stage,))))
 
 
 def narrow(
@@ -64,16 +77,22 @@ def narrow(
         [3, 4, 0]
     """
     x = as_array("narrow", "x", x)
-    span, first = _narrowed(x.shape, axis, start, length, mode)
-    return _take((x, number(x, first)), span, mode == "wrap" and span.length not in (0, 1), False)
+    located = _narrowed(x.shape, axis, start, length, mode)
+    may_cross_edge = mode == "wrap" and located.span.length not in (0, 1)
+    program = _narrow_on_ring if may_cross_edge else _narrow
+    return program((x, number(x, located.start)), located.span)
 
 
 @compiled
-def _take(data: Any, span: Span, ring: bool, drops: bool) -> jax.Array:
+def _narrow(data: tuple[jax.Array, Index | None], span: Span) -> jax.Array:
     x, start = data
-    first, ok = kernel.locate(span, start)
-    spec = mesh.spec_of(x)
-    spec[span.axis] = None
-    take = functools.partial(kernel.take, span, ring)
-    x = mesh.run_move(take, spec, x, first, ok, kernel.fill_for(x, ok))
-    return lax.squeeze(x, (span.axis,)) if drops else x
+    stage = steps.narrowed(Stage(Layout.whole(x.shape)), Located(span, start))
+    return views.get(settled(Viewed(x, (stage,))), shardings.whole_along(x, [span.axis]))
+
+
+@compiled
+def _narrow_on_ring(data: tuple[jax.Array, Index], span: Span) -> jax.Array:
+    """Strides cannot wrap around, so this alone is no view."""
+    x, start = data
+    spec = shardings.whole_along(x, [span.axis])
+    return mesh.run_move(functools.partial(around, span), spec, x, locate(span, start).first)

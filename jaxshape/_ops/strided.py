@@ -1,7 +1,5 @@
 """`diagonal` and `as_strided`."""
 
-from typing import Any
-
 import jax
 from jax.typing import ArrayLike
 
@@ -9,9 +7,11 @@ from jaxshape._jax.dispatch import compiled, number, remembered
 from jaxshape._plan import slices as plan
 from jaxshape._plan.call import Call
 from jaxshape._plan.inputs import as_array
-from jaxshape._sharding import views as sharded
+from jaxshape._run import views
 from jaxshape._types.dims import Ints
-from jaxshape._types.layout import Layout, Place, Stage, Viewed
+from jaxshape._types.layout import Layout, Stride
+from jaxshape._types.values import Index
+from jaxshape._types.view import Viewed
 
 _strides = remembered(lambda shape, *rest: plan.as_strided(Call("as_strided", shape), *rest))
 
@@ -33,10 +33,10 @@ def diagonal(x: ArrayLike, offset: int = 0, axis1: int = 0, axis2: int = 1) -> j
 
 
 @compiled
-def _diagonal(x: jax.Array, offset: Any, axis1: Any, axis2: Any) -> jax.Array:
-    line = plan.diagonal(Call("diagonal", x.shape), offset, axis1, axis2)
-    layout = Layout.whole(x.shape).diagonal(line.axes, line.starts, line.shape[-1])
-    return sharded.get(Viewed.of(x, layout))
+def _diagonal(x: jax.Array, offset: int, axis1: int, axis2: int) -> jax.Array:
+    found = plan.diagonal(Call("diagonal", x.shape), offset, axis1, axis2)
+    layout = Layout.whole(x.shape).diagonal(found.axes, found.starts, found.shape[-1])
+    return views.get(Viewed.of(x, layout))
 
 
 def as_strided(x: ArrayLike, shape: Ints, strides: Ints, offset: int = 0) -> jax.Array:
@@ -57,12 +57,12 @@ def as_strided(x: ArrayLike, shape: Ints, strides: Ints, offset: int = 0) -> jax
         [[2, 1, 0], [3, 2, 1], [4, 3, 2]]
     """
     x = as_array("as_strided", "x", x)
-    sizes, steps, start = _strides(x.shape, shape, strides, offset)
-    return _as_strided((x, number(x, start)), sizes, steps)
+    layout = _strides(x.shape, shape, strides, offset)
+    (start,) = layout.origin
+    return _as_strided((x, number(x, start)), layout.axes)
 
 
 @compiled
-def _as_strided(data: Any, shape: Any, strides: Any) -> jax.Array:
+def _as_strided(data: tuple[jax.Array, Index], axes: tuple[Stride, ...]) -> jax.Array:
     x, offset = data
-    layout = Layout.flat(x.size, shape, strides, 0)
-    return sharded.get(Viewed(x, [Stage(layout)], [Place((offset,), True, None)]))
+    return views.get(Viewed.of(x, Layout((x.size,), axes, (offset,))))

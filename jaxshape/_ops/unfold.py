@@ -1,20 +1,19 @@
 """`unfold`."""
 
-from typing import Any
-
 import jax
 from jax.typing import ArrayLike
 
+from jaxshape._jax import shardings
 from jaxshape._jax.dispatch import compiled
 from jaxshape._kernels.windows import unfold as kernel
 from jaxshape._plan import values
 from jaxshape._plan import windows as plan
 from jaxshape._plan.call import Call
 from jaxshape._plan.inputs import as_array
-from jaxshape._plan.windows import Padding, PadMode, Tail, WindowAxis, Windowing
-from jaxshape._sharding import mesh
-from jaxshape._sharding.windows import Operand, read
+from jaxshape._plan.windowing import Padding, PadMode, Tail, WindowAxis, Windowing
+from jaxshape._sharding.windows import Operand, read_move
 from jaxshape._types.dims import Ints
+from jaxshape._types.values import Fill
 
 
 def unfold(
@@ -67,19 +66,18 @@ def unfold(
     """
     x = as_array("unfold", "x", x)
     asked = Windowing(axis, size, step, dilation, padding, pad_mode, tail, window_axis)
-    return _unfold((x, values.fill("unfold", x, fill_value)), asked)
+    return _unfold((x, values.fill_of("unfold", x, fill_value)), asked)
 
 
 @compiled
-def _unfold(data: Any, asked: Windowing) -> jax.Array:
-    x, fill = data
-    call, line = Call("unfold", x.shape), x if x.ndim else x[None]
+def _unfold(data: tuple[jax.Array, Fill], asked: Windowing) -> jax.Array:
+    given, fill = data
+    call = Call("unfold", given.shape)
+    x = given if given.ndim else given[None]
     geometry = plan.unfold(call, asked)
     plan.check_positions(call, geometry)
-    plan.check_even(call, geometry, line)
-    spec = mesh.spec_of(line)
-    spec[geometry.at : geometry.at] = [None] * len(geometry.axes)
-    result: jax.Array = read(
-        kernel.unfold, geometry, spec, Operand(line, geometry.axes, fill), moves=True
-    )
-    return result if x.ndim else result[0]
+    plan.check_even(call, geometry, x)
+    spec = shardings.spec_of(x)
+    spec[geometry.taps_at : geometry.taps_at] = [None] * len(geometry.axes)
+    windows = read_move(kernel.unfold, geometry, spec, Operand(x, geometry.axes, fill))
+    return windows if given.ndim else windows[0]

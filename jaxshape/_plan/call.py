@@ -3,37 +3,40 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from numpy.exceptions import AxisError
 
-from jaxshape._types.dims import Dim, Shape, at_least, symbolic
-from jaxshape._types.dtypes import widest
+from jaxshape._types.dims import Axes, Dim, Shape, at_least, symbolic
+from jaxshape._types.dtypes import DType, widest
+from jaxshape._types.values import Array, Index
 
 # No machine holds more cells, and XLA's own sums of sizes overflow not far beyond.
 MOST_CELLS = 2**48
 
+Option = TypeVar("Option", bound=str | None)
 
-def is_sequence(value: Any) -> bool:
+
+def is_sequence(value: object) -> bool:
     """Whether `value` holds several arguments rather than one."""
     return isinstance(value, list | tuple | range) or getattr(value, "ndim", 0) > 0
 
 
-def _integral(dtype: Any) -> bool:
+def _integral(dtype: DType) -> bool:
     return jnp.issubdtype(dtype, jnp.integer) and dtype.kind != "m"  # NumPy counts timedeltas in
 
 
-def _show(value: Any) -> str:
+def _show(value: object) -> str:
     if isinstance(value, jax.core.Tracer | jax.ShapeDtypeStruct):
         return f"<{value.dtype} array of shape {value.shape}>"
     if isinstance(value, np.ndarray | np.generic | jax.Array):
         keys = isinstance(value, jax.Array) and jnp.issubdtype(value.dtype, jax.dtypes.extended)
         small = value.size <= 16 and not keys
         return repr(value.tolist()) if small else f"<{value.dtype} array of shape {value.shape}>"
-    if type(value) in (list, tuple) and any(hasattr(item, "shape") for item in value):
+    if isinstance(value, list | tuple) and any(hasattr(item, "shape") for item in value):
         return f"[{', '.join(map(_show, value))}]"
     return repr(value)
 
@@ -61,6 +64,20 @@ class Arg:
         if not holds:
             raise self.error(problem, kind)
 
+    def check_static(self, item: object, instead: str) -> None:
+        """Raise if `item`, the whole value or a part of it, is traced. Suggest what to give."""
+        if any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(item)):
+            raise self.error(
+                f"is traced, but must be known at compile time: make `{self.name}` static, with "
+                f"{instead} or jit's static_argnums",
+                TypeError,
+            )
+
+    def check_callable(self, what: str = "a function") -> None:
+        """Raise unless the value can be called."""
+        if not callable(self.value):
+            raise self.error(f"must be {what}", TypeError)
+
     def parse(self, item: Any, *, symbols: bool = False) -> Dim:
         """`item`, the whole value or a part of it, as a static integer."""
         if type(item) is int:
@@ -69,12 +86,7 @@ class Arg:
             if symbols:
                 return item
             raise self.error("cannot be symbolic: give a fixed integer", TypeError)
-        if isinstance(item, jax.core.Tracer):
-            raise self.error(
-                f"is traced, but must be known at compile time: make `{self.name}` static, with a "
-                "Python integer or jit's static_argnums",
-                TypeError,
-            )
+        self.check_static(item, "a Python integer")
         if isinstance(item, np.ndarray) and item.dtype == object and item.ndim == 0:
             return self.parse(item.item())
         if isinstance(item, np.ndarray | np.generic | jax.Array):
@@ -93,7 +105,11 @@ class Arg:
         self.require(number, least, f"is too small: it must be at least {least}")
         return number
 
-    def items(self) -> tuple[Any, ...]:
+    def at_least(self, least: int) -> int:
+        """The value as one static integer, which must be at least `least`."""
+        return self.bounded(self.integer(), least)
+
+    def items(self) -> tuple[object, ...]:
         """The entries of a sequence, or a lone value as one entry."""
         value = self.value
         if isinstance(value, jax.Array) and not isinstance(value, jax.core.Tracer):
@@ -111,7 +127,7 @@ class Arg:
             self.require(size, 0, "has a negative size; each must be at least 0")
         return sizes
 
-    def operand(self, item: Any) -> Dim | jax.Array:
+    def operand(self, item: object) -> Index:
         """`item` as an index or a shift: a static integer, or a scalar JAX array of integers."""
         if not isinstance(item, jax.Array):
             return self.parse(item, symbols=True)
@@ -120,9 +136,9 @@ class Arg:
             raise self.error("must be a scalar; use jax.vmap for a batch of them", TypeError)
         return item
 
-    def check_integers(self, array: Any) -> None:
+    def check_integers(self, array: Array) -> None:
         """Raise unless `array`, from JAX or NumPy, holds integers."""
-        if array.dtype == object:
+        if isinstance(array, np.ndarray) and array.dtype == object:
             for item in array.flat:
                 self.parse(item)
         elif not _integral(array.dtype):
@@ -142,7 +158,7 @@ class Arg:
                 "jax.config.update('jax_enable_x64', True)"
             )
 
-    def position(self, axis: int, rank: int) -> int:
+    def from_front(self, axis: int, rank: int) -> int:
         """`axis`, the whole value or a part of it, counted from the front of `rank` axes."""
         if not -rank <= axis < rank:
             valid = f"valid axes are {-rank} to {rank - 1}" if rank else "there are no axes"
@@ -151,28 +167,28 @@ class Arg:
 
     def axis(self, rank: int) -> int:
         """The value as one of `rank` axes."""
-        return self.position(self.integer(), rank)
+        return self.from_front(self.integer(), rank)
 
-    def axes(self, rank: int) -> tuple[int, ...]:
+    def axes(self, rank: int) -> Axes:
         """The value as any number of `rank` axes."""
-        return tuple(self.position(axis, rank) for axis in self.integers())
+        return tuple(self.from_front(axis, rank) for axis in self.integers())
 
-    def distinct_axes(self, rank: int) -> tuple[int, ...]:
+    def distinct_axes(self, rank: int) -> Axes:
         """As `axes`, with none given twice."""
         axes = self.axes(rank)
         if len(set(axes)) < len(axes):
             raise self.error("has a repeated axis; each may appear once")
         return axes
 
-    def choice(self, *options: str | None) -> Any:
+    def choice(self, *options: Option) -> Option:
         """The value, which must be one of `options`."""
         return self.pick(self.value, *options)
 
-    def pick(self, item: Any, *options: str | None) -> Any:
+    def pick(self, item: object, *options: Option) -> Option:
         """`item`, the whole value or a part of it, which must be one of `options`."""
         if not (isinstance(item, str | None) and item in options):
             raise self.error(f"is not one of {', '.join(map(repr, options))}")
-        return item
+        return next(option for option in options if option == item)
 
 
 @dataclass(frozen=True)
@@ -192,7 +208,7 @@ class Call:
         """The input's number of axes."""
         return len(self.shape)
 
-    def arg(self, name: str, value: Any) -> Arg:
+    def arg(self, name: str, value: object) -> Arg:
         """The argument `name` of this call."""
         return Arg(self, name, value)
 

@@ -1,11 +1,11 @@
 """Rules of `unravel_index` and `ravel_multi_index`."""
 
-from typing import Any, TypeAlias
+from collections.abc import Sequence
+from typing import NamedTuple, TypeAlias
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from numpy.typing import NDArray
 
 from jaxshape._jax import report
 from jaxshape._plan import host
@@ -13,14 +13,15 @@ from jaxshape._plan.call import Arg, Call
 from jaxshape._plan.inputs import on_host
 from jaxshape._plan.slices import parse_mode
 from jaxshape._types.dims import Shape, symbolic
-from jaxshape._types.dtypes import widest
+from jaxshape._types.dtypes import DType, widest
 from jaxshape._types.span import Mode
+from jaxshape._types.values import Array, Index
 
 # Each entry is an integer, a symbolic dimension or a traced scalar.
-Sizes: TypeAlias = tuple[Any, ...]
+Sizes: TypeAlias = tuple[Index, ...]
 
 
-def sizes(call: Call, shape: Any) -> Sizes:
+def sizes(call: Call, shape: object) -> Sizes:
     """The entries of `shape`, each static or traced."""
     arg = call.arg("shape", shape)
     entries = tuple(arg.operand(item) for item in arg.items())
@@ -29,17 +30,18 @@ def sizes(call: Call, shape: Any) -> Sizes:
     return entries
 
 
-def is_static(entries: Sizes) -> bool:
-    """Whether every entry is a plain integer."""
-    return all(type(entry) is int for entry in entries)
+def known(entries: Sizes) -> Shape | None:
+    """The entries, if every one is a plain integer."""
+    plain = tuple(entry for entry in entries if type(entry) is int)
+    return plain if len(plain) == len(entries) else None
 
 
 def name(entries: Sizes) -> str:
     """How a message refers to the shape."""
-    return f"shape={entries}" if is_static(entries) else "shape"
+    return "shape" if known(entries) is None else f"shape={entries}"
 
 
-def check_count(call: Call, shape: Any, entries: Sizes) -> None:
+def check_count(call: Call, shape: object, entries: Sizes) -> None:
     """Raise unless the input stacks one coordinate per entry of `shape`."""
     if call.shape[:1] != (len(entries),):
         raise call.arg("shape", shape).error(
@@ -47,26 +49,36 @@ def check_count(call: Call, shape: Any, entries: Sizes) -> None:
         )
 
 
-def checked(arg: Arg, mode: Any, *ranges: tuple[NDArray[Any], int, str]) -> Mode:
-    """With no mode, raise unless host integers lie below their limits; nothing is left to report.
+class Limit(NamedTuple):
+    """Python or NumPy `values` must lie below `stop`, which is that `of` something."""
 
-    Each of `ranges` is the integers, their limit, and what to call that.
-    """
-    if mode := parse_mode(arg.call, mode):
-        return mode
-    for values, limit, of in ranges:
-        for value in (int(values.min()), int(values.max())) if values.size else ():
-            if not 0 <= value < limit:
-                valid = f"valid values are 0 to {limit - 1}" if limit else "it has no cells"
-                raise arg.error(
-                    f"holds {value}, which is out of range for {of}: {valid}", IndexError
+    values: np.ndarray
+    stop: int
+    of: str
+
+
+def checked(arg: Arg, mode: object, limits: Sequence[Limit]) -> Mode:
+    """With no mode, raise unless host integers keep their `limits`; nothing is left to report."""
+    if given := parse_mode(arg.call, mode):
+        return given
+    for limit in limits:
+        if limit.values.size == 0:
+            continue
+        for value in int(limit.values.min()), int(limit.values.max()):
+            if not 0 <= value < limit.stop:
+                valid = (
+                    f"valid values are 0 to {limit.stop - 1}" if limit.stop else "it has no cells"
                 )
+                problem = f"holds {value}, which is out of range for {limit.of}: {valid}"
+                raise arg.error(problem, IndexError)
     return "fill"
 
 
-def integers(function: str, argument: str, value: Any, input_shape: Shape | None = None) -> Any:
+def integers(
+    function: str, argument: str, value: object, input_shape: Shape | None = None
+) -> Array:
     """`value` as an array of integers. Python and NumPy values stay on the host, and exact."""
-    array: Any
+    array: Array
     if isinstance(value, jax.Array):
         array = value
     elif isinstance(value, np.ndarray):
@@ -79,12 +91,13 @@ def integers(function: str, argument: str, value: Any, input_shape: Shape | None
         array = np.array(value, dtype=object)
     call = Call(function, array.shape if input_shape is None else input_shape)
     call.arg(argument, value).check_integers(array)
-    if array.dtype == object and all(abs(int(item)) < 2**63 for item in array.flat):
-        return array.astype(np.int64)
+    if isinstance(array, np.ndarray) and array.dtype == object:
+        fits = all(abs(int(item)) < 2**63 for item in array.flat)
+        return array.astype(np.int64) if fits else array
     return array
 
 
-def rows(coords: Any) -> tuple[Call, list[Any]]:
+def rows(coords: object) -> tuple[Call, list[Array]]:
     """The call of `ravel_multi_index` on `coords`, and one array of them for each axis."""
     function = "ravel_multi_index"
     if not isinstance(coords, list | tuple):
@@ -100,19 +113,20 @@ def rows(coords: Any) -> tuple[Call, list[Any]]:
         raise arg.error(f"has arrays of shapes {shapes}, which must broadcast together") from None
 
 
-def narrowed(arg: Arg, values: Any, modulus: Any) -> Any:
+def narrowed(arg: Arg, values: Array, modulus: Index | None) -> Array:
     """Integers that the device can hold: the remainders by `modulus`, or else the nearest."""
     if isinstance(values, jax.Array) or host.fits(values):
         return values
     exact, info = values.astype(object), np.iinfo(widest())
     if modulus is None:
         return np.asarray(np.clip(exact, info.min, info.max), info.dtype)
-    exact = np.array(exact % (modulus or 1) if type(modulus) is int else exact, object)
+    if type(modulus) is int:
+        exact = np.array(exact % max(modulus, 1), object)
     arg.check_fits(max(exact.min(), exact.max(), key=abs))
     return exact.astype(info.dtype)
 
 
-def worked_out(arg: Arg, exact: NDArray[Any]) -> jax.Array:
+def worked_out(arg: Arg, exact: np.ndarray) -> jax.Array:
     """A result that the host has found, on the device."""
     arg.check_fits(exact.max(initial=0))
     return jnp.asarray(exact.astype(widest()))
@@ -123,19 +137,26 @@ def complaint(call: Call, mode: Mode, problem: str) -> str | None:
     return str(call.error(problem)) if mode is None and report.possible(call.shape) else None
 
 
-def operands(entries: Sizes) -> list[Any]:
+def operands(entries: Sizes) -> list[Index]:
     """`entries` with symbolic dimensions as traced scalars."""
     return [jnp.asarray(size) if symbolic(size) else size for size in entries]
 
 
-def bound(size: Any) -> int:
+def bound(size: Index) -> int:
     """The most that a static or a traced integer can be."""
     return int(jnp.iinfo(size.dtype).max) if isinstance(size, jax.Array) else int(size)
 
 
-def types(arrays: list[jax.Array], entries: list[Any], largest: int) -> tuple[Any, Any]:
-    """The unsigned type to work in and the result's type, for results up to `largest`."""
+class Dtypes(NamedTuple):
+    """The unsigned dtype to `work` in, and that of the `result`."""
+
+    work: DType
+    result: DType
+
+
+def dtypes(arrays: Sequence[Array], entries: Sequence[Index], largest: int) -> Dtypes:
+    """The dtypes for results up to `largest`."""
     wide = largest >= 2**31 or any(array.dtype.itemsize == 8 for array in arrays)
-    dtype = widest() if wide else jnp.dtype(jnp.int32)
+    result = widest() if wide else jnp.dtype(jnp.int32)
     long = any(isinstance(size, jax.Array) and size.dtype.itemsize == 8 for size in entries)
-    return jnp.dtype(jnp.uint64 if long or dtype.itemsize == 8 else jnp.uint32), dtype
+    return Dtypes(jnp.dtype(jnp.uint64 if long or result.itemsize == 8 else jnp.uint32), result)

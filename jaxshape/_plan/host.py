@@ -2,16 +2,15 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import jax
 import numpy as np
-from numpy.typing import NDArray
 
 from jaxshape._types.dims import Shape
+from jaxshape._types.values import Array
 
 
-def fits(values: Any) -> bool:
+def fits(values: object) -> bool:
     """Whether a NumPy array, or Python integers, reach the device unchanged."""
     array = values if isinstance(values, np.ndarray) else np.array(values, object)
     if not array.size:
@@ -22,22 +21,24 @@ def fits(values: Any) -> bool:
     return bool(info.min <= int(array.min()) and int(array.max()) <= info.max)
 
 
-def settle(values: Any, count: int, mode: str | None) -> tuple[Any, Any]:
+def settle(values: object, count: int, mode: str | None) -> tuple[np.ndarray, np.ndarray]:
     """What `mode` makes of Python or NumPy indices into `count` cells, and which are then valid."""
     exact = np.array(values, object)
-    if count > 0 and mode in ("clip", "wrap"):
-        exact = exact % count if mode == "wrap" else np.clip(exact, 0, np.array(count - 1, object))
+    if count > 0 and mode == "wrap":
+        exact = exact % count
+    elif count > 0 and mode == "clip":
+        exact = np.clip(exact, 0, np.array(count - 1, object))
     return exact, (exact >= 0) & (exact < count)
 
 
-def unravel(indices: NDArray[Any], sizes: Shape, mode: str | None) -> NDArray[Any]:
+def unravel(indices: np.ndarray, sizes: Shape, mode: str | None) -> np.ndarray:
     """Stacked coordinates; -1 where the index is out of range."""
     flat, ok = settle(indices, math.prod(sizes), mode)
-    rows = [flat // (math.prod(sizes[k + 1 :]) or 1) % (n or 1) for k, n in enumerate(sizes)]
+    rows = [flat // max(math.prod(sizes[k + 1 :]), 1) % max(n, 1) for k, n in enumerate(sizes)]
     return np.where(ok, np.array(rows, object).reshape(len(sizes), *indices.shape), -1)
 
 
-def ravel(rows: Sequence[Any], sizes: Shape, mode: str | None, shape: Shape) -> NDArray[Any]:
+def ravel(rows: Sequence[Array], sizes: Shape, mode: str | None, shape: Shape) -> np.ndarray:
     """Flat indices of `shape`; -1 where a coordinate is out of range."""
     flat, ok = np.zeros(shape, object), np.array(True)
     for row, size in zip(rows, sizes, strict=True):
@@ -46,7 +47,7 @@ def ravel(rows: Sequence[Any], sizes: Shape, mode: str | None, shape: Shape) -> 
     return np.where(ok, np.array(flat, object), -1)
 
 
-def bits(values: NDArray[Any]) -> NDArray[np.bool_]:
+def bits(values: np.ndarray) -> np.ndarray:
     """The form in which `radix.unravel` takes integers of any width."""
     exact = values.astype(object)
     magnitude = np.where(exact < 0, np.array(~exact, object), exact)

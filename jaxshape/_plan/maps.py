@@ -4,21 +4,21 @@ import functools
 import math
 import warnings
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxshape._jax import shardings
 from jaxshape._jax.functions import Traced
-from jaxshape._jax.types import type_of
 from jaxshape._plan import windows
 from jaxshape._plan.call import Call
 from jaxshape._plan.inputs import STACKED, as_array, as_arrays, holds_arrays
-from jaxshape._plan.windows import Windowing
-from jaxshape._sharding import mesh
+from jaxshape._plan.windowing import Windowing
 from jaxshape._types.dims import Shape
 from jaxshape._types.geometry import Geometry
+from jaxshape._types.values import PyTree
 
 
 class Mapped(NamedTuple):
@@ -26,7 +26,7 @@ class Mapped(NamedTuple):
 
     call: Call
     asked: Windowing
-    x: Any
+    x: PyTree
     geometries: tuple[Geometry, ...]
     batch: int | None
     fn: Traced
@@ -40,12 +40,12 @@ class Mapped(NamedTuple):
         return [size < full for size, full in sizes]
 
 
-def _as_data(call: Call, args: Any) -> Any:
+def _as_data(call: Call, args: object) -> tuple[object, ...]:
     """`args` with their numbers as arrays. A module, like any other object, stays as it is."""
     if not isinstance(args, list | tuple):
         raise call.arg("args", args).error("must be a tuple of fn's further arguments", TypeError)
 
-    def one(leaf: Any) -> Any:
+    def one(leaf: object) -> object:
         numeric = type(leaf) in (int, float, complex) or isinstance(leaf, np.ndarray | np.generic)
         return jnp.asarray(as_array(call.name, "args", leaf)) if numeric else leaf
 
@@ -54,14 +54,14 @@ def _as_data(call: Call, args: Any) -> Any:
     )
 
 
-def _batch_size(call: Call, size: Any) -> int | None:
-    if size is None:
-        return None
-    arg = call.arg("batch_size", size)
-    return arg.bounded(arg.integer(), 1)
-
-
-def mapped(name: str, fn: Any, given: Any, args: Any, asked: Windowing, batch: Any) -> Mapped:
+def mapped(
+    name: str,
+    fn: Callable[..., object],
+    given: object,
+    args: object,
+    asked: Windowing,
+    batch: object,
+) -> Mapped:
     """Check a call of either map on `given`, whose arrays may be only types."""
     try:
         checked = _mapped(name, fn, as_arrays(name, given), args, asked, batch)
@@ -80,27 +80,29 @@ def mapped(name: str, fn: Any, given: Any, args: Any, asked: Windowing, batch: A
 def _fitted(call: Call, asked: Windowing, tiles: Geometry) -> Windowing:
     """`asked`, with tiles no longer than an axis whose padding is omitted."""
     sizes = []
-    for axis, padding in zip(tiles.axes, windows.own_padding(call, asked, tiles), strict=True):
+    for axis, padding in zip(tiles.axes, windows.asked_padding(call, asked, tiles), strict=True):
         omitted = axis.mode == "omit" and axis.pad != (0, 0)
         if omitted and (padding != (0, 0) or asked.tail != "shift" or axis.dilation != 1):
             raise call.arg("pad_mode", asked.pad_mode).error(
-                f"would leave tiles of several sizes on axis {axis.position}; it only serves an "
+                f"would leave tiles of several sizes on axis {axis.array_axis}; it only serves an "
                 "axis shorter than a tile, with tail='shift', no padding and no dilation"
             )
         sizes.append(axis.kept if omitted else axis.size)
     return asked if tuple(sizes) == tiles.sizes else asked._replace(size=tuple(sizes))
 
 
-def _mapped(name: str, fn: Any, x: Any, args: Any, asked: Windowing, batch: Any) -> Mapped:
+def _mapped(
+    name: str, fn: Callable[..., object], x: PyTree, args: object, asked: Windowing, batch: object
+) -> Mapped:
     leaves, tree = jax.tree.flatten(x)
     call = Call(name, leaves[0].shape)
-    if not callable(fn):
-        raise call.arg("fn", fn).error("must be a function of one window", TypeError)
+    call.arg("fn", fn).check_callable("a function of one window")
     if not all(leaf.ndim for leaf in leaves):
         raise call.error("needs an input with at least one axis")
-    batch, args = _batch_size(call, batch), _as_data(call, args)
+    batch_size = None if batch is None else call.arg("batch_size", batch).at_least(1)
+    further = _as_data(call, args)
     tiles = name == "map_tiles"
-    plan = functools.partial(windows.windows, omits=tiles, unit=int(tiles))
+    plan = functools.partial(windows.windows, omits=tiles, unit=1 if tiles else None)
     as_asked = plan(call, asked)
     asked = _fitted(call, asked, as_asked)
     geometries = windows.agreeing(name, x, functools.partial(plan, asked=asked))
@@ -110,12 +112,13 @@ def _mapped(name: str, fn: Any, x: Any, args: Any, asked: Windowing, batch: Any)
 
     def trace(sizes: Shape) -> Traced:
         types = [
-            mesh.window_type(type_of(leaf), geometry.put(leaf.shape, sizes), geometry.positions)
+            shardings.window_type(leaf, geometry.put(leaf.shape, sizes), geometry.array_axes)
             for leaf, geometry in zip(leaves, geometries, strict=True)
         ]
-        return Traced(fn, lambda window: fn(window, *args), jax.tree.unflatten(tree, types))
+        return Traced(fn, lambda window: fn(window, *further), jax.tree.unflatten(tree, types))
 
     traced = trace(geometries[0].sizes)
-    for result in jax.tree.leaves(traced.results) if name == "map_windows" else ():
-        call.result(geometries[0].counts + result.shape)
-    return Mapped(call, asked, x, geometries, batch, traced, trace, as_asked.sizes)
+    if not tiles:
+        for result in jax.tree.leaves(traced.results):
+            call.result(geometries[0].counts + result.shape)
+    return Mapped(call, asked, x, geometries, batch_size, traced, trace, as_asked.sizes)

@@ -20,9 +20,9 @@ _ROUNDING_SHOWS = 17
 
 
 class Scaling(NamedTuple):
-    """Axis `position` of a result has `scale` cells for each of the tile's that is not `lost`."""
+    """An `axis` of a result has `scale` cells for each of the tile's that is not `lost`."""
 
-    position: int
+    axis: int
     scale: Fraction
     lost: Fraction = Fraction(0)  # at both ends together
 
@@ -55,38 +55,38 @@ class _Results:
         shapes = self.at(tuple(sizes))
         return shapes[leaf] if shapes else None
 
-    def shrinks(self, leaf: int, position: int) -> bool:
+    def shrinks(self, leaf: int, axis: int) -> bool:
         """Whether an axis of one result is shorter for a tile of a single cell."""
         shapes = self.at((1,) * len(self.sizes))
-        return shapes is not None and shapes[leaf][position] < self.shapes[leaf][position]
+        return shapes is not None and shapes[leaf][axis] < self.shapes[leaf][axis]
 
 
 def _input_like(mapped: Mapped, shape: Shape) -> tuple[Geometry, Shape]:
     """The tiles of an input with the rank of `shape`, or else of the first, and a tile's shape."""
     pairs = list(zip(jax.tree.leaves(mapped.x), mapped.geometries, strict=True))
-    x, geometry = next((pair for pair in pairs if pair[0].ndim == len(shape)), pairs[0])
+    x, geometry = next(((x, tiles) for x, tiles in pairs if x.ndim == len(shape)), pairs[0])
     return geometry, geometry.put(x.shape, geometry.sizes)
 
 
-def _plainly_kept(tile: Shape, shape: Shape, tiled: Shape, position: int, crop: int) -> bool:
+def _plainly_kept(tile: Shape, shape: Shape, tiled: Shape, axis: int, crop: int) -> bool:
     """Whether a result of `shape` shows that its axis is the tile's own, with nothing lost."""
-    size = tile[position]
-    if len(shape) != len(tile) or shape[position] != size:
+    size = tile[axis]
+    if len(shape) != len(tile) or shape[axis] != size:
         return False
-    if any(size in (tile[axis], shape[axis]) for axis in range(len(tile)) if axis not in tiled):
+    if any(size in (tile[a], shape[a]) for a in range(len(tile)) if a not in tiled):
         return False  # another axis may have taken its place
     # It may have lost a margin, and then been enlarged to its old size.
     return not any(lost < size and size % (size - lost) == 0 for lost in range(1, crop + 1))
 
 
-def _guessed(tile: Shape, shape: Shape, position: int, crop: int) -> Scaling | None:
+def _guessed(tile: Shape, shape: Shape, axis: int, crop: int) -> Scaling | None:
     """For a function that takes one size alone: the simpler ratio, with or without the margin."""
-    size, extent = tile[position], shape[position]
-    from_end = position - len(tile)
+    size, extent = tile[axis], shape[axis]
+    from_end = axis - len(tile)
     if extent != size and -from_end <= len(shape) and shape[from_end] == size:
         return None  # leading axes were added or dropped
     options = [
-        Scaling(position, Fraction(extent, size - lost), Fraction(lost))
+        Scaling(axis, Fraction(extent, size - lost), Fraction(lost))
         for lost in (0, crop)
         if lost < size
     ]
@@ -101,31 +101,31 @@ def _scaling(
     results: _Results, leaf: int, tile: Shape, tiled: Shape, k: int, crop: int
 ) -> Scaling | None:
     """How one result follows the `k`th tiled axis, if it does. `crop` is of both ends."""
-    shape, position = results.shapes[leaf], tiled[k]
-    size, extent = tile[position], shape[position]
-    if _plainly_kept(tile, shape, tiled, position, crop):
-        return Scaling(position, Fraction(1))
+    shape, axis = results.shapes[leaf], tiled[k]
+    size, extent = tile[axis], shape[axis]
+    if _plainly_kept(tile, shape, tiled, axis, crop):
+        return Scaling(axis, Fraction(1))
     varied = results.varied_with(k)
     doubled = results.enlarged(leaf, varied, 2)
     if doubled is None:
-        return _guessed(tile, shape, position, crop)
+        return _guessed(tile, shape, axis, crop)
 
-    growth = doubled[position] - extent
+    growth = doubled[axis] - extent
     if growth >= extent:  # any less, and a margin was added
         scale = Fraction(growth, size)
         if scale.denominator > 1:  # a stride that does not divide the size rounds
             long = results.enlarged(leaf, varied, _ROUNDING_SHOWS)
-            if long and long[position] != extent + (_ROUNDING_SHOWS - 1) * growth:
+            if long and long[axis] != extent + (_ROUNDING_SHOWS - 1) * growth:
                 return None
-        return Scaling(position, scale, size - extent / scale)
+        return Scaling(axis, scale, size - extent / scale)
     others = set(range(len(shape))) - {tiled[j] for j in varied}
-    if any(doubled[axis] != shape[axis] for axis in others):
+    if any(doubled[other] != shape[other] for other in others):
         return None  # the tile's axis has moved
     if extent == size:
-        return Scaling(position, Fraction(1))
+        return Scaling(axis, Fraction(1))
     # Resizing to a fixed length is a ratio too, as is pooling to one cell. `t[:4]` is not.
-    if growth == 0 and len(shape) == len(tile) and not results.shrinks(leaf, position):
-        return _guessed(tile, shape, position, crop)
+    if growth == 0 and len(shape) == len(tile) and not results.shrinks(leaf, axis):
+        return _guessed(tile, shape, axis, crop)
     return None
 
 
@@ -141,21 +141,21 @@ def scalings(mapped: Mapped, crops: Sequence[tuple[int, int]]) -> list[list[Scal
     results, found = _Results(mapped), []
     for leaf, shape in enumerate(results.shapes):
         geometry, tile = _input_like(mapped, shape)
-        tiled = geometry.positions
+        tiled = geometry.array_axes
         problem = f"fn turned a tile of shape {tile} into {shape}; each result must keep axis"
-        for position in tiled:
-            if position >= len(shape) or shape[position] == 0:
-                raise mapped.call.error(f"{problem} {position} in its place")
+        for axis in tiled:
+            if axis >= len(shape) or shape[axis] == 0:
+                raise mapped.call.error(f"{problem} {axis} in its place")
         axes = []
-        for k, position in enumerate(tiled):
+        for k, axis in enumerate(tiled):
             scaling: Scaling | None
             if mapped.shortened[k]:  # there is one tile, and its result is that of the axis
-                scaling = Scaling(position, Fraction(shape[position], tile[position]))
+                scaling = Scaling(axis, Fraction(shape[axis], tile[axis]))
             else:
                 scaling = _scaling(results, leaf, tile, tiled, k, sum(crops[k]))
             if scaling is None:
                 raise mapped.call.error(
-                    f"{problem} {position} in its place, where its length must follow the tile's "
+                    f"{problem} {axis} in its place, where its length must follow the tile's "
                     f"by a fixed ratio, less any margin. {_evidence(results, leaf, k)}"
                 )
             axes.append(scaling)

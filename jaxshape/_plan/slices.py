@@ -2,74 +2,88 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any
+from typing import NamedTuple
 
 import jax
 
 from jaxshape._jax import report
 from jaxshape._plan.call import Arg, Call
 from jaxshape._plan.host import settle
-from jaxshape._types.dims import Dim, Shape, at_least, replaced, symbolic
+from jaxshape._types.dims import Dim, Shape, at_least, symbolic
+from jaxshape._types.layout import Layout
 from jaxshape._types.span import Mode, Span
+from jaxshape._types.values import Index
 
 
-def parse_mode(call: Call, mode: Any) -> Mode:
+def parse_mode(call: Call, mode: object) -> Mode:
     """The rule for indices that are out of range."""
     return call.arg("mode", mode).choice(None, "fill", "clip", "wrap")
 
 
+class Located(NamedTuple):
+    """A `span`, and its `start`. A Python start is settled here; None stands for one that fills."""
+
+    span: Span
+    start: Index | None
+
+
 def _valid(arg: Arg, span: Span) -> str:
     """The starts that are in range, in words."""
-    axis, limit, length = span[:3]
-    if limit == 0 and length != 0:
-        return f"axis {axis} is empty"
+    last = span.limit - span.length
+    if span.limit == 0 and span.length != 0:
+        return f"axis {span.axis} is empty"
     if arg.name == "index":
-        return f"axis {axis} takes indices from {-limit} to {limit - length}"
-    return f"{length} entries of axis {axis} can start from 0 to {limit - length}"
+        return f"axis {span.axis} takes indices from {-span.limit} to {last}"
+    return f"{span.length} entries of axis {span.axis} can start from 0 to {last}"
 
 
-def _placed(arg: Arg, span: Span, mode: Any) -> tuple[Span, Any]:
-    """`span` and its start. A Python start is settled here; None stands for one that fills."""
-    mode, start, (_, limit, length) = parse_mode(arg.call, mode), arg.operand(arg.value), span[:3]
-    problem = f"is out of range: {_valid(arg, span)}"
-    if isinstance(start, jax.Array) or (mode and symbolic(start, limit, length)):
-        arg.check_fits(limit)
+def _left_to_device(arg: Arg, span: Span, start: Index, mode: Mode, problem: str) -> Located:
+    arg.check_fits(span.limit)
+    complaint = None
+    if mode is None and report.possible(arg.call.shape):
         complaint = str(arg.call.error(f"{arg.name}={{}} {problem}"))
-        reports = mode is None and report.possible(arg.call.shape)
-        if isinstance(start, int):
-            start = start % limit if mode == "wrap" else min(max(start, -(2**31)), 2**31 - 1)
-        return span._replace(mode=mode or "fill", complaint=complaint if reports else None), start
+    if isinstance(start, int):  # beside a symbolic size. It must fit the device's integers.
+        start = start % span.limit if mode == "wrap" else min(max(start, -(2**31)), 2**31 - 1)
+    return Located(span._replace(mode=mode or "fill", complaint=complaint), start)
+
+
+def _located(arg: Arg, span: Span, given_mode: object) -> Located:
+    mode, start = parse_mode(arg.call, given_mode), arg.operand(arg.value)
+    problem = f"is out of range: {_valid(arg, span)}"
+    if isinstance(start, jax.Array) or (mode and symbolic(start, span.limit, span.length)):
+        return _left_to_device(arg, span, start, mode, problem)
     if mode is None:
         if at_least(-1, start):
-            arg.require(limit, -start, problem, IndexError)
-            start += limit
+            arg.require(span.limit, -start, problem, IndexError)
+            start += span.limit
         arg.require(start, 0, problem, IndexError)
-        arg.require(limit, start + length, problem, IndexError)
-        return span, start
-    if limit == 0 == length and mode != "fill":
-        return span, 0
-    count = limit if mode == "wrap" else limit - length + 1
-    first, ok = settle(start + limit * (start < 0), count, mode)
-    return span, int(first) if ok else None
+        arg.require(span.limit, start + span.length, problem, IndexError)
+        return Located(span, start)
+    if span.limit == 0 and span.length == 0 and mode != "fill":
+        return Located(span, 0)
+    count = span.limit if mode == "wrap" else span.limit - span.length + 1
+    first, in_range = settle(start + span.limit if start < 0 else start, count, mode)
+    return Located(span, int(first) if in_range else None)
 
 
-def select(call: Call, axis: Any, index: Any, mode: Any) -> tuple[Span, Any]:
+def select(call: Call, axis: object, index: object, mode: object) -> Located:
     """The span of one cell, and its start."""
-    position, arg = call.arg("axis", axis).axis(call.rank), call.arg("index", index)
-    placed = _placed(arg, Span(position, limit := call.shape[position], 1), mode)
+    along, arg = call.arg("axis", axis).axis(call.rank), call.arg("index", index)
+    limit = call.shape[along]
+    located = _located(arg, Span(along, limit, length=1), mode)
     if symbolic(limit):
         arg.require(limit, 1, "selects from an empty axis")
-    return placed
+    return located
 
 
-def narrow(call: Call, axis: Any, start: Any, length: Any, mode: Any) -> tuple[Span, Any]:
+def narrow(call: Call, axis: object, start: object, length: object, mode: object) -> Located:
     """The span, and its start."""
-    position = call.arg("axis", axis).axis(call.rank)
-    arg, limit = call.arg("length", length), call.shape[position]
-    cells = arg.integer(symbols=True)
-    for larger, smaller in (cells, 0), (limit, cells):
-        arg.require(larger, smaller, f"is out of range: axis {axis} allows 0 to {limit}")
-    return _placed(call.arg("start", start), Span(position, limit, cells), mode)
+    along = call.arg("axis", axis).axis(call.rank)
+    arg, limit = call.arg("length", length), call.shape[along]
+    cells, problem = arg.integer(symbols=True), f"is out of range: axis {axis} allows 0 to {limit}"
+    arg.require(cells, 0, problem)
+    arg.require(limit, cells, problem)
+    return _located(call.arg("start", start), Span(along, limit, cells), mode)
 
 
 @dataclass(frozen=True)
@@ -81,7 +95,7 @@ class Diagonal:
     shape: Shape
 
 
-def diagonal(call: Call, offset: Any, axis1: Any, axis2: Any) -> Diagonal:
+def diagonal(call: Call, offset: object, axis1: object, axis2: object) -> Diagonal:
     """Where the diagonal lies."""
     if call.rank < 2:
         raise call.error(f"axis1={axis1!r} and axis2={axis2!r} need an input with two axes or more")
@@ -92,12 +106,12 @@ def diagonal(call: Call, offset: Any, axis1: Any, axis2: Any) -> Diagonal:
     shift = call.arg("offset", offset).integer(symbols=True)
     row, column = jax.core.max_dim(-shift, 0), jax.core.max_dim(shift, 0)
     length = jax.core.min_dim(call.shape[first] - row, call.shape[second] - column)
-    rest = replaced(replaced(call.shape, max(first, second)), min(first, second))
+    rest = [size for axis, size in enumerate(call.shape) if axis not in (first, second)]
     return Diagonal((first, second), (row, column), (*rest, jax.core.max_dim(length, 0)))
 
 
-def as_strided(call: Call, shape: Any, strides: Any, offset: Any) -> tuple[Shape, Shape, Dim]:
-    """The shape, strides and offset, which stay inside the input."""
+def as_strided(call: Call, shape: object, strides: object, offset: object) -> Layout:
+    """The view of the flattened input, inside which it stays."""
     sizes = call.arg("shape", shape).sizes()
     arg = call.arg("strides", strides)
     steps = arg.integers(symbols=True)
@@ -105,9 +119,9 @@ def as_strided(call: Call, shape: Any, strides: Any, offset: Any) -> tuple[Shape
         raise arg.error(f"must have one entry for each of the {len(sizes)} in shape={shape!r}")
     start = call.arg("offset", offset).integer(symbols=True)
     if 0 not in sizes:
-        moves = list(zip(sizes, steps, strict=True))
-        first = start + sum((n - 1) * jax.core.min_dim(step, 0) for n, step in moves)
-        last = start + sum((n - 1) * jax.core.max_dim(step, 0) for n, step in moves)
+        labels = list(zip(sizes, steps, strict=True))
+        first = start + sum((n - 1) * jax.core.min_dim(step, 0) for n, step in labels)
+        last = start + sum((n - 1) * jax.core.max_dim(step, 0) for n, step in labels)
         total = math.prod(call.shape)
         problem = (
             f"with shape={shape!r} and offset={offset!r} reaches elements {first} to {last}, "
@@ -115,4 +129,4 @@ def as_strided(call: Call, shape: Any, strides: Any, offset: Any) -> tuple[Shape
         )
         arg.require(first, 0, problem)
         arg.require(total, last + 1, problem)
-    return call.result(sizes), steps, start
+    return Layout.flat(math.prod(call.shape), call.result(sizes), steps, start)

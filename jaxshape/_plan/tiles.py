@@ -5,18 +5,17 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 from fractions import Fraction
-from typing import Any, TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import jax
 
-from jaxshape._jax.dispatch import Static
-from jaxshape._plan import values, windows
+from jaxshape._plan import values, windowing, windows
 from jaxshape._plan.call import Arg, Call, is_sequence
 from jaxshape._plan.maps import Mapped
 from jaxshape._plan.scalings import Scaling, scalings
-from jaxshape._types.blend import Blend, Ends
-from jaxshape._types.dims import Dim, ceil_div
-from jaxshape._types.dtypes import inexact, weighted_dtype
+from jaxshape._types.blend import Blend
+from jaxshape._types.dims import Dim, Ends, ceil_div
+from jaxshape._types.dtypes import DType, inexact, weighted_dtype
 from jaxshape._types.geometry import Axis, Geometry
 
 Crop: TypeAlias = int | Sequence[int | Sequence[int]]
@@ -24,8 +23,8 @@ Crop: TypeAlias = int | Sequence[int | Sequence[int]]
 
 def _crops(arg: Arg, count: int, lone_axis: bool) -> list[Ends]:
     """The margin at the low end and at the high end of each of `count` axes."""
-    entries = windows.each_axis(arg, count, lone_axis, "an integer, or one integer")
-    pairs = (windows.ends(arg, entry) for entry in entries)
+    entries = windowing.pair_per_axis(arg, count, lone_axis, "an integer, or one integer")
+    pairs = (windowing.ends(arg, entry) for entry in entries)
     return [(arg.bounded(low, 0), arg.bounded(high, 0)) for low, high in pairs]
 
 
@@ -36,11 +35,12 @@ def _cuts(arg: Arg, scaling: Scaling, crop: Ends) -> tuple[Fraction, Fraction]:
         cells = math.ceil(lost)
         advice = f"crop={cells // 2} if both ends lose alike, or " if cells % 2 == 0 else ""
         raise arg.error(
-            f"is less than the {lost} cells that fn cuts off axis {scaling.position}; give "
+            f"is less than the {lost} cells that fn cuts off axis {scaling.axis}; give "
             f"{advice}(low, high) for that axis, such as ({cells}, 0) if fn is causal"
         )
-    share = lost / (low + high) if lost else lost
-    return share * low, share * high
+    if lost == 0:
+        return lost, lost
+    return lost * low / (low + high), lost * high / (low + high)
 
 
 def _scaled(
@@ -58,8 +58,8 @@ def _scaled(
     low, high = (int(cut * parts) for cut in cuts)
     per_part = scale / parts
     lacks = [
-        jax.core.max_dim(cut - parts * own, 0)
-        for cut, own in zip((low, high), padding, strict=True)
+        jax.core.max_dim(cut - parts * given, 0)
+        for cut, given in zip((low, high), padding, strict=True)
     ]
     first = low + parts * (axis.crop[0] - axis.pad[0]) - lacks[0]
     step, back = axis.step, axis.back
@@ -68,7 +68,7 @@ def _scaled(
     offsets = first, parts * step, parts * back
     if axis.dilation > 1 or any(offset % per_part.denominator != 0 for offset in offsets):
         raise call.error(
-            f"fn scales axis {axis.position} by {scale}, so some tile would land between cells: "
+            f"fn scales axis {axis.array_axis} by {scale}, so some tile would land between cells: "
             f"the step ({step}), the padding and, with tail='shift', the length ({axis.length}) "
             f"less the size ({axis.size}) must be multiples of {scale.denominator}, "
             "with no dilation"
@@ -82,10 +82,10 @@ def _scaled(
     call.arg("size", axis.size).require(
         length,
         0,
-        f"lets fn cut {sum(cuts)} cells off axis {axis.position}, which has only {axis.length}",
+        f"lets fn cut {sum(cuts)} cells off axis {axis.array_axis}, which has only {axis.length}",
     )
     new = Axis(
-        axis.position,
+        axis.array_axis,
         length,
         axis.count,
         size=cells(parts * axis.size - low - high),
@@ -104,14 +104,16 @@ def _blend(
     crops: list[Ends],
     found: list[Scaling],
     rank: int,
-    dtype: Any,
+    dtype: DType,
 ) -> Blend:
     """How the `tiles` of one result, whose axes follow them as `found`, are put together."""
-    paddings = windows.own_padding(mapped.call, mapped.asked, tiles)
+    paddings = windows.asked_padding(mapped.call, mapped.asked, tiles)
     axes, margins, low_cuts = [], [], []
     for axis, padding, crop, scaling in zip(tiles.axes, paddings, crops, found, strict=True):
-        cuts, position = _cuts(arg, scaling, crop), scaling.position
-        new = _scaled(mapped.call, replace(axis, position=position), padding, scaling.scale, cuts)
+        cuts = _cuts(arg, scaling, crop)
+        new = _scaled(
+            mapped.call, replace(axis, array_axis=scaling.axis), padding, scaling.scale, cuts
+        )
         low, high = (
             math.ceil((margin - cut) * scaling.scale / axis.dilation)
             for margin, cut in zip(crop, cuts, strict=True)
@@ -119,7 +121,7 @@ def _blend(
         widest = (new.size - low - high) * new.dilation
         if any(crop) and new.count != 1 and new.step > widest:
             raise arg.error(
-                f"leaves gaps between the tiles of axis {position}: with size {axis.size}, the "
+                f"leaves gaps between the tiles of axis {scaling.axis}: with size {axis.size}, the "
                 f"step may be at most {math.floor(widest / scaling.scale)}, not {axis.step}"
             )
         axes.append(new)
@@ -129,17 +131,23 @@ def _blend(
     return Blend(Geometry(tuple(axes), rank), dtype, tuple(margins), tuple(low_cuts), scales)
 
 
-def blends(
-    mapped: Mapped, crop: Any, weights: Any, weights_dtype: Any
-) -> tuple[tuple[Geometry, ...], tuple[Blend, ...]]:
+class Tiling(NamedTuple):
     """The tiles of each input, and how each result's are put together."""
+
+    geometries: tuple[Geometry, ...]
+    blends: tuple[Blend, ...]
+
+
+def tiling(
+    mapped: Mapped, crop: Crop, weights: values.Weights | str, weights_dtype: DType | None
+) -> Tiling:
+    """The plan of a checked call."""
     call, results = mapped.call, jax.tree.leaves(mapped.fn.results)
-    given = weights.value if isinstance(weights, Static) else weights
-    values.check_weights(call, mapped.full_size, given)
+    values.check_weights(call, mapped.full_size, weights)
     arg = call.arg("crop", crop)
     crops = _crops(arg, len(mapped.full_size), not is_sequence(mapped.asked.axis))
     for result in results:
-        values.check_numbers(call.name, result)
+        values.check_numbers(Call(call.name, result.shape), result.dtype)
     found = scalings(mapped, crops)
 
     # An axis shorter than a tile is planned again, with padding in a `unit` that makes whole cells
@@ -160,4 +168,4 @@ def blends(
         blend = _blend(mapped, geometries[0], arg, crops, axes, result.ndim, dtype)
         call.result(blend.geometry.put(result.shape, blend.geometry.lengths))
         made.append(blend)
-    return geometries, tuple(made)
+    return Tiling(geometries, tuple(made))

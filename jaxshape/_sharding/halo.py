@@ -1,24 +1,31 @@
 """The edges that the parts of a split axis exchange.
 
-The axis is reshaped to (parts, cells). Each part borrows what it needs from its neighbours, by
-rotating thin slices along the axis of parts, which XLA compiles to collective permutes.
+The axis is reshaped to (parts, cells). Each part borrows its halo from its neighbours, by rotating
+thin slices along the axis of parts, which XLA compiles to collective permutes. For windows of 3 on
+8 cells in two parts, with "same" padding:
+
+    part 0    . [0 1 2 3] 4
+    part 1    3 [4 5 6 7] .
 """
 
 import functools
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import lax
+from jax.typing import ArrayLike
 
 from jaxshape._jax import linear
 from jaxshape._jax.target import Target
-from jaxshape._kernels.basics.arrays import Monoid, cut, positions, split, where
+from jaxshape._kernels.basics.arrays import cut, dynamic_cut, iota, split, where
+from jaxshape._kernels.windows.writers import State, Writer
 from jaxshape._types.dims import Shape, ceil_div, replaced
 from jaxshape._types.dtypes import index_dtype
 from jaxshape._types.geometry import Axis
+from jaxshape._types.values import Fill
 
 
 @dataclass(frozen=True)
@@ -36,7 +43,7 @@ class _Rotate(linear.LinearOp):
         pieces = cut(x, self.axis, seam, x.shape[self.axis] - seam), cut(x, self.axis, 0, seam)
         return lax.concatenate(pieces, self.axis)
 
-    def pull(self, place: int, cotangent: jax.Array, /, *_: jax.Array) -> jax.Array:
+    def pull(self, operand: int, cotangent: jax.Array, /, *_: jax.Array) -> jax.Array:
         return rotate(cotangent, self.axis, -self.shift)
 
     def batched(self, x: jax.Array, /, *_: jax.Array) -> jax.Array:
@@ -49,10 +56,10 @@ def rotate(x: jax.Array, axis: int, shift: int) -> jax.Array:
 
 
 @dataclass(frozen=True)
-class _Skew(linear.LinearOp):
+class _Drift(linear.LinearOp):
     """From each part `t` along `axis`, the `width` cells from `offset + t * drift` of `length`.
 
-    JAX's own gradient would be a scatter. This one is the opposite skew.
+    JAX's own gradient would be a scatter. This one is the opposite drift.
     """
 
     axis: int
@@ -66,26 +73,34 @@ class _Skew(linear.LinearOp):
 
     def run(self, target: Target, x: jax.Array, /, *_: jax.Array) -> jax.Array:
         def one(part: jax.Array, start: jax.Array) -> jax.Array:
-            return lax.dynamic_slice_in_dim(
-                part, start, self.width, self.axis, allow_negative_indices=False
-            )
+            return dynamic_cut(part, self.axis, start, self.width)
 
         starts = self.offset + self.drift * lax.iota(index_dtype(self.length), x.shape[self.axis])
         return jax.vmap(one, (self.axis, 0), self.axis)(x, starts)
 
-    def pull(self, place: int, cotangent: jax.Array, /, *_: jax.Array) -> jax.Array:
-        return _skew(cotangent, self.axis, -self.offset, -self.drift, self.length)
+    def pull(self, operand: int, cotangent: jax.Array, /, *_: jax.Array) -> jax.Array:
+        return _drifting(cotangent, self.axis, -self.offset, -self.drift, self.length)
 
     def batched(self, x: jax.Array, /, *_: jax.Array) -> jax.Array:
         return linear.apply(replace(self, axis=self.axis + 1), x)
 
 
-def _skew(x: jax.Array, axis: int, start: int, drift: int, width: int, value: Any = 0) -> jax.Array:
+def _drifting(
+    x: jax.Array, axis: int, start: int, drift: int, width: int, value: ArrayLike = 0
+) -> jax.Array:
     """From each part `t` along `axis`, `width` cells from `start + t * drift`."""
     spread = (x.shape[axis] - 1) * drift
     low, length = start + min(spread, 0), width + abs(spread)
     x = cut(x, axis + 1, low, length, value=value)
-    return x if drift == 0 else linear.apply(_Skew(axis, start - low, drift, width, length), x)
+    return x if drift == 0 else linear.apply(_Drift(axis, start - low, drift, width, length), x)
+
+
+class _Neighbour(NamedTuple):
+    """From the part that is `hop` further on, `cells` cells from `start`."""
+
+    hop: int
+    start: int
+    cells: int
 
 
 @dataclass(frozen=True)
@@ -128,18 +143,19 @@ class Partition:
         offsets = self.first, self.first + (self.parts - 1) * self.drift
         return max(-min(offsets), 0), max(max(offsets) + self.width - self.chunk, 0)
 
-    def neighbours(self, before: int, after: int) -> Iterator[tuple[int, int, int]]:
-        """Each distance to a part, with the start and the length of what is needed from it."""
+    def neighbours(self, before: int, after: int) -> Iterator[_Neighbour]:
+        """What a part needs of each, itself too, for so many cells around its own."""
         for hop in range(-ceil_div(before, self.chunk), ceil_div(after, self.chunk) + 1):
             start = max(-before - hop * self.chunk, 0)
-            yield hop, start, min(after + (1 - hop) * self.chunk, self.chunk) - start
+            stop = min(after + (1 - hop) * self.chunk, self.chunk)
+            yield _Neighbour(hop, start, stop - start)
 
     def cells(self, rank: int) -> jax.Array:
-        """For each part, the cell of the whole axis at each of its `width` positions."""
-        position = self.axis.position
+        """For each part, the cell of the whole axis at each of its `width` alongs."""
+        along = self.axis.array_axis
         dtype = index_dtype(self.parts * self.count * self.axis.step + self.width)
-        part = positions(rank, position, self.parts).astype(dtype) * (self.count * self.axis.step)
-        return self.first + part + positions(rank, position + 1, self.width).astype(dtype)
+        part = iota(rank, along, self.parts).astype(dtype) * (self.count * self.axis.step)
+        return self.first + part + iota(rank, along + 1, self.width).astype(dtype)
 
     def inside(self, rank: int) -> jax.Array:
         """Which of `cells` are not padding."""
@@ -161,66 +177,80 @@ class Partition:
         return short and (axis.mode != "wrap" or axis.length % self.parts == 0)
 
 
-def fetch(x: jax.Array, partition: Partition, fill: Any) -> jax.Array:
-    """The padded cells that each part's windows span."""
-    axis, chunk, parts = partition.axis, partition.chunk, partition.parts
-    position, length, low, high = axis.position, axis.length, axis.pad[0], partition.overhang
-    (before, after), mode = partition.halo, axis.mode
-    copied = axis.copies and mode != "wrap"
-    if copied:  # the end parts also need the cells that the padding copies
-        before = max(before, (parts - 1) * chunk - (length - 1 - high))
-        after = max(after, low + 1 - chunk)
-    x = split(cut(x, position, 0, parts * chunk), position, parts, chunk)
-    pieces = [
-        rotate(cut(x, position + 1, start, count), position, -hop)
-        for hop, start, count in partition.neighbours(before, after)
-    ]
-    frame = lax.concatenate(pieces, position + 1)
-    x = _skew(frame, position, before + partition.first, partition.drift, partition.width)
-    if not axis.copies and (low or high or axis.crop[1]):
-        return where(partition.inside(x.ndim), x, 0 if fill is None else fill)
-    if not copied:
-        return x
+def _with_copied_ends(
+    x: jax.Array, frame: jax.Array, before: int, partition: Partition
+) -> jax.Array:
+    """Each part's cells `x`, with the padding that repeats or mirrors an end of the axis.
+
+    `frame` holds each part's own cells and its halo, of which `before` cells come first.
+    """
+    axis, along = partition.axis, partition.axis.array_axis
     cells = partition.cells(x.ndim)
-    for end, outside, side in (0, cells < 0, -1), (length - 1, cells >= length, 1):
-        if mode == "edge":
-            source = _skew(frame, position, before + end, -chunk, 1)
+    for end, outside, side in (0, cells < 0, -1), (axis.length - 1, cells >= axis.length, 1):
+        if axis.mode == "edge":
+            copies = _drifting(frame, along, before + end, -partition.chunk, 1)
         else:
             # Cell c shows cell `mirror - c`, so read the reversed frame.
-            mirror = 2 * end + side * (mode == "symmetric")
-            start = frame.shape[position + 1] - 1 - (before + mirror - partition.first)
-            flipped = lax.rev(frame, (position + 1,))
-            source = _skew(flipped, position, start, partition.drift + 2 * chunk, partition.width)
-        x = jnp.where(outside, source, x)
+            mirror = 2 * end + side if axis.mode == "symmetric" else 2 * end
+            start = frame.shape[along + 1] - 1 - (before + mirror - partition.first)
+            drift = partition.drift + 2 * partition.chunk
+            copies = _drifting(lax.rev(frame, (along + 1,)), along, start, drift, partition.width)
+        x = jnp.where(outside, copies, x)
     return x
 
 
-def deposit(x: Any, partition: Partition, op: Monoid) -> Any:
-    """The adjoint of `fetch`, on a pytree: hand each part's edges to the parts that own them."""
-    position, chunk = partition.axis.position, partition.chunk
+def fetch(x: jax.Array, partition: Partition, fill: Fill) -> jax.Array:
+    """The padded cells that each part's windows span."""
+    axis, chunk, parts = partition.axis, partition.chunk, partition.parts
+    along, low, high = axis.array_axis, axis.pad[0], partition.overhang
     before, after = partition.halo
-
-    def framed(y: jax.Array, identity: Any) -> jax.Array:
-        y, start = where(partition.inside(y.ndim), y, identity), -before - partition.first
-        return _skew(y, position, start, -partition.drift, before + chunk + after, identity)
-
-    def sent(hop: int, start: int, count: int, frame: jax.Array, identity: Any) -> jax.Array:
-        edge = rotate(cut(frame, position + 1, before + hop * chunk + start, count), position, hop)
-        return cut(edge, position + 1, -start, chunk, value=identity)
-
-    frames = jax.tree.map(framed, x, op.identity)
-    pieces = (
-        jax.tree.map(functools.partial(sent, *neighbour), frames, op.identity)
+    copies_ends = axis.copies and axis.mode != "wrap"  # the rotation wraps by itself
+    if copies_ends:  # the end parts also need the cells that the padding copies
+        before = max(before, (parts - 1) * chunk - (axis.length - 1 - high))
+        after = max(after, low + 1 - chunk)
+    x = split(cut(x, along, 0, parts * chunk), along, parts, chunk)
+    borrowed = [
+        rotate(cut(x, along + 1, neighbour.start, neighbour.cells), along, -neighbour.hop)
         for neighbour in partition.neighbours(before, after)
-    )
-    return joined(functools.reduce(op.combine, pieces), position, partition.axis.length)
+    ]
+    frame = lax.concatenate(borrowed, along + 1)  # (..., parts, before + chunk + after, ...)
+    x = _drifting(frame, along, before + partition.first, partition.drift, partition.width)
+    if copies_ends:
+        return _with_copied_ends(x, frame, before, partition)
+    if not axis.copies and (low or high or axis.crop[1]):
+        return where(partition.inside(x.ndim), x, fill)
+    return x
 
 
-def joined(x: Any, position: int, length: int) -> Any:
-    """The parts at `position` as one axis, of at most `length`, in each leaf of `x`."""
+def deposit(state: State, partition: Partition, writer: Writer[State]) -> State:
+    """The adjoint of `fetch`: hand the edges of each part's `state` to the parts that own them."""
+    along, chunk = partition.axis.array_axis, partition.chunk
+    before, after = partition.halo
+    leaves, tree = jax.tree.flatten(state)
+    identities = writer.identities()
+
+    def framed(y: jax.Array, identity: ArrayLike) -> jax.Array:
+        y = where(partition.inside(y.ndim), y, identity)
+        start, width = -before - partition.first, before + chunk + after
+        return _drifting(y, along, start, -partition.drift, width, identity)
+
+    def sent(to: _Neighbour, frame: jax.Array, identity: ArrayLike) -> jax.Array:
+        edge = cut(frame, along + 1, before + to.hop * chunk + to.start, to.cells)
+        return cut(rotate(edge, along, to.hop), along + 1, -to.start, chunk, value=identity)
+
+    frames = list(map(framed, leaves, identities))
+    received = [
+        jax.tree.unflatten(tree, map(functools.partial(sent, neighbour), frames, identities))
+        for neighbour in partition.neighbours(before, after)
+    ]
+    return joined(functools.reduce(writer.join, received), along, partition.axis.length)
+
+
+def joined(x: State, along: int, length: int) -> State:
+    """In each leaf of `x`, the axis of parts and the next as one, of at most `length`."""
 
     def one(y: jax.Array) -> jax.Array:
-        y = lax.collapse(y, position, position + 2)
-        return cut(y, position, 0, min(length, y.shape[position]))
+        y = lax.collapse(y, along, along + 2)
+        return cut(y, along, 0, min(length, y.shape[along]))
 
     return jax.tree.map(one, x)

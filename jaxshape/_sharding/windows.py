@@ -6,25 +6,33 @@ kernel is mapped over the parts, so it sees one device's share and nothing else.
 
 import functools
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import TypeAlias, TypeVar
 
 import jax
 import jax.numpy as jnp
 
+from jaxshape._jax import shardings
+from jaxshape._jax.shardings import Spec
 from jaxshape._jax.stand_in import stand_in
-from jaxshape._kernels.basics.arrays import positions, where
+from jaxshape._kernels.basics.arrays import iota, where
 from jaxshape._kernels.windows.coverage import covered
-from jaxshape._kernels.windows.fold import Writer
 from jaxshape._kernels.windows.padding import pad_axes
+from jaxshape._kernels.windows.writers import Part, State, Writer
 from jaxshape._sharding import halo, mesh
 from jaxshape._sharding.halo import Partition
-from jaxshape._types.dims import Shape, ceil_div, replaced, symbolic
+from jaxshape._types.dims import Shape, ceil_div, symbolic
 from jaxshape._types.geometry import Axis, Geometry
+from jaxshape._types.values import Fill
 
-# A split that is only possible is not worth borrowing from more neighbours than this.
-_MOST_HOPS = 16
+Result = TypeVar("Result")
+# A kernel's arguments: any pytree, of which some leaves are `Operand`s.
+Args = TypeVar("Args")
+
+# A split that is only possible is not worth borrowing from more neighbours than this, nor making
+# parts of fewer cells. Both bound the size of the program, and were not tuned for speed.
+_MOST_HOPS, _LEAST_CELLS = 16, 4
 
 
 @jax.tree_util.register_dataclass
@@ -39,195 +47,220 @@ class Operand:
 
     value: jax.Array
     axes: tuple[Axis | None, ...] = field(metadata={"static": True})
-    fill: Any = None
+    fill: Fill = None
 
 
-def one_each(axis: Axis, position: int) -> Axis:
-    """The axis at `position` of an operand that has one entry for each window of `axis`."""
-    return Axis(position, axis.count, axis.count)
+def one_each(axis: Axis, along: int) -> Axis:
+    """The axis `along` of an operand that has one entry for each window of `axis`."""
+    return Axis(along, axis.count, axis.count)
 
 
-def masks(geometry: Geometry, rank: int, where: jax.Array | None) -> list[Operand]:
-    """Operands that together tell which cells are present: `where`, and omitted padding."""
-    found, axes = [], geometry.axes
-    if where is not None:
-        varies = [
-            where.shape[a.position] != 1 or (a.pad != (0, 0) and not a.copies) or a.length == 1
-            for a in axes
-        ]
-        own = tuple(axis if keep else None for axis, keep in zip(axes, varies, strict=True))
-        shape = geometry.put(where.shape, tuple(a.length if a else 1 for a in own))
-        found.append(Operand(jnp.broadcast_to(where, shape), own, jnp.asarray(True)))
-    for omits in (
-        axis for axis in axes if axis.mode == "omit" and (axis.pad, axis.repeats) != ((0, 0),) * 2
-    ):
-        inside = jnp.ones(replaced((1,) * rank, omits.position, omits.length), bool)
-        found.append(Operand(inside, tuple(axis if axis is omits else None for axis in axes)))
-    return found
+def _is_operand(leaf: object) -> bool:
+    return isinstance(leaf, Operand)
 
 
-def _each_operand(fn: Callable[[Operand], Any], args: Any, other: Any = lambda leaf: leaf) -> Any:
-    def one(leaf: Any) -> Any:
-        return fn(leaf) if isinstance(leaf, Operand) else other(leaf)
-
-    return jax.tree.map(one, args, is_leaf=lambda leaf: isinstance(leaf, Operand))
+def _operands(args: object) -> list[Operand]:
+    return list(filter(_is_operand, jax.tree.leaves(args, is_leaf=_is_operand)))
 
 
-def _with_axis(x: Operand, k: int, axis: Axis | None, value: jax.Array | None = None) -> Operand:
-    axes = (*x.axes[:k], axis, *x.axes[k + 1 :])
-    return Operand(x.value if value is None else value, axes, x.fill)
+def _each_operand(fn: Callable[[Operand], object], args: Args) -> Args:
+    """`args`, with `fn` of each operand in its place."""
+    return jax.tree.map(lambda x: fn(x) if _is_operand(x) else x, args, is_leaf=_is_operand)
 
 
-def part_counts(geometry: Geometry, args: Any, certain: Sequence[int] = ()) -> Shape:
+def _part_count(axes: Sequence[Axis], shards: int, auto_devices: int) -> int:
+    """Into how many parts to cut an axis. `axes` are its windows: the call's, then each operand's.
+
+    It is in so many `shards` for certain, and the compiler may split each over `auto_devices`.
+    """
+    parts = shards * auto_devices
+    if parts == 1 or any(symbolic(a.length, a.count) or a.sparse or a.length == 0 for a in axes):
+        return 1
+    if axes[0].count < 2:
+        return 1
+    if axes[0].length < _LEAST_CELLS * parts:
+        parts = shards * math.gcd(ceil_div(axes[0].length, shards), auto_devices)
+    partitions = [Partition(axis, parts) for axis in axes]
+    if all(sum(partition.halo) <= _MOST_HOPS * partition.chunk for partition in partitions):
+        return parts
+    return shards
+
+
+def part_counts(geometry: Geometry, args: object, certain: Sequence[int] = ()) -> Shape:
     """Into how many parts to cut each axis, so that devices exchange only edges.
 
     Inside `mesh.run` all axes look Auto, so its caller tells the shards that are `certain`.
     """
-    operands: list[Operand] = []
-    _each_operand(operands.append, args)
-    devices = mesh.auto_devices(*(x.value for x in operands))
+    operands = _operands(args)
+    auto_devices = shardings.auto_devices(*(x.value for x in operands))
     counts = []
     for k, axis in enumerate(geometry.axes):
-        own = [(x.value, a) for x in operands if (a := x.axes[k])]
-        shards = max((mesh.shards(value, a.position) for value, a in own), default=1)
-        parts = shards * devices
-        if any(n > 1 for n in certain):
-            parts = shards = certain[k]
-        axes = [axis, *(a for _, a in own)]
-        if parts == 1 or any(symbolic(a.length, a.count) or a.sparse or not a.length for a in axes):
-            counts.append(1)
-            continue
-        if axis.length < 4 * parts:
-            parts = shards * math.gcd(ceil_div(axis.length, shards), devices)
-        near = all(sum((p := Partition(a, parts)).halo) <= _MOST_HOPS * p.chunk for a in axes)
-        counts.append(1 if axis.count < 2 else parts if near else shards)
+        varying = [(x.value, windows) for x in operands if (windows := x.axes[k])]
+        axes = [axis, *(windows for _, windows in varying)]
+        if any(shards > 1 for shards in certain):
+            counts.append(_part_count(axes, certain[k], auto_devices=1))
+        else:
+            shards = [shardings.shards(x, windows.array_axis) for x, windows in varying]
+            counts.append(_part_count(axes, max(shards, default=1), auto_devices))
     return tuple(counts)
 
 
-def _padded(args: Any, parts: Shape) -> Any:
+def _padded(args: Args, parts: Shape) -> Args:
     """Make the padding that no part will make for itself."""
 
     def one(x: Operand) -> Operand:
-        pairs = zip(x.axes, parts, strict=True)
-        whole = tuple(a for a, n in pairs if a and (n == 1 or not Partition(a, n).pads_itself))
-        axes = tuple(a.after_padding() if a and a in whole else a for a in x.axes)
-        return Operand(pad_axes(x.value, whole, x.fill), axes, x.fill)
+        to_pad, axes = [], []
+        for axis, count in zip(x.axes, parts, strict=True):
+            if axis and (count == 1 or not Partition(axis, count).pads_itself):
+                to_pad.append(axis)
+                axis = axis.after_padding()
+            axes.append(axis)
+        return Operand(pad_axes(x.value, to_pad, x.fill), tuple(axes), x.fill)
 
     return _each_operand(one, args)
 
 
-def _unshifted(axis: Axis, moved: bool) -> Axis:
-    """An even spacing, right for all windows but the last or, if `moved`, for that one alone.
+def _evenly_spaced(axis: Axis, for_last: bool) -> Axis:
+    """An even spacing, right for all windows but one that is shifted back, or `for_last` alone.
 
     Every part runs the same program, so none can place one window differently.
     """
-    return replace(axis, back=0, pad=(axis.pad[0] + moved * axis.back, axis.pad[1]))
+    low, high = axis.pad
+    return replace(axis, back=0, pad=(low + axis.back if for_last else low, high))
 
 
-def _over_parts(fn: Callable[[Any], Any], args: Any, k: int, parts: int, position: int) -> Any:
-    """Map `fn` over the parts of axis `k` of each operand. Its results stack at `position`."""
-    values, axes = [], []
-
-    def fetch(x: Operand) -> None:
+def _over_parts(fn: Callable[[Args], Result], args: Args, k: int, parts: int, along: int) -> Result:
+    """Map `fn` over the parts of each operand's `k`th axis. Its results stack on axis `along`."""
+    values, mapped_axes = [], []
+    for x in _operands(args):
         axis = x.axes[k]
         values.append(halo.fetch(x.value, Partition(axis, parts), x.fill) if axis else x.value)
-        axes.append(axis and axis.position)
+        mapped_axes.append(axis.array_axis if axis else None)
 
-    def one(*local: jax.Array) -> Any:
+    def one(*local: jax.Array) -> Result:
         each = iter(local)
         return fn(_each_operand(lambda x: replace(x, value=next(each)), args))
 
-    _each_operand(fetch, args)
-    return jax.vmap(one, tuple(axes), position, axis_size=parts)(*values)
+    return jax.vmap(one, tuple(mapped_axes), along, axis_size=parts)(*values)
 
 
-def _read(kernel: Callable[..., Any], geometry: Geometry, parts: Shape, k: int, args: Any) -> Any:
+def _read(
+    kernel: Callable[..., Result], geometry: Geometry, parts: Shape, k: int, args: Sequence[object]
+) -> Result:
+    """`read`, once the axes before the `k`th are those of one part."""
     if k == len(parts):
         return kernel(geometry, *_each_operand(lambda x: x.value, args))
     axis = geometry.axes[k]
     if parts[k] == 1:
         return _read(kernel, geometry.with_axis(axis.after_padding()), parts, k + 1, args)
-    local = geometry.with_axis(Partition(_unshifted(axis, False), parts[k]).local)
+    local = geometry.with_axis(Partition(_evenly_spaced(axis, for_last=False), parts[k]).local)
 
-    def spaced(moved: bool) -> Any:
-        even = _each_operand(
-            lambda x: _with_axis(x, k, (a := x.axes[k]) and _unshifted(a, moved)), args
-        )
+    def spaced(for_last: bool) -> Result:
+        def respaced(x: Operand) -> Operand:
+            axes = list(x.axes)
+            if windows := axes[k]:
+                axes[k] = _evenly_spaced(windows, for_last)
+            return replace(x, axes=tuple(axes))
+
         inner = functools.partial(_read, kernel, local, parts, k + 1)
-        y = _over_parts(inner, even, k, parts[k], axis.position)
-        return halo.joined(y, axis.position, axis.count)
+        y = _over_parts(inner, _each_operand(respaced, args), k, parts[k], axis.array_axis)
+        return halo.joined(y, axis.array_axis, axis.count)
 
-    def last_moved(even: jax.Array, moved: jax.Array) -> jax.Array:
-        last = positions(even.ndim, axis.position, axis.count) == axis.count - 1
-        return jnp.where(last, moved, even)
+    def with_last(others: jax.Array, last: jax.Array) -> jax.Array:
+        is_last = iota(others.ndim, axis.array_axis, axis.count) == axis.count - 1
+        return jnp.where(is_last, last, others)
 
-    return jax.tree.map(last_moved, spaced(False), spaced(True)) if axis.back else spaced(False)
+    if axis.back == 0:
+        return spaced(for_last=False)
+    return jax.tree.map(with_last, spaced(for_last=False), spaced(for_last=True))
+
+
+def read_parts(
+    kernel: Callable[..., Result], geometry: Geometry, parts: Shape, *args: object
+) -> Result:
+    """As `read`, for a caller that is inside `mesh.run`, and has the `part_counts`."""
+    return _read(kernel, geometry, parts, 0, _padded(args, parts))
 
 
 def read(
-    kernel: Callable[..., Any],
-    geometry: Geometry,
-    spec: Iterable[Any] | None,
-    *args: Any,
-    moves: bool = False,
-    parts: Shape | None = None,
-) -> Any:
+    kernel: Callable[..., Result], geometry: Geometry, spec: Spec | Sequence[jax.P], *args: object
+) -> Result:
     """`kernel(geometry, *args)` on padded arrays, which gives one entry for each window.
 
-    `geometry` places those entries in the result, which `spec` shards. If the kernel only `moves`
-    values, every dtype passes bit for bit. A caller inside `mesh.run` gives `parts`, and no `spec`.
+    `geometry` places those entries in the result, which `spec` shards.
     """
-    parts = part_counts(geometry, args) if parts is None else parts
-
-    def whole(*given: Any) -> Any:
-        return _read(kernel, geometry, parts, 0, _padded(given, parts))
-
-    if spec is None:
-        return whole(*args)
-    if moves:
-        return mesh.run_move(whole, spec, *args, shares=geometry.shares)
+    whole = functools.partial(read_parts, kernel, geometry, part_counts(geometry, args))
     return mesh.run(whole, spec, *args)
 
 
-def _write(how: Writer, geometry: Geometry, parts: Shape, k: int, args: Any) -> Any:
+def read_move(
+    kernel: Callable[..., jax.Array], geometry: Geometry, spec: Spec, *args: object
+) -> jax.Array:
+    """As `read`, for a kernel that only moves values. Every dtype passes bit for bit."""
+    whole = functools.partial(read_parts, kernel, geometry, part_counts(geometry, args))
+    return mesh.run_move(whole, spec, *args, shares=geometry.shares)
+
+
+# For each axis, None or the operand of `Part.real`; then the windows, and their weights.
+_Written: TypeAlias = tuple[tuple[Operand | None, ...], Operand, jax.Array | None]
+
+
+def _write(
+    writer: Writer[State], geometry: Geometry, parts: Shape, k: int, args: _Written
+) -> State:
+    """The state of all windows, once the axes before the `k`th are those of one part."""
+    real, windows, weights = args
     if k == len(parts):
-        return how.kernel(geometry, *_each_operand(lambda x: x.value, args))
+        masks = [None if mask is None else mask.value for mask in real]
+        return writer.state(Part(geometry, masks), windows.value, weights)
     axis = geometry.axes[k]
     if parts[k] == 1:
-        return _write(how, geometry, parts, k + 1, args)
+        return _write(writer, geometry, parts, k + 1, args)
 
-    def spaced(moved: bool) -> Any:
-        partition, (real, *rest) = Partition(_unshifted(axis, moved), parts[k]), args
+    def spaced(for_last: bool) -> State:
+        partition, masks = Partition(_evenly_spaced(axis, for_last), parts[k]), list(real)
         if axis.back or axis.count % parts[k]:
-            last = positions(1, 0, axis.count) == axis.count - 1
-            keep = last == moved if axis.back else jnp.ones_like(last)
-            own = tuple(one_each(axis, 0) if j == k else None for j in range(len(parts)))
-            real = (*real[:k], Operand(keep, own), *real[k + 1 :])
-        inner = functools.partial(_write, how, geometry.with_axis(partition.local), parts, k + 1)
-        y = _over_parts(inner, (real, *rest), k, parts[k], axis.position)
-        return halo.deposit(y, partition, how.op)
+            is_last = iota(1, 0, axis.count) == axis.count - 1
+            keep = is_last == for_last if axis.back else jnp.ones_like(is_last)
+            axes = tuple(one_each(axis, 0) if j == k else None for j in range(len(parts)))
+            masks[k] = Operand(keep, axes)  # which is padded with False, to fill the parts
+        inner = functools.partial(_write, writer, geometry.with_axis(partition.local), parts, k + 1)
+        states = _over_parts(inner, (tuple(masks), windows, weights), k, parts[k], axis.array_axis)
+        return halo.deposit(states, partition, writer)
 
-    return how.op.combine(spaced(False), spaced(True)) if axis.back else spaced(False)
+    if axis.back == 0:
+        return spaced(for_last=False)
+    return writer.join(spaced(for_last=False), spaced(for_last=True))
 
 
 def write(
-    how: Writer, geometry: Geometry, spec: Iterable[Any], *args: Any, exact: Writer | None = None
+    writer: Writer[State],
+    geometry: Geometry,
+    spec: Spec,
+    w: jax.Array,
+    weights: jax.Array | None,
+    fill: Fill,
+    exact: Writer[State] | None = None,
 ) -> jax.Array:
-    """Combine what `how` makes of `args` into the array that has the windows of `geometry`.
+    """Combine the windows `w` of `geometry` into their array, which `spec` shards.
 
-    If there is an `exact` way, it gives the values, and `how` only the derivatives.
+    If there is an `exact` writer, it gives the values, and `writer` only the derivatives.
     """
-    parts = part_counts(geometry, args)
+    windows = Operand(w, tuple(one_each(axis, axis.array_axis) for axis in geometry.axes))
+    parts = part_counts(geometry, windows)
 
-    def whole(writer: Writer, *given: Any) -> jax.Array:
-        x = _write(writer, geometry, parts, 0, ((None,) * len(parts), *_padded(given, parts)))
+    def by(
+        how: Writer[State], windows: Operand, weights: jax.Array | None, fill: Fill
+    ) -> jax.Array:
+        state = _write(how, geometry, parts, 0, ((None,) * len(parts), windows, weights))
         if max(parts) > 1:  # a cell beyond every part's windows holds the identity so far
-            x = jax.tree.map(lambda y: where(covered(geometry, y.ndim), y, 0), x)
-        return writer.finish(x, *_each_operand(lambda operand: operand.value, given))
+            state = jax.tree.map(lambda y: where(covered(geometry, y.ndim), y, 0), state)
+        return how.finish(state, fill)
 
-    def both(*given: Any) -> jax.Array:
+    def whole(windows: Operand, weights: jax.Array | None, fill: Fill) -> jax.Array:
         if exact is None:
-            return whole(how, *given)
-        return stand_in(functools.partial(whole, how), lambda _, *xs: whole(exact, *xs), *given)
+            return by(writer, windows, weights, fill)
+        plain = functools.partial(by, writer)
+        return stand_in(plain, lambda _, *args: by(exact, *args), windows, weights, fill)
 
-    return mesh.run(both, spec, *args)
+    return mesh.run(whole, spec, windows, weights, fill)

@@ -1,22 +1,18 @@
 """How the tiles of one of `map_tiles`' results are put together."""
 
 from fractions import Fraction
-from typing import Any, NamedTuple, TypeAlias
+from typing import NamedTuple
 
+from jaxshape._types.dims import Ends
+from jaxshape._types.dtypes import DType
 from jaxshape._types.geometry import Geometry
-
-# An amount at the low end of an axis, and one at the high end.
-Ends: TypeAlias = tuple[int, int]
 
 
 class Blend(NamedTuple):
-    """Tiles at `geometry`, less `margins` between them, make a result of `dtype`.
-
-    Along each axis, a result's tile starts `cuts` cells into the input's, and is `scales` as dense.
-    """
+    """Tiles that lie at `geometry` make a result of `dtype`. The rest is for each axis."""
 
     geometry: Geometry
-    dtype: Any
-    margins: tuple[Ends, ...]
-    cuts: tuple[Fraction, ...]
-    scales: tuple[Fraction, ...]
+    dtype: DType
+    margins: tuple[Ends, ...]  # the cells of a result's tile to leave out, where it faces another
+    offsets: tuple[Fraction, ...]  # how many cells into the input's tile the result's starts
+    scales: tuple[Fraction, ...]  # the result's cells for each of the input's

@@ -1,38 +1,45 @@
-"""A sum of products, each of whose operands is read through strides, and so is its result."""
+"""A sum of products, each of whose operands is read through strides, and so is its result.
+
+A label is one of the letters in `einsum`'s subscripts, as a number. In "nt,t->n", n is label 0 and
+t is label 1. Where two labels run along one axis of an array they make windows: the longer is the
+position, which counts the windows, and the shorter is the tap, which counts a window's cells.
+"""
 
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from jaxshape._types.dims import Dim, Shape, symbolic
-from jaxshape._types.dtypes import product_accumulator
+from jax.lax import PrecisionLike
+
+from jaxshape._types.dims import Axes, Dim, Shape, rough
+from jaxshape._types.dtypes import DType, product_accumulator
 from jaxshape._types.layout import Layout
-
-
-def rough(size: Dim) -> int:
-    """A size to plan by. A symbol is taken to be large."""
-    return 1024 if symbolic(size) else size
 
 
 class Labels(NamedTuple):
     """Subscripts as numbers: the labels of each operand and of the result, and each one's size."""
 
-    operands: tuple[Shape, ...]
-    result: Shape
+    operands: tuple[Axes, ...]
+    result: Axes
     sizes: Shape
 
     @property
-    def shape(self) -> Shape:
-        """The result's shape."""
+    def result_shape(self) -> Shape:
+        """The size of each of the result's labels."""
         return tuple(self.sizes[label] for label in self.result)
+
+    @property
+    def reduced(self) -> Axes:
+        """The labels that the result lacks."""
+        return tuple(label for label in range(len(self.sizes)) if label not in self.result)
 
 
 class ProductDtypes(NamedTuple):
     """The dtype in which the operands are multiplied, and that to which their sum is rounded."""
 
-    operands: Any
-    result: Any
+    operands: DType
+    result: DType
 
 
 @dataclass(frozen=True)
@@ -44,8 +51,8 @@ class Contraction:
     """
 
     terms: tuple[Layout, ...]
-    dtype: Any  # of the result; the operands may be narrower
-    precision: Any = None
+    dtype: DType  # of the result; the operands may be narrower
+    precision: PrecisionLike = None
 
     @property
     def sizes(self) -> Shape:
@@ -54,7 +61,7 @@ class Contraction:
 
     def labels(self, term: int) -> set[int]:
         """The labels that a term depends on."""
-        return {label for label, axis in enumerate(self.terms[term].axes) if axis.moved}
+        return {label for label, axis in enumerate(self.terms[term].axes) if axis.array_axes}
 
     def count(self, labels: Iterable[int]) -> int:
         """Roughly how many values `labels` take together."""
@@ -65,17 +72,20 @@ class Contraction:
         return math.prod(map(rough, self.terms[term].base))
 
     def windows(self, term: int) -> list[list[int]]:
-        """The labels that share an axis of a term's array, each time from the longest."""
+        """The labels that share an axis of a term's array: a position, and then its taps."""
         layout = self.terms[term]
         lines = (layout.running_along(along) for along in range(len(layout.base)))
         return [layout.longest_first(line) for line in lines if len(line) > 1]
 
+    def step(self, term: int, label: int) -> int:
+        """The step of a label along the one axis of a term's array that it runs along, or 0."""
+        return sum(self.terms[term].axes[label].steps)
+
     @property
     def taps(self) -> set[int]:
         """The labels to fix, so that no term has windows."""
-        return {
-            k for term in range(len(self.terms)) for line in self.windows(term) for k in line[1:]
-        }
+        lines = [line for term in range(len(self.terms)) for line in self.windows(term)]
+        return {tap for line in lines for tap in line[1:]}
 
     @property
     def summed(self) -> set[int]:
@@ -105,11 +115,11 @@ class Contraction:
         return len(self.terms) == 3 and not self.summed_alone and not self.windows(-1)
 
     @property
-    def product_accumulator(self) -> Any:
+    def product_accumulator(self) -> DType:
         """The dtype in which to add products."""
         return product_accumulator(self.dtype)
 
-    def with_dtype(self, dtype: Any) -> "Contraction":
+    def with_dtype(self, dtype: DType) -> "Contraction":
         """The same sum, with a result of `dtype`."""
         return replace(self, dtype=dtype)
 
@@ -121,13 +131,13 @@ class Contraction:
         """The sum over the first `size` values of `label`."""
         return self.with_terms(term.sliced(label, 0, size, 1) for term in self.terms)
 
-    def transposed(self, place: int, dtype: Any) -> "Contraction":
-        """The sum whose first operand is this one's result, and whose result is operand `place`.
+    def transposed(self, operand: int, dtype: DType) -> "Contraction":
+        """The sum whose first operand is this one's result, and whose result is `operand`.
 
         That operand has `dtype`.
         """
-        others = self.terms[:place] + self.terms[place + 1 : -1]
-        return replace(self, terms=(self.terms[-1], *others, self.terms[place]), dtype=dtype)
+        others = self.terms[:operand] + self.terms[operand + 1 : -1]
+        return replace(self, terms=(self.terms[-1], *others, self.terms[operand]), dtype=dtype)
 
     def batched(self, lengths: Shape, size: Dim) -> "Contraction":
         """With a new label of `size` on a new leading axis, which operands have at `lengths`."""

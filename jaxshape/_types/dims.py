@@ -1,7 +1,7 @@
 """Arithmetic on dimensions, which are integers or, under `jax.export`, symbolic."""
 
-from collections.abc import Sequence
-from typing import Any, TypeAlias
+from collections.abc import Callable, Sequence
+from typing import TypeAlias
 
 import jax
 
@@ -9,11 +9,26 @@ import jax
 Dim: TypeAlias = int
 Shape: TypeAlias = tuple[Dim, ...]
 Ints: TypeAlias = int | Sequence[int]
+# The numbers of some axes, or of some labels.
+Axes: TypeAlias = tuple[int, ...]
+# An amount at the low end of an axis, and one at the high end.
+Ends: TypeAlias = tuple[Dim, Dim]
+
+# What a symbolic size counts as, where a plan compares sizes.
+_SYMBOL_SIZE = 1024
 
 
-def symbolic(*dims: Any) -> bool:
+_is_symbol: Callable[..., bool] = jax.export.is_symbolic_dim
+
+
+def symbolic(*dims: object) -> bool:
     """Whether any of `dims` is symbolic."""
-    return any(map(jax.export.is_symbolic_dim, dims))
+    return any(map(_is_symbol, dims))
+
+
+def rough(size: Dim) -> int:
+    """A size to plan by. A symbol is taken to be large."""
+    return _SYMBOL_SIZE if symbolic(size) else size
 
 
 def at_least(a: Dim, b: Dim) -> bool | None:
@@ -23,6 +38,12 @@ def at_least(a: Dim, b: Dim) -> bool | None:
     if jax.core.max_dim(a, b) == a:
         return True
     return False if jax.core.max_dim(a + 1, b) == b else None
+
+
+def broadcasts(shape: Shape, to: Shape) -> bool:
+    """Whether an array of `shape` broadcasts `to` another."""
+    pairs = zip(reversed(shape), reversed(to), strict=False)
+    return len(shape) <= len(to) and all(have in (1, want) for have, want in pairs)
 
 
 def ceil_div(a: Dim, b: Dim) -> Dim:

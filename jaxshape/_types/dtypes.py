@@ -1,25 +1,33 @@
 """Which dtype to compute in, and which to return."""
 
-from typing import Any
+from typing import Any, TypeAlias
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from jaxshape._types.dims import Dim, symbolic
 
+DType: TypeAlias = np.dtype[Any]
 
-def cast(x: jax.Array, dtype: Any) -> jax.Array:
+
+def cast(x: jax.Array, dtype: DType) -> jax.Array:
     """`x` in `dtype`; still weakly typed if it was in `dtype` already."""
     return x if x.dtype == dtype else x.astype(dtype)
 
 
-def accumulator(dtype: Any) -> Any:
+def is_inexact(dtype: DType) -> bool:
+    """Whether it is a real or a complex float."""
+    return bool(jnp.issubdtype(dtype, jnp.inexact))
+
+
+def accumulator(dtype: DType) -> DType:
     """The dtype to add in: float32 for narrower floats."""
     narrow = jnp.issubdtype(dtype, jnp.floating) and jnp.finfo(dtype).bits < 32
     return jnp.dtype(jnp.float32) if narrow else dtype
 
 
-def product_accumulator(dtype: Any) -> Any:
+def product_accumulator(dtype: DType) -> DType:
     """The dtype in which an accelerator's matrix product adds: 32 bits at least.
 
     Other sums need only `accumulator`, since a narrow integer wraps to the same value either way.
@@ -29,7 +37,7 @@ def product_accumulator(dtype: Any) -> Any:
     return accumulator(dtype)
 
 
-def working_dtype(*dtypes: Any) -> Any:
+def working_dtype(*dtypes: DType) -> DType:
     """One dtype in which to multiply and add, for operands and a result of `dtypes`."""
     wide = list(map(accumulator, dtypes))
     # JAX promotes no integer of under 8 bits. Each fits in whatever else there is.
@@ -40,27 +48,27 @@ def working_dtype(*dtypes: Any) -> Any:
         return jnp.result_type(*whole_bytes) if whole_bytes else jnp.dtype(jnp.int32)
 
 
-def inexact(dtype: Any) -> Any:
+def inexact(dtype: DType) -> DType:
     """The dtype of a mean, as in `jnp.mean`."""
-    if jnp.issubdtype(dtype, jnp.inexact):
+    if is_inexact(dtype):
         return dtype
     return jnp.dtype(jnp.float64 if jnp.dtype(dtype).itemsize == 8 else jnp.float32)
 
 
-def index_dtype(*lengths: Dim) -> Any:
+def index_dtype(*lengths: Dim) -> DType:
     """A signed integer type that holds each of `lengths`."""
     largest = max((n for n in lengths if not symbolic(n)), default=0)
     if largest >= 2**31 and widest() == jnp.int32:  # the plan sees most of these, and says more
         raise ValueError(f"jaxshape: positions reach {largest}, which overflows int32: enable x64")
-    return jnp.int32 if largest < 2**31 else jnp.int64
+    return jnp.dtype(jnp.int32 if largest < 2**31 else jnp.int64)
 
 
-def unsigned(dtype: Any) -> Any:
+def unsigned(dtype: DType) -> DType:
     """The unsigned integer type of the same width."""
     return jnp.dtype(f"uint{jax.dtypes.itemsize_bits(dtype)}")
 
 
-def weighted_dtype(dtype: Any, weights: Any) -> Any:
+def weighted_dtype(dtype: DType, weights: DType | None) -> DType:
     """Weights, given by their dtype, change `dtype` only if they are of a higher kind."""
     if weights is None:
         return dtype
@@ -72,12 +80,12 @@ def weighted_dtype(dtype: Any, weights: Any) -> Any:
     return dtype
 
 
-def statistic_dtype(name: str, *dtypes: Any) -> Any:
+def statistic_dtype(name: str, *dtypes: DType) -> DType:
     """The dtype of `jnp`'s function `name` of arrays of `dtypes`."""
     dtype = dtypes[0]
     if name in ("argmax", "argmin"):
         return widest()
-    if name in ("max", "min") or (name == "sum" and jnp.issubdtype(dtype, jnp.inexact)):
+    if name in ("max", "min") or (name == "sum" and is_inexact(dtype)):
         return dtype
     if name == "sum":
         return unsigned(widest()) if jnp.issubdtype(dtype, jnp.unsignedinteger) else widest()
@@ -85,6 +93,6 @@ def statistic_dtype(name: str, *dtypes: Any) -> Any:
     return dtype if name in ("mean", "quantile") else jnp.finfo(dtype).dtype
 
 
-def widest() -> Any:
+def widest() -> DType:
     """The widest signed integer that is enabled."""
     return jnp.dtype(jax.dtypes.canonicalize_dtype(jnp.int64))

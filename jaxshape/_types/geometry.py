@@ -3,34 +3,38 @@
 import math
 from dataclasses import dataclass, replace
 
-from jaxshape._types.dims import Dim, Shape
+from jaxshape._types.dims import Axes, Dim, Ends, Shape
 
 
 @dataclass(frozen=True)
 class Axis:
-    """Windows along one axis.
+    """Windows along one axis of an array.
 
-    Of the axis's `length` cells, `crop` are cut from the two ends, then `pad` are added by `mode`.
-    Window `i` starts at cell `i * step` of what results, except the last, which starts `back`
-    earlier. `pad` can be symbolic when `length` is; `most_pad` is then a fixed bound on it.
+    The axis is cropped, then padded, and window `i` starts at cell `i * step` of what results. With
+    a length of 5, a pad of (1, 1), a size of 3 and a step of 2, where "." is padding:
 
-    Two fields keep the cost of vast padding down. If `sparse`, the windows read so little of the
-    padded axis that only their own cells are made. And to a reduction, a window also holds its
-    first `period` cells `repeats[0]` times more before it, and its last `repeats[1]` more after.
+        padded axis    . a b c d e .
+        window 0       . a b
+        window 1           b c d
+        window 2               d e .
     """
 
-    position: int
-    length: Dim
-    count: Dim
-    size: int = 1
+    array_axis: int
+    length: Dim  # before cropping and padding
+    count: Dim  # of windows
+    size: int = 1  # the cells, or taps, in a window
     step: int = 1
-    dilation: int = 1
+    dilation: int = 1  # the distance from one tap to the next
     crop: tuple[int, int] = (0, 0)
-    pad: tuple[Dim, Dim] = (0, 0)
-    most_pad: tuple[int, int] = (0, 0)
+    pad: Ends = (0, 0)
+    most_pad: tuple[int, int] = (0, 0)  # a fixed bound on `pad`, which may be symbolic
     mode: str = "constant"
-    back: Dim = 0
-    sparse: bool = False
+    back: Dim = 0  # the last window starts this much earlier, to end at the edge
+
+    # The rest keep the cost of vast padding down.
+    sparse: bool = False  # the windows read so little of it that only their own cells are made
+    # To a reduction, a window also holds its first `period` cells `repeats[0]` times more before
+    # it, and its last cell `repeats[1]` times more after it.
     repeats: tuple[int, int] = (0, 0)
     period: int = 1
 
@@ -53,6 +57,11 @@ class Axis:
     def padded(self) -> Dim:
         """The length after cropping and padding."""
         return self.kept + sum(self.pad)
+
+    @property
+    def even_count(self) -> Dim:
+        """How many windows lie one step apart: all, or all but one that is shifted back."""
+        return self.count if self.back == 0 else self.count - 1
 
     @property
     def last(self) -> Dim:
@@ -82,9 +91,11 @@ class Axis:
     @property
     def ring(self) -> int:
         """After how many cells reflected or wrapped padding repeats itself."""
-        return max(
-            {"reflect": 2 * self.kept - 2, "symmetric": 2 * self.kept}.get(self.mode, self.kept), 1
-        )
+        if self.mode == "reflect":
+            return max(2 * self.kept - 2, 1)
+        if self.mode == "symmetric":
+            return max(2 * self.kept, 1)
+        return max(self.kept, 1)
 
     def after_padding(self) -> "Axis":
         """The same windows, on an array that is cropped and padded already."""
@@ -103,10 +114,10 @@ class Axis:
 
 @dataclass(frozen=True)
 class Geometry:
-    """Windows along `axes`. In the array of windows, their own axes start at position `at`."""
+    """Windows along `axes`. In the array of windows, the axes of taps start at `taps_at`."""
 
     axes: tuple[Axis, ...]
-    at: int
+    taps_at: int = 0
 
     @property
     def sizes(self) -> Shape:
@@ -129,9 +140,9 @@ class Geometry:
         return tuple(axis.length for axis in self.axes)
 
     @property
-    def positions(self) -> tuple[int, ...]:
+    def array_axes(self) -> Axes:
         """The windowed axes."""
-        return tuple(axis.position for axis in self.axes)
+        return tuple(axis.array_axis for axis in self.axes)
 
     @property
     def shares(self) -> bool:
@@ -150,28 +161,30 @@ class Geometry:
 
     def put(self, shape: Shape, dims: Shape) -> Shape:
         """`shape` with `dims` on the windowed axes."""
-        new = dict(zip(self.positions, dims, strict=True))
-        return tuple(new.get(position, dim) for position, dim in enumerate(shape))
+        new = dict(zip(self.array_axes, dims, strict=True))
+        return tuple(new.get(axis, dim) for axis, dim in enumerate(shape))
 
     def unfolded(self, shape: Shape) -> Shape:
         """The shape of the windows of an array of `shape`."""
         counted = self.put(shape, self.counts)
-        return (*counted[: self.at], *self.sizes, *counted[self.at :])
+        return (*counted[: self.taps_at], *self.sizes, *counted[self.taps_at :])
 
     def folded(self, shape: Shape) -> Shape:
         """The shape of the array that has windows of `shape`."""
-        return self.put((*shape[: self.at], *shape[self.at + len(self.axes) :]), self.lengths)
+        return self.put(
+            (*shape[: self.taps_at], *shape[self.taps_at + len(self.axes) :]), self.lengths
+        )
 
     def after_padding(self) -> "Geometry":
         """The same windows, on an array that is cropped and padded already."""
-        return Geometry(tuple(axis.after_padding() for axis in self.axes), self.at)
+        return Geometry(tuple(axis.after_padding() for axis in self.axes), self.taps_at)
 
     def with_axis(self, axis: Axis) -> "Geometry":
-        """This geometry with `axis` in the place of the one at its position."""
-        axes = tuple(axis if old.position == axis.position else old for old in self.axes)
-        return Geometry(axes, self.at)
+        """This geometry with `axis` in the place of the one along the same axis."""
+        axes = tuple(axis if old.array_axis == axis.array_axis else old for old in self.axes)
+        return Geometry(axes, self.taps_at)
 
     def batched(self) -> "Geometry":
         """The same windows, behind a new leading axis."""
-        axes = tuple(replace(axis, position=axis.position + 1) for axis in self.axes)
-        return Geometry(axes, self.at + 1)
+        axes = tuple(replace(axis, array_axis=axis.array_axis + 1) for axis in self.axes)
+        return Geometry(axes, self.taps_at + 1)

@@ -17,6 +17,16 @@ class Statistic(NamedTuple):
     method: str = "linear"
 
     @property
+    def has_ties(self) -> bool:
+        """Whether its gradient goes to the first of equal cells, so that their order matters."""
+        return self.name in ("max", "min")
+
+    @property
+    def gives_places(self) -> bool:
+        """Whether its result is a place in the window, and no value."""
+        return self.name in ("argmax", "argmin")
+
+    @property
     def interpolates(self) -> bool:
         """Whether a quantile may lie between two cells. If not, it keeps their dtype."""
         return self.method in ("linear", "midpoint")

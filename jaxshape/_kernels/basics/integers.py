@@ -1,6 +1,8 @@
-"""Exact arithmetic on indices and shifts of any integer dtype."""
+"""Exact arithmetic on indices and shifts of any integer dtype.
 
-from typing import Any
+A shift of int8(-100) on an axis of 300 is 200, which int8 cannot hold. So each step first widens
+its operand, and none forms a product that could overflow.
+"""
 
 import jax
 import jax.numpy as jnp
@@ -8,8 +10,9 @@ from jax import lax
 
 from jaxshape._jax.fence import fence
 from jaxshape._types.dims import Dim, symbolic
-from jaxshape._types.dtypes import unsigned, widest
+from jaxshape._types.dtypes import DType, widest
 from jaxshape._types.span import Mode
+from jaxshape._types.values import Index
 
 
 def widen(x: jax.Array, largest: Dim = 0) -> jax.Array:
@@ -38,7 +41,9 @@ def saturate(x: jax.Array, length: Dim) -> jax.Array:
     return _signed(x)
 
 
-def settle(number: jax.Array, top: Any, below: Any, above: Any, mode: Mode) -> jax.Array:
+def settle(
+    number: jax.Array, top: jax.typing.ArrayLike, below: jax.Array, above: jax.Array, mode: Mode
+) -> jax.Array:
     """What `mode` makes of an array of indices, in the range from 0 to `top`.
 
     Where an index is `below` that range or `above` it, "wrap" takes `number` to be the remainder
@@ -46,13 +51,15 @@ def settle(number: jax.Array, top: Any, below: Any, above: Any, mode: Mode) -> j
     """
     if mode == "wrap":
         return jnp.where(below, top - number, number)
-    return jnp.where(below, 0, jnp.where(above, top, number)) if mode == "clip" else number
+    if mode == "clip":
+        return jnp.where(below, 0, jnp.where(above, top, number))
+    return number
 
 
-def magnitude(x: jax.Array, dtype: Any = None) -> tuple[jax.Array, jax.Array]:
-    """`x`, or `~x` where it is negative, unsigned; and where it is."""
+def magnitude(x: jax.Array, dtype: DType) -> tuple[jax.Array, jax.Array]:
+    """`x`, or `~x` where it is negative, in the unsigned `dtype`; and where it is."""
     x = widen(x)
-    return jnp.where(x < 0, ~x, x).astype(dtype or unsigned(x.dtype)), x < 0
+    return jnp.where(x < 0, ~x, x).astype(dtype), x < 0
 
 
 def times(x: jax.Array, factor: int, modulus: int) -> jax.Array:
@@ -77,7 +84,7 @@ def _high_product(a: jax.Array, b: jax.Array) -> jax.Array:
     return jnp.asarray(a_high * b_high + (middle >> half) + (other >> half))
 
 
-def divide(x: jax.Array, divisor: Any) -> tuple[jax.Array, jax.Array]:
+def divide(x: jax.Array, divisor: Index) -> tuple[jax.Array, jax.Array]:
     """The quotient and the remainder of unsigned `x` by a positive scalar."""
     if not isinstance(divisor, jax.Array):
         if divisor > jnp.iinfo(x.dtype).max:
@@ -86,8 +93,8 @@ def divide(x: jax.Array, divisor: Any) -> tuple[jax.Array, jax.Array]:
         return quotient, x - quotient * x.dtype.type(divisor)
     # CPUs have no vector division. This estimate is the quotient or one less.
     top = x.dtype.type(jnp.iinfo(x.dtype).max)
-    divisor, reciprocal = fence(jnp.stack([divisor, lax.div(top, divisor)]))
+    stored, reciprocal = fence(jnp.stack([divisor, lax.div(top, divisor)]))
     quotient = _high_product(x, reciprocal)
-    rest = x - quotient * divisor
-    short = rest >= divisor
-    return quotient + short.astype(x.dtype), jnp.where(short, rest - divisor, rest)
+    rest = x - quotient * stored
+    short = rest >= stored
+    return quotient + short.astype(x.dtype), jnp.where(short, rest - stored, rest)

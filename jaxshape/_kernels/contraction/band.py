@@ -1,98 +1,74 @@
 """A contraction over a long band, as matrix products of blocks.
 
 A block of positions meets one stretch of the windowed array. The term that has both the position
-and the tap is then the diagonals of a matrix for each block.
+and the tap is then the diagonals of a matrix. For a block of 2 positions, with 3 taps:
+
+    [a0 a1 a2]      becomes      [a0 a1 a2  0]      which multiplies the stretch [x0 x1 x2 x3]
+    [b0 b1 b2]                   [ 0 b0 b1 b2]
+
+In the new terms, the position counts blocks, the tap counts a stretch's cells, and a new last label
+counts a block's rows.
 """
 
 import functools
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import lax
 
 from jaxshape._kernels.basics.arrays import cut, pad, split
-from jaxshape._kernels.contraction.terms import Runner, rewritten
+from jaxshape._kernels.contraction.terms import Runner, Term, rewritten
+from jaxshape._plan.contraction.band import Band
 from jaxshape._types.contraction import Contraction
-from jaxshape._types.dims import ceil_div, symbolic
+from jaxshape._types.dims import ceil_div
 from jaxshape._types.layout import Layout, Stride
 
 
-class Band(NamedTuple):
-    """The band's two labels, the terms with its windows and its diagonals, and what they lack."""
-
-    position: int
-    tap: int
-    windowed: int
-    diagonals: int
-    channels: int
+def _relabelled(band: Band, term: Term, position: Stride, tap: Stride, row: Stride) -> Term:
+    axes = list(term.layout.axes)
+    axes[band.position], axes[band.tap] = position, tap
+    return Term(term.array, Layout(term.array.shape, (*axes, row), term.layout.origin))
 
 
-def find(c: Contraction) -> Band | None:
-    """The longest band in tidy terms, if there is one."""
-    found = []
-    for windowed in range(3) if len(c.terms) == 3 else ():
-        for line in c.windows(windowed):
-            others = [term for term in range(3) if term != windowed]
-            diagonals, rows = sorted(others, key=lambda term: line[-1] not in c.labels(term))
-            unit = all(abs(sum(c.terms[windowed].axes[k].steps)) == 1 for k in line)
-            shared = {k for term in others for own in c.windows(term) for k in own}
-            fits = (
-                len(line) == 2
-                and unit
-                and not shared & set(line)
-                and not symbolic(*(c.sizes[k] for k in line))
-            )
-            if (
-                fits
-                and set(line) <= c.labels(diagonals)
-                and set(line) & c.labels(rows) == {line[0]}
-            ):
-                channels = c.labels(windowed) & c.labels(rows) - c.labels(diagonals)
-                found.append(Band(line[0], line[1], windowed, diagonals, c.count(channels)))
-    return max(found[::-1], key=lambda band: c.sizes[band.tap], default=None)
+def _in_blocks(band: Band, has_windows: bool, term: Term) -> Term:
+    """A term other than the diagonals, padded to whole blocks."""
+    position, tap = term.layout.axes[band.position], term.layout.axes[band.tap]
+    blocks = ceil_div(position.size, band.block)
+    x = pad(term.array, position.array_axes[0], 0, blocks * band.block - position.size)
+    return _relabelled(
+        band,
+        Term(x, term.layout),
+        position=position.scaled(blocks, band.block),
+        tap=tap.scaled(band.block + tap.size - 1, 1),
+        row=position.scaled(band.block, 0 if has_windows else 1),  # all rows share one stretch
+    )
+
+
+def _as_matrices(band: Band, term: Term) -> Term:
+    """The diagonals, as a matrix for each block."""
+    x, layout, block = term.array, term.layout, band.block
+    position, tap = layout.axes[band.position], layout.axes[band.tap]
+    blocks, stretch = ceil_div(position.size, block), block + tap.size - 1
+    last_two = [position.array_axes[0], tap.array_axes[0]]
+    others = [axis for axis in range(x.ndim) if axis not in last_two]
+    first = len(others)  # of the band's axes
+
+    x = pad(x.transpose(others + last_two), first, 0, blocks * block - position.size)
+    x = split(x, first, blocks, block)  # (..., blocks, block, taps)
+    # Rows one longer than they are read at start one cell further on each time.
+    x = lax.collapse(pad(x, first + 2, 0, block), first + 1, first + 3)
+    x = cut(x, first + 1, 0, block * stretch)
+    x = jnp.reshape(x, (*x.shape[:first], blocks, block, stretch))
+
+    axes = [Stride(axis.size, (*(axis.steps[a] for a in others), 0, 0, 0)) for axis in layout.axes]
+    moved = Layout(x.shape, tuple(axes), (*(layout.origin[a] for a in others), 0, 0, 0))
+    of_blocks, row, of_stretch = Layout.whole(x.shape).axes[first:]
+    return _relabelled(band, Term(x, moved), of_blocks, of_stretch, row)
 
 
 def run(then: Runner, c: Contraction, band: Band, arrays: Sequence[jax.Array]) -> jax.Array:
-    """The sum, of tidy terms whose band runs forward. A new last label counts within a block."""
-    count, size = c.sizes[band.position], c.sizes[band.tap]
-    block = ceil_div(count, ceil_div(count, min(max(size - 1, 64), 256)))
-    blocks, width = ceil_div(count, block), block + size - 1
-
-    def relabelled(
-        term: Layout, x: jax.Array, position: Stride, tap: Stride, row: Stride
-    ) -> Layout:
-        axes = list(term.axes)
-        axes[band.position], axes[band.tap] = position, tap
-        return Layout(x.shape, (*axes, row), term.origin)
-
-    def in_blocks(term: Layout, windowed: bool, x: jax.Array) -> tuple[jax.Array, Layout]:
-        position, tap = term.axes[band.position], term.axes[band.tap]
-        x = pad(x, position.moved[0], 0, blocks * block - count)
-        row = position.scaled(block, int(not windowed))
-        return x, relabelled(term, x, position.scaled(blocks, block), tap.scaled(width, 1), row)
-
-    def skewed(term: Layout, x: jax.Array) -> tuple[jax.Array, Layout]:
-        ends = term.axes[band.position].moved[0], term.axes[band.tap].moved[0]
-        order = [a for a in range(x.ndim) if a not in ends] + list(ends)
-        x, rows = x.transpose(order), x.ndim - 2
-        x = split(pad(x, rows, 0, blocks * block - count), rows, blocks, block)
-        # Rows one longer than they are read at start one cell further on each time.
-        x = lax.collapse(pad(x, rows + 2, 0, block), rows + 1, rows + 3)
-        x = jnp.reshape(cut(x, rows + 1, 0, block * width), (*x.shape[:rows], blocks, block, width))
-        axes = [
-            Stride(axis.size, (*(axis.steps[a] for a in order[:rows]), 0, 0, 0))
-            for axis in term.axes
-        ]
-        moved = Layout(x.shape, tuple(axes), (*(term.origin[a] for a in order[:rows]), 0, 0, 0))
-        position, row, tap = Layout.whole(x.shape).axes[rows:]
-        return x, relabelled(moved, x, position, tap, row)
-
-    rewrites = [
-        functools.partial(skewed, term)
-        if k == band.diagonals
-        else functools.partial(in_blocks, term, k == band.windowed)
-        for k, term in enumerate(c.terms)
-    ]
+    """The sum, of tidy terms whose band runs forward."""
+    rewrites = [functools.partial(_in_blocks, band, term == band.windowed) for term in range(3)]
+    rewrites[band.diagonals] = functools.partial(_as_matrices, band)
     return rewritten(then, c, arrays, rewrites)

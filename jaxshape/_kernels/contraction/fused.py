@@ -3,6 +3,8 @@
 XLA:GPU fuses the gathers that make the windows, their product and its sum into a single kernel,
 which works out each cell's place as it goes. Where the result has windows, the sum is an
 overlap-add, which fuses in the same way. It suits any work that is no matrix product.
+
+So "nt,nt->n" with 7 taps is written as `(windows * weights).sum(1)`, though no (n, 7) is made.
 """
 
 import functools
@@ -15,44 +17,24 @@ import numpy as np
 from jax import lax
 
 from jaxshape._jax.target import Target
-from jaxshape._kernels.basics.arrays import Monoid, along
+from jaxshape._kernels.basics.arrays import spread
+from jaxshape._kernels.basics.monoids import Monoid
 from jaxshape._kernels.contraction import terms
 from jaxshape._kernels.windows import skew
 from jaxshape._kernels.windows.overlap import overlap
-from jaxshape._types.contraction import Contraction, rough
-from jaxshape._types.dims import Shape, symbolic
+from jaxshape._plan.contraction.fused import result_lines, result_windows
+from jaxshape._types.contraction import Contraction
+from jaxshape._types.dims import Shape, rough, symbolic
 from jaxshape._types.dtypes import cast
-from jaxshape._types.geometry import Axis, Geometry
 
-# An operand whose cells are each read so often is worth storing in its own narrow dtype.
+# An operand whose cells are each read so often is worth storing in its own narrow dtype. Otherwise,
+# XLA's estimate for 7x7 attention in bfloat16 goes from 334 to 418 µs.
 MANY_READS = 4
-# So many channels are added one by one, since XLA's reduction needs 32 to fill a warp. That pays
-# for arrays of so many cells, whose transposed copies would crowd an H100's cache.
-MOST_PLANES, LARGE_ARRAY = 31, 2**22
-
-
-def _lines(c: Contraction) -> list[list[int]]:
-    """The labels along each axis of the result: a position, and then any taps."""
-    result = c.terms[-1]
-    lines = (result.running_along(axis) for axis in range(len(result.base)))
-    return [result.longest_first(line) for line in lines]
-
-
-def _result_windows(c: Contraction) -> Geometry:
-    """The result's windows, with their own axes after the result's."""
-    result, axes = c.terms[-1], []
-    for axis, line in enumerate(_lines(c)):
-        if len(line) == 2:
-            position, tap = (result.axes[label] for label in line)
-            step, dilation = abs(position.steps[axis]), abs(tap.steps[axis])
-            axes.append(Axis(axis, result.base[axis], position.size, tap.size, step, dilation))
-    return Geometry(tuple(axes), len(result.base))
-
-
-def suits(c: Contraction) -> bool:
-    """Whether tidy terms are sure to fuse, so that the scratch does not grow with the windows."""
-    one_tap = all(len(line) == 2 and not symbolic(c.sizes[line[1]]) for line in c.windows(-1))
-    return one_tap and c.summed <= c.held and skew.suits(_result_windows(c))
+# So many channels are added one by one, as planes, since XLA's reduction needs 32 to fill a warp.
+MOST_PLANES = 31
+# That pays for arrays of so many cells, whose transposed copies would crowd an H100's cache.
+# Reduced, XLA's estimate for a 3x3 correlation of 8 planes goes from 87 to 238 µs.
+LARGE_ARRAY = 2**22
 
 
 def _kept_narrow(target: Target, x: jax.Array) -> jax.Array:
@@ -80,20 +62,20 @@ def _sums_planes(c: Contraction) -> bool:
 
 def _added_planes(factors: Sequence[jax.Array], shape: Shape, kept: int) -> jax.Array:
     """The product of `factors`, of `shape`, summed term by term over all but `kept` axes."""
-    spread = [jnp.broadcast_to(y, (*y.shape[:kept], *shape[kept:])) for y in factors]
+    planes_of = [jnp.broadcast_to(y, (*y.shape[:kept], *shape[kept:])) for y in factors]
     planes = (
-        functools.reduce(jnp.multiply, (y[(..., *index)] for y in spread))
+        functools.reduce(jnp.multiply, (y[(..., *index)] for y in planes_of))
         for index in np.ndindex(*shape[kept:])
     )
     return jnp.broadcast_to(functools.reduce(lax.add, planes), shape[:kept])
 
 
 def run(target: Target, c: Contraction, arrays: Sequence[jax.Array]) -> jax.Array:
-    """The sum, of tidy terms that it `suits`."""
+    """The sum, of tidy terms that the plan `suits`."""
     backward = [label for label, axis in enumerate(c.terms[-1].axes) if sum(axis.steps) < 0]
     c = c.with_terms(term.flipped(backward) for term in c.terms)
     # The product's axes: the result's, the taps of its windows, and the labels to sum.
-    lines = _lines(c)
+    lines = result_lines(c)
     kept = [line[0] for line in lines] + [tap for line in lines for tap in line[1:]]
     order = kept + sorted(c.summed)
     shape = tuple(c.sizes[label] for label in order)
@@ -101,7 +83,7 @@ def run(target: Target, c: Contraction, arrays: Sequence[jax.Array]) -> jax.Arra
     # Planes are read with no transpose, so need no narrow copy, even if too small to add apart.
     planes, factors = _sums_planes(c), []
     for term, cells in enumerate(terms.windows_of(c, arrays)):
-        cells = along(cells, len(order), [order.index(label) for label in sorted(c.labels(term))])
+        cells = spread(cells, len(order), [order.index(label) for label in sorted(c.labels(term))])
         if cells.dtype != c.product_accumulator and _read_again(c, term) and not planes:
             cells = _kept_narrow(target, cells)
         factors.append(cast(cells, c.product_accumulator))
@@ -114,7 +96,7 @@ def run(target: Target, c: Contraction, arrays: Sequence[jax.Array]) -> jax.Arra
     if not c.windows(-1):
         total = lax.reduce_sum(product, summed)
     elif summed:
-        total = skew.overlap(product, _result_windows(c), add, summed)
+        total = skew.overlap(product, result_windows(c), add, summed)
     else:
-        total = overlap(target, product, _result_windows(c), add)
+        total = overlap(target, product, result_windows(c), add)
     return cast(total, c.dtype)

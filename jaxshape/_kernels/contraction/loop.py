@@ -1,8 +1,12 @@
-"""A contraction as a loop over blocks of one label, each of which is a smaller contraction."""
+"""A contraction as a loop over blocks of one label, each of which is a smaller contraction.
 
-import functools
+For "nt,t->n" with 100 taps in blocks of 50, the first trip reads `x[:-50]` and `kernel[:50]`, and
+the second `x[50:]` and `kernel[50:]`. Their results are added.
+"""
+
 from collections.abc import Sequence
-from typing import Any
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -10,73 +14,105 @@ from jax import lax
 
 from jaxshape._jax.fence import stored
 from jaxshape._jax.target import Target
-from jaxshape._kernels.basics.arrays import cut
-from jaxshape._kernels.contraction.terms import Runner, blank_result
+from jaxshape._kernels.basics.arrays import cut, dynamic_cut
+from jaxshape._kernels.contraction.terms import Runner, zero_result
+from jaxshape._plan.contraction.loops import Loop
 from jaxshape._types.contraction import Contraction
+from jaxshape._types.dims import replaced
 from jaxshape._types.dtypes import accumulator, cast, index_dtype
 from jaxshape._types.layout import Layout
+from jaxshape._types.values import Index, fixed
+
+
+class _Block(NamedTuple):
+    """A term's `layout` for one block, on the slice of its array from `start` along one axis."""
+
+    layout: Layout
+    along: int | None = None  # None if the term lacks the label, so that all blocks read it whole
+    start: Index = 0
+
+
+def _block(term: Layout, label: int, first: Index, size: int) -> _Block:
+    layout = term.sliced(label, 0, size)
+    if not term.axes[label].array_axes:
+        return _Block(layout)
+    (along,) = term.axes[label].array_axes
+    bounds, origin = layout.bounds(along), list(term.origin)
+    start = origin[along] - bounds.before + first * term.axes[label].steps[along]
+    origin[along] = bounds.before
+    base = replaced(term.base, along, bounds.extent)
+    return _Block(Layout(base, layout.axes, tuple(origin)), along, start)
+
+
+@dataclass(frozen=True)
+class _Blocks:
+    """The steps of one loop. `then` computes each block."""
+
+    target: Target
+    then: Runner
+    c: Contraction
+    loop: Loop
+    arrays: Sequence[jax.Array]
+
+    def _slice(self, x: jax.Array, block: _Block) -> jax.Array:
+        if block.along is None:
+            return x
+        length = block.layout.base[block.along]
+        if self.loop.unrolled:
+            return cut(x, block.along, fixed(block.start), length)
+        x = dynamic_cut(x, block.along, block.start, length)
+        return stored(self.target, x) if self.target.cpu else x  # fused, it would not be vectorised
+
+    def result(self, first: Index, size: int) -> jax.Array:
+        """The sum over `size` values of the label from `first`, on its slice of the result."""
+        blocks = [_block(term, self.loop.label, first, size) for term in self.c.terms]
+        slices = list(map(self._slice, self.arrays, blocks))
+        return self.then(self.c.with_terms(block.layout for block in blocks), slices)
+
+    def added_to(self, total: jax.Array, first: Index, size: int) -> jax.Array:
+        """`total`, with that result added."""
+        block = _block(self.c.terms[-1], self.loop.label, first, size)
+        both = self._slice(total, block) + self.result(first, size)
+        if block.along is None:
+            return both
+        return lax.dynamic_update_slice_in_dim(
+            total, stored(self.target, both), block.start, block.along, allow_negative_indices=False
+        )
+
+    def _firsts(self, count: int) -> jax.Array:
+        dtype = index_dtype(*(n for term in self.c.terms for n in term.base))
+        return self.loop.block * lax.iota(dtype, count)
+
+    def joined(self, along: int) -> jax.Array:
+        """All blocks' results, end to end."""
+        size = self.loop.block
+        count, left = divmod(self.c.sizes[self.loop.label], size)
+        if self.loop.unrolled:
+            return lax.concatenate([self.result(first, 1) for first in range(count)], along)
+        stacked = lax.map(lambda first: self.result(first, size), self._firsts(count))
+        whole = lax.collapse(jnp.moveaxis(stacked, 0, along), along, along + 2)
+        return lax.concatenate([whole, self.result(count * size, left)], along) if left else whole
+
+    def summed(self) -> jax.Array:
+        """All blocks' results, added up."""
+        size, total = self.loop.block, zero_result(self.c, self.arrays[0])
+        count, left = divmod(self.c.sizes[self.loop.label], size)
+        if self.loop.unrolled:
+            for first in range(count):
+                total = self.added_to(total, first, 1)
+            return total
+        firsts = self._firsts(count)
+        total, _ = lax.scan(lambda y, first: (self.added_to(y, first, size), None), total, firsts)
+        return self.added_to(total, count * size, left) if left else total
 
 
 def run(
-    target: Target,
-    then: Runner,
-    c: Contraction,
-    label: int,
-    block: int,
-    unrolled: bool,
-    arrays: Sequence[jax.Array],
+    target: Target, then: Runner, loop: Loop, c: Contraction, arrays: Sequence[jax.Array]
 ) -> jax.Array:
-    """The sum, of tidy terms, `block` values of `label` at a time."""
-    result, (blocks, left) = c.terms[-1], divmod(c.sizes[label], block)
-
-    def boxed(term: Layout, first: Any, size: int) -> tuple[Layout, int, Any]:
-        """A block of a term on the box that bounds it, and the axis and the start of that box."""
-        if not term.axes[label].moved:
-            return term.sliced(label, 0, size, 1), -1, 0
-        (along,) = term.axes[label].moved
-        part, base, origin = term.sliced(label, 0, size, 1), list(term.base), list(term.origin)
-        origin[along], base[along] = part.bounds(along)
-        start = term.origin[along] - origin[along] + first * term.axes[label].steps[along]
-        return Layout(tuple(base), part.axes, tuple(origin)), along, start
-
-    def take(x: jax.Array, box: Layout, along: int, start: Any) -> jax.Array:
-        if along < 0:
-            return x
-        if unrolled:
-            return cut(x, along, start, box.base[along])
-        x = lax.dynamic_slice_in_dim(x, start, box.base[along], along, allow_negative_indices=False)
-        return stored(target, x) if target.cpu else x  # where a fused one would not be vectorised
-
-    def part(first: Any, size: int) -> jax.Array:
-        boxes = [boxed(term, first, size) for term in c.terms]
-        return then(
-            c.with_terms(box for box, _, _ in boxes),
-            [take(x, *box) for x, box in zip(arrays, boxes, strict=False)],
-        )
-
-    def add(total: jax.Array, first: Any, size: int) -> jax.Array:
-        box, along, start = boxed(result, first, size)
-        both = take(total, box, along, start) + part(first, size)
-        if along < 0:
-            return both
-        return lax.dynamic_update_slice_in_dim(
-            total, stored(target, both), start, along, allow_negative_indices=False
-        )
-
-    moved = result.axes[label].moved
-    apart = moved and result.running_along(moved[0]) == [label]  # each block has its own cells
-    if not apart and c.dtype != accumulator(c.dtype):  # the blocks' sums must not be rounded
-        wide = c.with_dtype(accumulator(c.dtype))
-        return cast(run(target, then, wide, label, block, unrolled, arrays), c.dtype)
-    if unrolled and apart:
-        return lax.concatenate([part(first, 1) for first in range(blocks)], moved[0])
-    total = blank_result(c, arrays[0])
-    if unrolled:
-        return functools.reduce(lambda y, first: add(y, first, 1), range(blocks), total)
-    firsts = block * lax.iota(index_dtype(*(n for term in c.terms for n in term.base)), blocks)
-    if apart:
-        parts = jnp.moveaxis(lax.map(lambda first: part(first, block), firsts), 0, moved[0])
-        parts = lax.collapse(parts, moved[0], moved[0] + 2)
-        return lax.concatenate([parts, part(blocks * block, left)], moved[0]) if left else parts
-    total, _ = lax.scan(lambda y, first: (add(y, first, block), None), total, firsts)
-    return add(total, blocks * block, left) if left else total
+    """The sum, of tidy terms."""
+    result = c.terms[-1]
+    runs = result.axes[loop.label].array_axes
+    if runs and result.running_along(runs[0]) == [loop.label]:  # each block has its own cells
+        return _Blocks(target, then, c, loop, arrays).joined(runs[0])
+    wide = c.with_dtype(accumulator(c.dtype))  # the blocks' sums must not be rounded
+    return cast(_Blocks(target, then, wide, loop, arrays).summed(), c.dtype)

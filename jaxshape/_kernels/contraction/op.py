@@ -1,9 +1,12 @@
-"""The contraction as a multilinear op, whose every derivative is another contraction."""
+"""The contraction as a multilinear op, whose every derivative is another contraction.
+
+If "nt,t->n" reads windows of `x`, its gradient for the kernel is "n,nt->t". That for `x` is
+"n,t->nt", written through the same windows.
+"""
 
 import functools
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -11,20 +14,18 @@ from jax import lax
 
 from jaxshape._jax import linear
 from jaxshape._jax.target import Target
-from jaxshape._kernels.contraction import (
-    band,
-    choice,
-    convolution,
-    fused,
-    loop,
-    pairs,
-    precision,
-    shifts,
-    terms,
-)
+from jaxshape._kernels.contraction import band, built, convolution, fused, loop, shifts, terms
+from jaxshape._kernels.contraction.terms import Runner, Term
+from jaxshape._kernels.views.recipes import follow
+from jaxshape._plan.contraction import choice, precision
+from jaxshape._plan.contraction.band import Band
+from jaxshape._plan.contraction.convolution import Convolution
+from jaxshape._plan.contraction.loops import Loop
+from jaxshape._plan.contraction.pairs import Pair
+from jaxshape._plan.contraction.tidy import tidied
 from jaxshape._types.contraction import Contraction
 from jaxshape._types.dims import Shape
-from jaxshape._types.dtypes import accumulator, cast, working_dtype
+from jaxshape._types.dtypes import DType, accumulator, cast, working_dtype
 
 
 def contract(c: Contraction, *arrays: jax.Array) -> jax.Array:
@@ -37,9 +38,9 @@ class Contract(linear.LinearOp):
     """The op behind `contract`."""
 
     c: Contraction
-    operand_dtypes: tuple[Any, ...]
+    operand_dtypes: tuple[DType, ...]
 
-    def dtype(self, dtype: Any) -> Any:
+    def dtype(self, dtype: DType) -> DType:
         return self.c.dtype
 
     def shape(self, shape: Shape) -> Shape:
@@ -48,7 +49,7 @@ class Contract(linear.LinearOp):
     def run(self, target: Target, /, *arrays: jax.Array) -> jax.Array:
         c = self.c
         if 0 in c.sizes:
-            return terms.blank_result(c, arrays[0])
+            return terms.zero_result(c, arrays[0])
         if precision.asks_for_float64(c.precision):
             with jax.enable_x64():
                 return _run_in(working_dtype(jnp.float64, c.dtype), target, c, arrays)
@@ -58,72 +59,94 @@ class Contract(linear.LinearOp):
             return _run_in(working_dtype(c.dtype, *self.operand_dtypes), target, c, arrays)
         return _run(target, c, arrays, finite=True)
 
-    def pull(self, place: int, cotangent: jax.Array, /, *others: jax.Array) -> jax.Array:
-        return contract(self.c.transposed(place, self.operand_dtypes[place]), cotangent, *others)
+    def pull(self, operand: int, cotangent: jax.Array, /, *others: jax.Array) -> jax.Array:
+        return contract(
+            self.c.transposed(operand, self.operand_dtypes[operand]), cotangent, *others
+        )
 
     def batched(self, /, *arrays: jax.Array) -> jax.Array:
         lengths = tuple(x.shape[0] for x in arrays)
+        size = next((n for n in lengths if n != 1), 1)
         # A batch of stencils is a matrix product, but must be as precise as each alone.
         widest = max(self.operand_dtypes, key=jax.dtypes.itemsize_bits)
         c = replace(self.c, precision=precision.for_products(self.c, widest))
-        return contract(c.batched(lengths, next((n for n in lengths if n != 1), 1)), *arrays)
+        return contract(c.batched(lengths, size), *arrays)
 
 
-def _run_in(dtype: Any, target: Target, c: Contraction, arrays: Sequence[jax.Array]) -> jax.Array:
+def _run_in(dtype: DType, target: Target, c: Contraction, arrays: Sequence[jax.Array]) -> jax.Array:
     """The sum, with the operands and every step in `dtype`."""
     arrays = [cast(x, dtype) for x in arrays]
     return cast(_run(target, c.with_dtype(dtype), arrays, finite=True), c.dtype)
 
 
+def _tidy(term: Term) -> Term:
+    plan = tidied(term.layout)
+    return Term(follow(plan.recipe, term.array), plan.layout)
+
+
 def _run(target: Target, c: Contraction, arrays: Sequence[jax.Array], *, finite: bool) -> jax.Array:
-    """The sum. If `finite`, it may assume that a kernel holds no NaN, provided that it checks."""
-    rewrites = [functools.partial(terms.tidy, term) for term in c.terms]
-    return terms.rewritten(functools.partial(_run_tidy, target, finite=finite), c, arrays, rewrites)
+    """The sum. If `finite`, it may assume that an operand holds no NaN, provided that it checks."""
+    run = functools.partial(_run_tidy, target, finite=finite)
+    return terms.rewritten(run, c, arrays, [_tidy] * len(c.terms))
 
 
-def _built_in_blocks(
-    target: Target, loops: Sequence[choice.Loop], c: Contraction, arrays: Sequence[jax.Array]
+def _in_two_steps(then: Runner, pair: Pair, arrays: Sequence[jax.Array]) -> jax.Array:
+    """As in `jnp.einsum`, the pair's product has the result's dtype."""
+    product = then(pair.first, [arrays[k] for k in pair.operands])
+    rest = [cast(x, product.dtype) for k, x in enumerate(arrays) if k not in pair.operands]
+    return then(pair.second, [product, *rest])
+
+
+def _by_library(
+    target: Target,
+    again: Runner,
+    how: Band | Convolution,
+    c: Contraction,
+    arrays: Sequence[jax.Array],
 ) -> jax.Array:
-    if not loops:
-        return terms.built(target, c, arrays)
-    inner = functools.partial(_built_in_blocks, target, loops[1:])
-    return loop.run(target, inner, c, *loops[0], arrays)
+    """The sum by matrix products or a convolution, which need their windows to run forward."""
+    if isinstance(how, Band):
+        backward = [k for k in (how.position, how.tap) if c.step(how.windowed, k) < 0]
+    else:
+        backward = [k for k in how.positions + how.taps if c.step(how.image, k) < 0]
+    if backward:
+        return again(c.with_terms(term.flipped(backward) for term in c.terms), arrays)
+
+    # This runs outside the conditional below, where XLA:CPU has its best convolution.
+    if isinstance(how, Band):
+        result = band.run(again, c, how, arrays)
+    else:
+        result = convolution.run(c, how, arrays)
+    operand = choice.meets_added_zeros(how)
+    if operand is None:
+        return result
+
+    def without_added_zeros(_: jax.Array) -> jax.Array:
+        return _run_tidy(target, c, arrays, finite=False)
+
+    return lax.cond(jnp.isfinite(arrays[operand]).all(), lambda y: y, without_added_zeros, result)
 
 
 def _run_tidy(
     target: Target, c: Contraction, arrays: Sequence[jax.Array], *, finite: bool
 ) -> jax.Array:
-    again = functools.partial(_run, target, finite=finite)
+    again = functools.partial(_run, target, finite=finite)  # for a smaller or a simpler contraction
     c = replace(c, precision=precision.for_products(c, arrays[0].dtype))
     how = choice.choose(c, target, arrays[0].dtype, finite)
-    if isinstance(how, choice.Built):
-        return terms.built(target, c, arrays)
-    if isinstance(how, choice.BuiltInBlocks):
-        return _built_in_blocks(target, how.loops, c, arrays)
-    if isinstance(how, choice.Shifts):
-        wide = accumulator(c.dtype)
-        return cast(shifts.run(target, c, [cast(x, wide) for x in arrays]), c.dtype)
-    if isinstance(how, choice.Fused):
-        return fused.run(target, c, arrays)
-    if isinstance(how, pairs.Pair):
-        return pairs.run(again, how, arrays)
-    if isinstance(how, choice.Loop):
-        return loop.run(target, again, c, *how, arrays)
-    if isinstance(how, band.Band):
-        sliding, windowed = [how.position, how.tap], how.windowed
-        fast = functools.partial(band.run, again, c, how)
-        risky = None if how.diagonals == 2 else 1 - how.diagonals
-    else:
-        sliding, windowed = how.positions + how.taps, how.terms[0]
-        fast = functools.partial(convolution.run, c, how)
-        risky = how.terms[1] if windowed == 2 else None
-    if backward := [k for k in sliding if sum(c.terms[windowed].axes[k].steps) < 0]:
-        return again(c.with_terms(term.flipped(backward) for term in c.terms), arrays)
-    if risky is None:
-        return fast(arrays)
-    # This operand meets zeros that are no part of the sum, where a NaN or an infinity would spread.
-    # The fast way runs outside the branch, where XLA:CPU has its best convolution.
-    careful = functools.partial(_run_tidy, target, c, arrays, finite=False)
-    return lax.cond(
-        jnp.isfinite(arrays[risky]).all(), lambda y: y, lambda _: careful(), fast(arrays)
-    )
+    match how:
+        case choice.Built():
+            run: Runner = functools.partial(built.run, target)
+            for one in reversed(how.loops):
+                run = functools.partial(loop.run, target, run, one)
+            return run(c, arrays)
+        case choice.Shifts():
+            wide = [cast(x, accumulator(c.dtype)) for x in arrays]
+            return cast(shifts.run(target, c, wide), c.dtype)
+        case choice.Fused():
+            return fused.run(target, c, arrays)
+        case Pair():
+            return _in_two_steps(again, how, arrays)
+        case Loop():
+            return loop.run(target, again, how, c, arrays)
+        case Band() | Convolution():
+            return _by_library(target, again, how, c, arrays)

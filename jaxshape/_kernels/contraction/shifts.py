@@ -1,94 +1,96 @@
 """A contraction as one fused sum of shifted products.
 
-Where the result is the one with windows, no product is moved or scattered: the operands are read
-at the mirrored shifts instead, once for each phase of the step.
+With 3 taps, "nt,t->n" is `x[0:n] * k[0] + x[1:n+1] * k[1] + x[2:n+2] * k[2]`.
+
+Where the result is the one with windows, as in "n,t->nt", no product is moved or scattered: the
+operands are read at the mirrored shifts instead. With a step of 2, tap t of window n lands on cell
+2n + t. So the result has two phases, which are summed apart and then interleaved:
+
+    even cells    result[2i]     = y[i] * k[0] + y[i - 1] * k[2]
+    odd cells     result[2i + 1] = y[i] * k[1]
 """
 
 import functools
 import itertools
 import math
+import operator
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jaxshape._jax.fence import stored
+from jaxshape._jax import fence
 from jaxshape._jax.target import Target
-from jaxshape._kernels.basics.arrays import cut, pad, positions, where
+from jaxshape._kernels.basics.arrays import cut, iota, pad, where
+from jaxshape._kernels.contraction.terms import Term
 from jaxshape._kernels.views import strided
-from jaxshape._types.contraction import Contraction, rough
-from jaxshape._types.dims import ceil_div
+from jaxshape._plan.contraction.shifts import unrolled
+from jaxshape._types.contraction import Contraction
+from jaxshape._types.dims import Dim, ceil_div
 from jaxshape._types.layout import Layout, Stride
+from jaxshape._types.values import fixed
 
 
-def unrolled(c: Contraction) -> list[int]:
-    """The labels that get a product for each of their values."""
-    return sorted(c.summed | {tap for line in c.windows(-1) for tap in line[1:]})
+class _ResultAxis(NamedTuple):
+    """An axis of the result, along which the position `label` runs by `step`."""
+
+    label: int
+    step: int
+    length: Dim  # of each phase
+    spare: Dim  # how much longer that is than the label, since taps shift it
+    needs_mask: bool  # past the label's ends, unless every operand shows padding there
 
 
-def run(target: Target, c: Contraction, arrays: Sequence[jax.Array]) -> jax.Array:
-    """The sum, of tidy terms."""
-    result, fixed = c.terms[-1], unrolled(c)
-    # The label that runs along each axis of the result, its step, and how far taps shift it.
-    labels = [
-        next(k for k in result.running_along(a) if k not in fixed) for a in range(len(result.base))
-    ]
-    steps = [result.axes[k].steps[a] for a, k in enumerate(labels)]
-    counts = [ceil_div(n, step) for n, step in zip(result.base, steps, strict=True)]
-    spare = [count - c.sizes[k] for count, k in zip(counts, labels, strict=True)]
+def _result_axes(c: Contraction) -> list[_ResultAxis]:
+    result, taps, axes = c.terms[-1], unrolled(c), []
 
-    def prepared(x: jax.Array, term: Layout) -> tuple[jax.Array, Layout]:
-        origin = list(term.origin)
-        for k, more in zip(labels, spare, strict=True):
-            for along in term.axes[k].moved:
-                room = more * abs(term.axes[k].steps[along])
-                x, origin[along] = pad(x, along, room, room), origin[along] + room
-        # Or the padding, and whatever made the operand, is fused into every product.
-        reads = c.count(range(len(c.sizes))) / math.prod(map(rough, term.base))
-        x = stored(target, x) if target.cpu and (reads >= 1.5 or any(spare)) else x
-        return x, Layout(x.shape, term.axes, tuple(origin))
+    def has_axis_for(term: int, label: int) -> bool:
+        return label in c.labels(term) and not any(label in line for line in c.windows(term))
 
-    operands = list(map(prepared, arrays, c.terms))
-    # Past a label's ends, a product needs a mask unless every operand shows padding there.
-    alone = (c.labels(t) - set(itertools.chain(*c.windows(t))) for t in range(len(arrays)))
-    padded = set.intersection(*alone)
-    unsafe = [more != 0 and k not in padded for k, more in zip(labels, spare, strict=True)]
-    # Tied to the operands, or XLA would hoist every mask out of a loop and store it.
-    zero = lax.optimization_barrier((jnp.int32(0), arrays))[0]
+    for along, cells in enumerate(result.base):
+        label = next(k for k in result.running_along(along) if k not in taps)
+        step = result.axes[label].steps[along]
+        length = ceil_div(cells, step)
+        spare = length - c.sizes[label]
+        shows_padding = all(has_axis_for(term, label) for term in range(len(c.terms) - 1))
+        axes.append(_ResultAxis(label, step, length, spare, spare != 0 and not shows_padding))
+    return axes
 
-    def product(values: Sequence[int], shifts: Sequence[int]) -> jax.Array:
-        factors = []
-        for x, term in operands:
-            for k, value in (
-                *zip(fixed, values, strict=True),
-                *zip(labels, (-s for s in shifts), strict=True),
-            ):
-                term = term.advanced(term.axes[k].steps, value)
-            axes = (
-                Stride(n if term.axes[k].moved else 1, term.axes[k].steps)
-                for k, n in zip(labels, counts, strict=True)
-            )
-            factors.append(strided.read(x, term.with_axes(list(axes)), term.origin))
-        y = jnp.broadcast_to(functools.reduce(jnp.multiply, factors), counts)
-        for axis in itertools.compress(range(y.ndim), unsafe):
-            at = positions(y.ndim, axis, counts[axis]) + zero
-            y = where((at >= shifts[axis]) & (at < shifts[axis] + c.sizes[labels[axis]]), y, 0)
-        return y
 
-    sums: dict[tuple[int, ...], jax.Array] = {}
-    for values in itertools.product(*(range(c.sizes[k]) for k in fixed)):
-        at = result
-        for k, value in zip(fixed, values, strict=True):
-            at = at.advanced(result.axes[k].steps, value)
-        moves = [divmod(offset, step) for offset, step in zip(at.origin, steps, strict=True)]
-        y, phase = product(values, [shift for shift, _ in moves]), tuple(p for _, p in moves)
-        sums[phase] = sums[phase] + y if phase in sums else y
-    if math.prod(steps) == 1:
-        return sums[phase]
-    every = itertools.product(*map(range, steps))
-    phases = [stored(target, sums[p]) if p in sums else jnp.zeros_like(y) for p in every]
-    return _interleaved(phases, steps, result.base)
+def _padded(
+    target: Target, c: Contraction, axes: Sequence[_ResultAxis], term: int, x: jax.Array
+) -> Term:
+    """An operand, with room for every shift."""
+    layout = c.terms[term]
+    origin = list(layout.origin)
+    for axis in axes:
+        for along in layout.axes[axis.label].array_axes:
+            room = axis.spare * abs(layout.axes[axis.label].steps[along])
+            x = pad(x, along, room, room)
+            origin[along] += room
+    # Unless it is stored, the padding, and whatever made the operand, is fused into every product.
+    reads = c.count(range(len(c.sizes))) / c.cells(term)
+    if target.cpu and (reads >= fence.LEAST_READS or any(axis.spare for axis in axes)):
+        x = fence.stored(target, x)
+    return Term(x, Layout(x.shape, layout.axes, tuple(origin)))
+
+
+def _at(layout: Layout, values: dict[int, Dim]) -> Layout:
+    """`layout`, from the cell where some labels have these `values`."""
+    for label, value in values.items():
+        layout = layout.advanced(layout.axes[label].steps, value)
+    return layout
+
+
+def _shifted(operand: Term, axes: Sequence[_ResultAxis], start: dict[int, Dim]) -> jax.Array:
+    """The operand's cells for one phase of the result, from where its labels have `start`."""
+    layout, strides = _at(operand.layout, start), []
+    for axis in axes:
+        stride = layout.axes[axis.label]
+        strides.append(Stride(axis.length if stride.array_axes else 1, stride.steps))
+    return strided.read(operand.array, layout.with_axes(strides))
 
 
 def _interleaved(phases: list[jax.Array], steps: Sequence[int], shape: Sequence[int]) -> jax.Array:
@@ -96,3 +98,37 @@ def _interleaved(phases: list[jax.Array], steps: Sequence[int], shape: Sequence[
         groups = (jnp.stack(phases[k : k + step], axis + 1) for k in range(0, len(phases), step))
         phases = [cut(lax.collapse(y, axis, axis + 2), axis, 0, shape[axis]) for y in groups]
     return phases[0]
+
+
+def run(target: Target, c: Contraction, arrays: Sequence[jax.Array]) -> jax.Array:
+    """The sum, of tidy terms."""
+    axes, labels = _result_axes(c), unrolled(c)
+    steps, phase_shape = [axis.step for axis in axes], [axis.length for axis in axes]
+    operands = [_padded(target, c, axes, term, x) for term, x in enumerate(arrays)]
+    # Tied to the operands, or XLA would hoist every mask out of a loop and store it.
+    zero, _ = lax.optimization_barrier((jnp.int32(0), arrays))
+
+    def product(taps: dict[int, Dim], shifts: Sequence[Dim]) -> jax.Array:
+        start = taps | {axis.label: -shift for axis, shift in zip(axes, shifts, strict=True)}
+        factors = [_shifted(operand, axes, start) for operand in operands]
+        y = jnp.broadcast_to(functools.reduce(jnp.multiply, factors), phase_shape)
+        for along, (axis, shift) in enumerate(zip(axes, shifts, strict=True)):
+            if axis.needs_mask:
+                cell = iota(y.ndim, along, axis.length) + zero
+                y = where((cell >= shift) & (cell < shift + c.sizes[axis.label]), y, 0)
+        return y
+
+    sums: dict[tuple[int, ...], jax.Array] = {}  # by phase
+    for values in itertools.product(*(range(c.sizes[label]) for label in labels)):
+        taps = dict(zip(labels, values, strict=True))
+        first_cell = list(map(fixed, _at(c.terms[-1], taps).origin))  # where position 0 lands
+        y = product(taps, shifts=list(map(operator.floordiv, first_cell, steps)))
+        phase = tuple(map(operator.mod, first_cell, steps))
+        sums[phase] = sums[phase] + y if phase in sums else y
+    if math.prod(steps) == 1:
+        (total,) = sums.values()
+        return total
+    zeros = jnp.zeros_like(next(iter(sums.values())))
+    every = itertools.product(*map(range, steps))
+    phases = [fence.stored(target, sums[phase]) if phase in sums else zeros for phase in every]
+    return _interleaved(phases, steps, c.terms[-1].base)

@@ -1,13 +1,15 @@
 """Maxima and minima of sliding windows, and the first cell that attains them.
 
+Windows of 2 on [1 5 5 2] have the maxima [5 5 5], at the places [1 0 0]. The gradient follows those
+places, so the two 5s get 2 and 1.
+
 A winner is found by comparing cells with each other, never with a second read of themselves, which
 XLA may round differently.
 """
 
 import functools
-import itertools
 from collections.abc import Sequence
-from typing import Any
+from typing import NamedTuple, TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -16,83 +18,115 @@ from jax import lax
 from jaxshape._jax.fence import end_pass, fence, stored
 from jaxshape._jax.stand_in import stand_in
 from jaxshape._jax.target import Target
-from jaxshape._kernels.basics.arrays import monoid, positions, where
-from jaxshape._kernels.statistics.sliding import MOST_FUSED, Reduction, Run
+from jaxshape._kernels.basics.arrays import iota, where
+from jaxshape._kernels.basics.monoids import monoid
+from jaxshape._kernels.statistics import footprints
+from jaxshape._kernels.statistics.runs import Reduction, Run
+from jaxshape._kernels.statistics.windows import Windows
+from jaxshape._types.dtypes import DType, index_dtype
+
+# For each of several runs, where it holds any cell, or None if that is everywhere.
+_Present: TypeAlias = Sequence[jax.Array | None]
 
 
-def _first_best(name: str, values: Sequence[jax.Array], present: Any, labels: Any) -> Any:
-    """The label of the first of `values` that is present and extreme. A NaN beats all numbers."""
-    best, label, seen = values[0], labels[0], present[0]
+def _first_best(
+    name: str, values: Sequence[jax.Array], present: _Present, tags: Sequence[jax.Array]
+) -> jax.Array:
+    """The tag of the first of `values` that is present and extreme. A NaN beats all numbers."""
+    best, tag, seen = values[0], tags[0], present[0]
     for k in range(1, len(values)):
-        value, here, other = values[k], present[k], labels[k]
-        if k % MOST_FUSED == 0:
-            best, label = end_pass(best), end_pass(label)
-        wins = ~(value <= best if name == "max" else value >= best) & ~jnp.isnan(best)
-        if here is not None:  # a missing cell holds the identity, so it can only tie
-            wins, seen = wins | (here & ~seen), seen | here
-        best, label = jnp.where(wins, value, best), jnp.where(wins, other, label)
-    return label
+        value, here = values[k], present[k]
+        if k % footprints.MOST_FUSED == 0:
+            best, tag = end_pass(best), end_pass(tag)
+        loses = value <= best if name == "max" else value >= best
+        wins = ~loses & ~jnp.isnan(best)
+        if here is not None and seen is not None:  # a missing cell holds the identity, so may tie
+            wins |= here & ~seen
+            seen |= here
+        best, tag = jnp.where(wins, value, best), jnp.where(wins, tags[k], tag)
+    return tag
 
 
-def _stored_label(count: int, target: Target, label: jax.Array) -> jax.Array:
-    """`label`, one of `count`, decided once.
+def _decided_once(count: int, target: Target, winner: jax.Array) -> jax.Array:
+    """`winner`, one of `count`, stored.
 
     A GPU pays for each byte, and a CPU for each change of width.
     """
-    kept = label.astype(jnp.uint8) if target.gpu and count <= 2**8 else label
-    return stored(target, kept).astype(label.dtype)
+    narrow = winner.astype(jnp.uint8) if target.gpu and count <= 2**8 else winner
+    return stored(target, narrow).astype(winner.dtype)
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
-def _merge(name: str, values: Sequence[jax.Array], present: Any) -> jax.Array:
+def _best(name: str, values: Sequence[jax.Array], present: _Present) -> jax.Array:
     combine, best = monoid(name, values[0].dtype).combine, values[0]
     for k in range(1, len(values)):
-        best = combine(end_pass(best) if k % MOST_FUSED == 0 else best, values[k])
+        if k % footprints.MOST_FUSED == 0:
+            best = end_pass(best)
+        best = combine(best, values[k])
     return best
 
 
-@_merge.defjvp
-def _(name: str, primals: Sequence[Any], tangents: Sequence[Any]) -> Any:
+@_best.defjvp
+def _(
+    name: str,
+    primals: tuple[Sequence[jax.Array], _Present],
+    tangents: tuple[Sequence[jax.Array], object],
+) -> tuple[jax.Array, jax.Array]:
     values, present = primals
-    labels = [jnp.int32(k) for k in range(len(values))]
-    winner = stand_in(
-        None,
-        functools.partial(_stored_label, len(values)),
-        _first_best(name, values, present, labels),
-    )
-    return _merge(name, *primals), lax.select_n(winner, *tangents[0])
+    derivatives, _ = tangents
+    winner = _first_best(name, values, present, [jnp.int32(k) for k in range(len(values))])
+    winner = stand_in(None, functools.partial(_decided_once, len(values)), winner)
+    return _best(name, values, present), lax.select_n(winner, *derivatives)
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0, 2))
-def _along(name: str, x: jax.Array, axis: int) -> jax.Array:
-    return (jnp.max if name == "max" else jnp.min)(x, axis)
+def _best_along(name: str, x: jax.Array, axis: int) -> jax.Array:
+    return jnp.max(x, axis) if name == "max" else jnp.min(x, axis)
 
 
-@_along.defjvp
-def _(name: str, axis: int, primals: Sequence[jax.Array], tangents: Sequence[jax.Array]) -> Any:
+@_best_along.defjvp
+def _(
+    name: str, axis: int, primals: Sequence[jax.Array], tangents: Sequence[jax.Array]
+) -> tuple[jax.Array, jax.Array]:
     (x,), (dx,) = primals, tangents
-    winner = fence((jnp.argmax if name == "max" else jnp.argmin)(x, axis, keepdims=True))
-    index = positions(x.ndim, axis, x.shape[axis])
-    return _along(name, x, axis), where(index == winner.astype(index.dtype), dx, 0).sum(axis)
+    find = jnp.argmax if name == "max" else jnp.argmin
+    winner = fence(find(x, axis, keepdims=True))
+    cell = iota(x.ndim, axis, x.shape[axis])
+    return _best_along(name, x, axis), where(cell == winner.astype(cell.dtype), dx, 0).sum(axis)
 
 
-def extreme(name: str, dtype: Any) -> Reduction:
-    """The "max" or the "min". Its derivative follows the first cell that attains it."""
+def extreme(name: str, dtype: DType, windows: Windows, x: jax.Array) -> jax.Array:
+    """The "max" or the "min" of each window of `x`, which may have been widened from `dtype`."""
+
+    def merge(parts: Sequence[Run[jax.Array]]) -> jax.Array:
+        return _best(name, [part.summary for part in parts], [part.present for part in parts])
+
+    def merge_axis(run: Run[jax.Array], axis: int, _: int) -> jax.Array:
+        return _best_along(name, run.summary, axis)
+
     ordered = not jnp.issubdtype(dtype, jnp.complexfloating)  # as argmax needs
-    return Reduction(
-        lambda parts: _merge(name, [p.summary for p in parts], [p.present for p in parts]),
-        (lambda run, axis, _: _along(name, run.summary, axis)) if ordered else None,
-        ends_passes=True,  # so the gradient keeps one winner, and not one for each pass
-    )
+    # `_best` ends its own passes, so the gradient keeps one winner, and not one for each pass.
+    how = Reduction(merge, merge_axis if ordered else None, ends_passes=True)
+    return windows.reduce(how, windows.masked(x, monoid(name, dtype).identity))
 
 
-def place_of_extreme(name: str) -> Reduction:
-    """The "max" or the "min" with its place in the run, as a pair."""
+class _Placed(NamedTuple):
+    value: jax.Array
+    place: jax.Array  # in its run
 
-    def merge(parts: Sequence[Run]) -> Any:
-        values, present = [part.summary[0] for part in parts], [part.present for part in parts]
-        starts = itertools.accumulate((part.cells for part in parts), initial=0)
-        places = [part.summary[1] + start for part, start in zip(parts, starts, strict=False)]
-        return _merge(name, values, present), _first_best(name, values, present, places)
 
-    return Reduction(merge)
+def place_of_extreme(name: str, windows: Windows, x: jax.Array) -> jax.Array:
+    """The place in each window of its first "max" or "min"."""
+
+    def merge(parts: Sequence[Run[_Placed]]) -> _Placed:
+        values, present = [part.summary.value for part in parts], [part.present for part in parts]
+        places, start = [], 0
+        for part in parts:
+            places.append(part.summary.place + start)
+            start += part.cells
+        return _Placed(_best(name, values, present), _first_best(name, values, present, places))
+
+    x = windows.masked(lax.stop_gradient(x), monoid(name, x.dtype).identity)
+    cells = windows.geometry.cells
+    places = jnp.zeros_like(x, jnp.int16 if cells < 2**15 else index_dtype(cells))
+    return windows.reduce(Reduction(merge), _Placed(x, places)).place + windows.start

@@ -8,14 +8,14 @@ own gradient would pad a copy of the cotangent for each stretch, and take ten ti
 from dataclasses import dataclass, replace
 
 import jax
-import jax.numpy as jnp
 
 from jaxshape._jax import linear
 from jaxshape._jax.fence import fence_input
 from jaxshape._jax.target import Target
 from jaxshape._kernels.basics.arrays import pad
-from jaxshape._kernels.statistics.sliding import Windows
+from jaxshape._kernels.statistics.windows import Windows
 from jaxshape._types.dims import Shape
+from jaxshape._types.dtypes import is_inexact
 from jaxshape._types.geometry import Geometry
 
 
@@ -32,13 +32,13 @@ class FootprintSum(linear.LinearOp):
     def run(self, target: Target, x: jax.Array, /, *_: jax.Array) -> jax.Array:
         return Windows(self.geometry, self.footprint).total(x)
 
-    def pull(self, place: int, cotangent: jax.Array, /, *_: jax.Array) -> jax.Array:
+    def pull(self, operand: int, cotangent: jax.Array, /, *_: jax.Array) -> jax.Array:
         axes = []
         for axis in self.geometry.axes:
             length = axis.length + axis.extent - 1
-            cotangent = pad(cotangent, axis.position, axis.extent - 1, axis.length - axis.count)
+            cotangent = pad(cotangent, axis.array_axis, axis.extent - 1, axis.length - axis.count)
             axes.append(replace(axis, length=length, count=axis.length))
-        mirrored = FootprintSum(Geometry(tuple(axes), self.geometry.at), self.footprint[::-1])
+        mirrored = FootprintSum(Geometry(tuple(axes), self.geometry.taps_at), self.footprint[::-1])
         return linear.apply(mirrored, fence_input(cotangent, None))
 
     def batched(self, x: jax.Array, /, *_: jax.Array) -> jax.Array:
@@ -49,7 +49,9 @@ def total(windows: Windows, x: jax.Array) -> jax.Array:
     """`windows.total(x)`, with the faster gradient where there is one."""
     geometry, footprint = windows.geometry, windows.footprint
     dense = geometry.evenly_spaced and all(axis.step == 1 for axis in geometry.axes)
-    if footprint is None or not dense or not jnp.issubdtype(x.dtype, jnp.inexact):
+    if footprint is None or not dense or not is_inexact(x.dtype):
         return windows.total(x)
-    axes = tuple(replace(axis, length=x.shape[axis.position]) for axis in geometry.axes)
-    return linear.apply(FootprintSum(Geometry(axes, geometry.at), footprint), windows.masked(x, 0))
+    axes = tuple(replace(axis, length=x.shape[axis.array_axis]) for axis in geometry.axes)
+    return linear.apply(
+        FootprintSum(Geometry(axes, geometry.taps_at), footprint), windows.masked(x, 0)
+    )

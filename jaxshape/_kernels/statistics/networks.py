@@ -1,4 +1,11 @@
-"""Picking ranks by minima and maxima alone, which vectorise where XLA's sort does not."""
+"""Picking ranks by minima and maxima alone, which vectorise where XLA's sort does not.
+
+A sorting network is a fixed list of exchanges, each of which puts two wires in order. For three
+wires it is (0, 2), (0, 1), (1, 2). Each wire here is a whole array: one tap of every window.
+
+A bitonic run rises and then falls, as [1 4 3 2] does. The minima and the maxima of its two halves,
+[1 2] and [3 4], are bitonic again, and all of the first lie below all of the second.
+"""
 
 from collections.abc import Sequence
 
@@ -10,14 +17,16 @@ from jaxshape._jax.fence import fence
 from jaxshape._kernels.basics.arrays import cut, pad, split
 from jaxshape._types.dims import ceil_div
 
-# How many steps of a bitonic merge one pass over the array takes.
+# How many steps of a bitonic merge one pass over the array takes. At 1, medians of 201 take 1.2
+# times as long.
 STEPS_PER_PASS = 2
 
 
 def in_order(values: Sequence[jax.Array]) -> list[jax.Array]:
     """`values`, sorted cell by cell with Batcher's merge exchange. XLA drops what is not used."""
     wires = list(values)
-    top = run = 1 << (len(wires) - 1).bit_length() >> 1
+    top = 2 ** (len(wires) - 1).bit_length() // 2  # the largest power of two below their number
+    run = top
     while run:
         reach, side, apart = top, 0, run
         while apart:
@@ -32,7 +41,8 @@ def in_order(values: Sequence[jax.Array]) -> list[jax.Array]:
 
 def _cleaned(pieces: list[jax.Array]) -> list[jax.Array]:
     """The first steps of a bitonic merge, on the equal pieces of a sequence."""
-    if (half := len(pieces) // 2) == 0:
+    half = len(pieces) // 2
+    if half == 0:
         return pieces
     low, high = pieces[:half], pieces[half:]
     return _cleaned(list(map(lax.min, low, high))) + _cleaned(list(map(lax.max, low, high)))
@@ -69,17 +79,21 @@ def sliding_ranks(keys: jax.Array, size: int, ranks: Sequence[int]) -> list[jax.
     has windows can be the answer. Each half of the group shares a block more, which halves those
     candidates, down to one window and one cell. So a window costs O(log(size)**2).
     """
-    count, group = keys.shape[-1] - size + 1, 1 << size.bit_length() - 1
-    groups, shared, info = ceil_div(count, group), size - group + 1, jnp.iinfo(keys.dtype)
+    info, count = jnp.iinfo(keys.dtype), keys.shape[-1] - size + 1
+    group = 2 ** (size.bit_length() - 1)  # windows in a group
+    groups = ceil_div(count, group)
+    shared = size - group + 1  # the cells that all windows of a group hold
 
     def columns(start: int) -> jax.Array:
         """The `group` cells from `start` on in each group, as a column."""
         return fence(cut(keys, keys.ndim - 1, start, groups * group).reshape(-1, group).T)
 
+    # The cells before and after the shared ones, which only some windows of a group hold.
     before, after = (_sorted_blocks(columns(start), group // 2) for start in (-1, size))
-    room = 1 << (shared - 1).bit_length()
+    room = 2 ** (shared - 1).bit_length()
     core = pad(cut(columns(group - 1), 0, 0, shared), 0, 0, room - shared, info.max)
     core = pad(_sorted_blocks(core, room)[room], 1, group, 0, info.min)
+    # The candidates, as (ranks * subgroups, windows in a subgroup, groups).
     x = lax.concatenate([cut(core, 1, rank + 1, group, value=info.max) for rank in ranks], 0)
     while (half := x.shape[1] // 2) > 0:
         x = split(x, 0, len(ranks), x.shape[0] // len(ranks))

@@ -1,126 +1,119 @@
-"""The mean of each sliding window: exact where it can be, and right over the dtype's whole range.
+"""The exact mean of each sliding window: `basics/means.py`, with sums that slide.
 
-A sum of large floats overflows where their mean does not. So the summary of a run is its scaled
-sum: the sum divided by `means.scale(count)`. That is a power of two, so it rounds nothing.
+The summary of a run is its scaled sum. The runs [1 2] and [3] keep 3 / 2 and 3 / 1, and merge to
+6 / 4. Over 3 / 4, that is their mean.
 """
 
 import functools
 import operator
 from collections.abc import Sequence
-from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax import lax
 
 from jaxshape._jax.fence import end_pass
 from jaxshape._jax.stand_in import stand_in
 from jaxshape._jax.target import Target
-from jaxshape._kernels.basics import means
-from jaxshape._kernels.basics.arrays import cut, monoid, where
-from jaxshape._kernels.statistics import footprint_sums
-from jaxshape._kernels.statistics.sliding import MOST_TERMS, Reduction, Run, Windows, pairwise
-from jaxshape._types.dtypes import accumulator, cast, inexact
+from jaxshape._kernels.basics.arrays import cut, where
+from jaxshape._kernels.basics.division import scaled_sum
+from jaxshape._kernels.basics.means import CONSENSUS, Common, ExactMean, consensus
+from jaxshape._kernels.basics.monoids import monoid
+from jaxshape._kernels.statistics import footprint_sums, sliding
+from jaxshape._kernels.statistics.runs import Reduction, Run, pairwise, total_count
+from jaxshape._kernels.statistics.windows import Windows
+from jaxshape._types.dtypes import cast
+from jaxshape._types.values import Count
 
 
-def _merge(parts: Sequence[Run]) -> jax.Array:
+def _merge(parts: Sequence[Run[jax.Array]]) -> jax.Array:
     """The scaled sum of runs."""
     # Longest first, so that equal cells add up to the same bits in a window of any phase.
     parts = sorted(parts, key=lambda part: -part.cells)
-    count = functools.reduce(operator.add, (part.count for part in parts))
     # A single cell is its own scaled sum, whether or not it is present.
     counts = [1 if part.cells == 1 else part.count for part in parts]
-    return means.scaled_sum([part.summary for part in parts], counts, count)
+    return scaled_sum([part.summary for part in parts], counts, total_count(parts))
 
 
-def _merge_along(moves: bool, run: Run, axis: int, length: int) -> jax.Array:
+def _merge_axis(run: Run[jax.Array], axis: int, length: int, uniform: bool) -> jax.Array:
     """The scaled sum along `axis`, in a fixed order of additions. XLA's own sum has none.
 
-    `_exact_mean` repeats those additions on one cell, to see whether all cells are equal. Unless
-    it `moves`, the summary has no such axis, and stands for `length` equal entries.
+    If `uniform`, the summary lacks that axis, and stands for `length` equal entries.
     """
 
     def piece(start: int, width: int) -> jax.Array:
-        return cut(run.summary, axis, start, width) if moves else run.summary
+        return run.summary if uniform else cut(run.summary, axis, start, width)
 
-    terms = min(length, MOST_TERMS)
+    terms = min(length, sliding.MOST_TERMS)
     width = length // terms
-    total = means.scaled_sum([piece(k * width, width) for k in range(terms)], [run.count] * terms)
+    total = scaled_sum([piece(k * width, width) for k in range(terms)], [run.count] * terms)
     if width > 1:
-        shorter = Run(end_pass(total) if moves else total, run.count * terms, run.cells * terms)
-        total = _merge_along(moves, shorter, axis, width)
-        total = lax.expand_dims(total, (axis,)) if moves else total
+        shorter = Run(total if uniform else end_pass(total), run.count * terms, run.cells * terms)
+        total = _merge_axis(shorter, axis, width, uniform)
+        total = total if uniform else jnp.expand_dims(total, axis)
     left = [piece(k, 1) for k in range(terms * width, length)]
-    total = means.scaled_sum([total, *left], [run.count * terms * width] + [run.count] * len(left))
-    return lax.squeeze(total, (axis,)) if moves else total
+    total = scaled_sum([total, *left], [run.count * terms * width] + [run.count] * len(left))
+    return total if uniform else jnp.squeeze(total, axis)
 
 
-def _scaled_sums(windows: Windows, x: jax.Array, moves: bool = True) -> jax.Array:
-    how = Reduction(_merge, functools.partial(_merge_along, moves), moves=moves)
-    return windows.reduce(how, windows.masked(x, 0)).summary
+def _scaled_total(windows: Windows, x: jax.Array, uniform: bool = False) -> jax.Array:
+    how = Reduction(_merge, functools.partial(_merge_axis, uniform=uniform), uniform=uniform)
+    return windows.reduce(how, windows.masked(x, 0))
 
 
-def _only_doubles(windows: Windows) -> bool:
-    """Whether every addition in a sum of equal cells is a doubling, which is exact."""
-    only_pairs = all(axis.size <= 2 and axis.repeats == (0, 0) for axis in windows.geometry.axes)
-    return only_pairs and windows.footprint is None and windows.present is None
-
-
-def _mean_of_few(windows: Windows, x: jax.Array, count: jax.Array) -> jax.Array:
-    """The exact mean of short windows with gaps, in a form that XLA:GPU fuses into one pass."""
-    # Joining lists gives each tap's values and presence, as shifted slices.
-    listing = pairwise(operator.add)
-    cells = windows.reduce(listing, [(x, windows.present)]).summary
-
-    def filled(value: Any) -> list[jax.Array]:
-        return [where(here, y, value) for y, here in cells]
-
-    high, low = (
-        functools.reduce(op.combine, filled(op.identity))
-        for op in (monoid("max", x.dtype), monoid("min", x.dtype))
-    )
-    total = means.scaled_sum(filled(0), [1] * len(cells), count)
-    return jnp.where(high == low, high, means.unscaled_mean(total, count))
-
-
-def _exact_mean(target: Target, windows: Windows, x: jax.Array, dtype: Any) -> jax.Array:
-    count = windows.counts()
-    count = jnp.maximum(count, 1) if isinstance(count, jax.Array) else count
-    if limbs := means.limbs(x.dtype, windows.cells):
-        return limbs.mean([windows.total(limb) for limb in limbs.split(x)], count, dtype)
-    rounds, overflows = means.may_round(x.dtype, windows.cells), means.may_overflow(x.dtype)
-    x = cast(x, dtype)
-    if not rounds and not overflows:
-        return means.divide(windows.total(x), count)
-    if rounds and windows.present is not None and target.gpu and windows.cells <= MOST_TERMS:
-        return _mean_of_few(windows, x, count)
-
-    total = _scaled_sums(windows, x)
-    mean = means.unscaled_mean(total, count)
-    if not rounds or _only_doubles(windows):
-        return mean
+def _common(windows: Windows, x: jax.Array, total: jax.Array) -> Common | None:
+    """The value of the windows whose cells are equal, unless their scaled `total` is exact."""
     if windows.present is not None:
-        marks = windows.reduce(pairwise(means.AGREE.combine), means.marks(x, windows.present))
-        return means.agreed(marks.summary, mean)
-    # Equal cells need no pass of their own to be seen: their sum is what the same additions
-    # make of the first cell alone.
+        votes = consensus(x, windows.present)
+        return Common.of(windows.reduce(pairwise(CONSENSUS.combine), votes))
+    only_pairs = all(axis.size <= 2 and axis.repeats == (0, 0) for axis in windows.geometry.axes)
+    if only_pairs and windows.footprint is None:  # every addition of equal cells is a doubling
+        return None
+    # Equal cells need no pass of their own to be seen: their sum is what the same additions make
+    # of the first cell alone.
     first = windows.cell(x, windows.start)
-    flat = _scaled_sums(windows, first, moves=False)
-    return jnp.where(total == flat, first, mean)
+    return Common(total == _scaled_total(windows, first, uniform=True), first)
+
+
+def _mean_of_few(plan: ExactMean, windows: Windows, x: jax.Array, count: Count) -> jax.Array:
+    """The mean of short windows with gaps, in a form that XLA:GPU fuses into one pass."""
+    assert windows.present is not None
+    # Joining lists gives each tap's values and presence, as shifted slices.
+    taps = windows.reduce(pairwise(operator.add), [(x, windows.present)])
+
+    def combined(name: str) -> jax.Array:
+        op = monoid(name, x.dtype)
+        return functools.reduce(op.combine, (where(here, y, op.identity) for y, here in taps))
+
+    high, low = combined("max"), combined("min")
+    total = scaled_sum([where(here, y, 0) for y, here in taps], [1] * len(taps), count)
+    return plan.finish([total], count, Common(high == low, high), scaled_by=None)
+
+
+def _exact(plan: ExactMean, target: Target, windows: Windows, x: jax.Array) -> jax.Array:
+    count = windows.counts()
+    if isinstance(count, jax.Array):
+        count = jnp.maximum(count, 1)
+    few_with_gaps = windows.present is not None and windows.cells <= sliding.MOST_TERMS
+    if target.gpu and plan.compares and few_with_gaps:
+        return _mean_of_few(plan, windows, cast(x, plan.dtype), count)
+    sums = plan.sums(x, windows.total, functools.partial(_scaled_total, windows))
+    common = _common(windows, cast(x, plan.dtype), sums[0]) if plan.compares else None
+    return plan.finish(sums, count, common, scaled_by=None)
 
 
 def mean(windows: Windows, x: jax.Array) -> jax.Array:
     """The mean of the cells that are present in each window, in a dtype of 32 bits or more."""
-    dtype = accumulator(inexact(x.dtype))
+    plan = ExactMean.of(x.dtype, windows.cells)
     geometry, footprint = windows.geometry, windows.footprint  # nothing traced may be closed over
 
-    def plain(y: jax.Array, present: Any) -> jax.Array:
-        own = Windows(geometry, footprint, present)
-        total, count = footprint_sums.total(own, cast(y, dtype)), own.counts()
-        return total / (float(count) if present is None else jnp.maximum(count, 1).astype(dtype))
+    def plain(y: jax.Array, present: jax.Array | None) -> jax.Array:
+        same = Windows(geometry, footprint, present)
+        total, count = footprint_sums.total(same, cast(y, plan.dtype)), same.counts()
+        if isinstance(count, jax.Array):
+            return total / jnp.maximum(count, 1).astype(plan.dtype)
+        return total / float(count)
 
-    def exact(target: Target, y: jax.Array, present: Any) -> jax.Array:
-        own = Windows(geometry, footprint, present, phased=target.gpu)
-        return _exact_mean(target, own, y, dtype)
+    def exact(target: Target, y: jax.Array, present: jax.Array | None) -> jax.Array:
+        return _exact(plan, target, Windows(geometry, footprint, present, phased=target.gpu), y)
 
     return stand_in(plain, exact, x, windows.present)

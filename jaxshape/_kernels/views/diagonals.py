@@ -2,7 +2,7 @@
 
 They are read by a gather, whose own gradient fills an array with zeros and then scatters. But once
 a matrix of n columns is flattened, its diagonal is a slice with a step of n + 1, and the gradient
-of a slice is only padding.
+of a slice is only padding: that of the 2x2 diagonal [a d] is [a 0 0 d].
 """
 
 from dataclasses import dataclass, replace
@@ -12,17 +12,16 @@ import jax
 from jaxshape._jax import linear
 from jaxshape._jax.target import Target
 from jaxshape._kernels.views import strided
-from jaxshape._kernels.views.lines import has_lines
+from jaxshape._plan.views.lines import has_lines
 from jaxshape._types.dims import Shape, symbolic
 from jaxshape._types.layout import Layout
 
 
 def suits(layout: Layout) -> bool:
-    """Whether `layout` has a diagonal, and fixed sizes."""
-    sizes = layout.shape + layout.base
-    if symbolic(*sizes) or 0 in sizes or has_lines(layout):
+    """Whether `layout` has a diagonal, and fixed sizes and origin."""
+    if symbolic(*layout.shape, *layout.base) or layout.is_empty or has_lines(layout):
         return False
-    return has_lines(layout.without_diagonals())
+    return strided.has_plain_origin(layout) and has_lines(layout.without_diagonals())
 
 
 def read(layout: Layout, x: jax.Array) -> jax.Array:
@@ -43,14 +42,13 @@ class _Diagonal(linear.LinearOp):
     def run(self, target: Target, x: jax.Array, /, *_: jax.Array) -> jax.Array:
         layout = self.layout
         if not self.transposed:
-            return strided.read(x, layout, layout.origin)
+            return strided.read(x, layout)
         if target.gpu and target.local:  # flattening would gather an array that is split
             layout = layout.without_diagonals()
-        blank = jax.lax.full_like(x, 0, shape=layout.base)
-        spread = jax.linear_transpose(lambda y: strided.read(y, layout, layout.origin), blank)
-        return spread(x)[0].reshape(self.layout.base)
+        zeros = jax.lax.full_like(x, 0, shape=layout.base)
+        return strided.transposed_read(x, layout, zeros).reshape(self.layout.base)
 
-    def pull(self, place: int, cotangent: jax.Array, /, *_: jax.Array) -> jax.Array:
+    def pull(self, operand: int, cotangent: jax.Array, /, *_: jax.Array) -> jax.Array:
         return linear.apply(replace(self, transposed=not self.transposed), cotangent)
 
     def batched(self, x: jax.Array, /, *_: jax.Array) -> jax.Array:

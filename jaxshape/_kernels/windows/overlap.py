@@ -1,9 +1,14 @@
 """Overlap-add with no scatter and no loop.
 
-Each window is cut into a few pieces, and the pieces are added with a shift of whole windows. That
-leaves shorter windows with the same step. Once they are one step long, they are the result. A pass
-reads its input once, in order, so the cost is about one read of the windows, and the program grows
-with the logarithm of `size / step`.
+Cut each window into pieces of one step. Piece `j` of window `i` lands on row `i + j` of the result,
+so add the pieces with a shift of whole rows. For windows a, b and c, of two pieces each:
+
+    a0   b0   c0   .
+    .    a1   b1   c1
+
+Longer windows take several such passes, each of which leaves shorter windows with the same step. A
+pass reads its input once, in order, so the cost is about one read of the windows, and the program
+grows with the logarithm of `size / step`.
 
 A GPU does it all in one kernel: with a term for each cell of a small window, or else by `skew`.
 """
@@ -19,38 +24,52 @@ from jax import lax
 
 from jaxshape._jax.fence import end_pass
 from jaxshape._jax.target import Target
-from jaxshape._kernels.basics.arrays import Monoid, along, cut, pad, scalar, split, where
+from jaxshape._kernels.basics.arrays import cut, pad, scalar, split, spread, where
 from jaxshape._kernels.basics.integers import times
+from jaxshape._kernels.basics.monoids import Monoid
 from jaxshape._kernels.windows import skew
 from jaxshape._kernels.windows.padding import unpad_axis
+from jaxshape._plan import skew as skew_plan
 from jaxshape._types.dims import Dim, at_least, ceil_div, replaced, symbolic
 from jaxshape._types.dtypes import index_dtype
 from jaxshape._types.geometry import Axis, Geometry
 
-# How many pieces a pass adds. Single cells share cache lines, so they may be twice as many.
+# How many pieces a pass adds. Single cells share cache lines, so they may be twice as many. At 4,
+# windows of 16 steps take 1.3 times as long. But at 64, those of 64 steps take 0.7.
 MOST_PIECES = 16
-# Windows one cell apart, and longer than this, are first added to so many neighbours.
+# Windows one cell apart, and longer than this, are first added to so many neighbours. Otherwise,
+# windows of 1,024 take 1.9 times as long.
 LONG_WINDOW, NEIGHBOURS = 256, 8
-# Rows at least this long are transposed faster on their own than while they are added.
+# Rows at least this long are transposed on their own, and not while they are added. The other way
+# takes 0.9 of the time for rows of 32 with 16 channels, so this may be too low.
 LONG_ROW = 16
+# Rows of these lengths, in windows that just touch, are interleaved faster than transposed.
+# Transposed, 2x2 patches take 2.8 times as long.
+INTERLEAVED_ROWS = (1, 2, 4)
 # On a GPU, windows of so few cells are added tap by tap. That takes no transpose, as `skew` may.
+# XLA's estimates by taps and by `skew` are 108 and 102 µs for 3x3, and 463 and 380 for 7x7.
 FEW_TAPS = 32
 
 
 def _add_pieces(
-    w: jax.Array, rows: int, taps: int, width: int, lag: int, op: Monoid, woven: bool = False
+    w: jax.Array, rows: int, taps: int, width: int, lag: int, op: Monoid, in_turns: bool = False
 ) -> jax.Array:
     """Cut axis `taps` into pieces of `width`, and add piece `j` moved by `j * lag` along `rows`.
 
-    A piece is a run of cells. If `woven`, the pieces take the cells in turns instead.
+    Two pieces of [a b c d] are [a b] and [c d], or `in_turns`, [a c] and [b d].
     """
     count, pieces = w.shape[rows], ceil_div(w.shape[taps], width)
-    halo, (apart, stride) = (pieces - 1) * lag, (1, pieces) if woven else (width, 1)
+    halo = (pieces - 1) * lag
+
+    def piece(j: int, start: Dim, length: Dim) -> jax.Array:
+        shifted = cut(w, rows, start - j * lag, length, value=op.identity)
+        if in_turns:
+            return cut(shifted, taps, j, width, pieces, op.identity)
+        return cut(shifted, taps, j * width, width, 1, op.identity)
 
     def band(start: Dim, length: Dim) -> jax.Array:
-        moved = (cut(w, rows, start - j * lag, length, value=op.identity) for j in range(pieces))
-        terms = (cut(y, taps, j * apart, width, stride, op.identity) for j, y in enumerate(moved))
-        return functools.reduce(op.combine, terms)
+        """So many rows of the sum."""
+        return functools.reduce(op.combine, (piece(j, start, length) for j in range(pieces)))
 
     if halo == 0 or not at_least(count, halo):
         return band(0, count + halo)
@@ -70,36 +89,44 @@ def _regular(w: jax.Array, axis: Axis, taps: int, op: Monoid) -> jax.Array:
 
     One of the step and the dilation divides the other.
     """
-    rows = axis.position
+    rows = axis.array_axis
     dilation = axis.dilation if axis.size > 1 else 1
     step = axis.step if axis.count != 1 else axis.size * dilation
     gap = math.gcd(step, dilation)
     step, dilation = step // gap, dilation // gap
     # Add long windows to their neighbours first: such small shifts leave most of a row edge-free.
-    while dilation == 1 and _long(count := w.shape[rows], w.shape[taps], step):
+    while dilation == 1 and _long(w.shape[rows], w.shape[taps], step):
+        count = w.shape[rows]
         width = ceil_div(count, NEIGHBOURS)
-        w = end_pass(_add_pieces(w, taps, rows, width, step, op, woven=True))
+        w = end_pass(_add_pieces(w, taps, rows, width, step, op, in_turns=True))
         step *= ceil_div(count, width)
     # The two axes play the same part, so cut up whichever gives fewer pieces.
     count, size = w.shape[rows], w.shape[taps]
     if not symbolic(count) and ceil_div(count, dilation) < ceil_div(size, step):
         rows, taps, step, dilation = taps, rows, dilation, step
     most = 2 * MOST_PIECES if step == 1 else MOST_PIECES
-    while (blocks := ceil_div(w.shape[taps], step)) > most:
-        per_piece = ceil_div(blocks, most)
-        w = end_pass(_add_pieces(w, rows, taps, per_piece * step, per_piece * dilation, op))
+    while (pieces := ceil_div(w.shape[taps], step)) > most:
+        steps_per_piece = ceil_div(pieces, most)
+        w = _add_pieces(w, rows, taps, steps_per_piece * step, steps_per_piece * dilation, op)
+        w = end_pass(w)
     w = _add_pieces(w, rows, taps, step, dilation, op)
-    between = w.shape[min(rows, taps) + 1 : max(rows, taps)]
-    short = step < LONG_ROW and any(length != 1 for length in between)
-    alone = taps < rows if step == 1 else not short
-    w = end_pass(w) if blocks > 1 and alone else w
-    w = jnp.moveaxis(w, (rows, taps), (axis.position, axis.position + 1))
-    w = lax.collapse(w, axis.position, axis.position + 2)
-    w = end_pass(w) if blocks > 1 and not alone else w
-    return pad(w, axis.position, 0, 0, op.identity, gap - 1)
+
+    # Each row is now one step long. Lay the rows end to end, in this pass or in one of its own.
+    if step == 1:
+        own_pass = taps < rows
+    else:
+        between = w.shape[min(rows, taps) + 1 : max(rows, taps)]
+        own_pass = step >= LONG_ROW or all(length == 1 for length in between)
+    along = axis.array_axis
+    if pieces > 1 and own_pass:
+        w = end_pass(w)
+    w = lax.collapse(jnp.moveaxis(w, (rows, taps), (along, along + 1)), along, along + 2)
+    if pieces > 1 and not own_pass:
+        w = end_pass(w)
+    return pad(w, along, 0, 0, op.identity, gap - 1)
 
 
-def _interlaced(axis: Axis) -> bool:
+def _is_scattered(axis: Axis) -> bool:
     """Whether the gaps in and between windows are best not made: they are vast, or out of step."""
     axis = axis.simplified()
     gap = math.gcd(axis.step, axis.dilation)
@@ -113,7 +140,7 @@ def _by_remainders(w: jax.Array, axis: Axis, taps: int, op: Monoid) -> jax.Array
     apart, and taps the same multiple of the step. So those multiples overlap as plain windows do.
     Then each cell of the result looks up the one pair of remainders that can reach it.
     """
-    axis, rows = axis.simplified(), axis.position
+    axis, rows = axis.simplified(), axis.array_axis
     gap = math.gcd(axis.step, axis.dilation)
     step, dilation = axis.step // gap, axis.dilation // gap
     few_rows = dilation if symbolic(axis.count) else min(dilation, axis.count)
@@ -122,8 +149,10 @@ def _by_remainders(w: jax.Array, axis: Axis, taps: int, op: Monoid) -> jax.Array
     w = split(cut(w, taps, 0, size * few_taps, value=op.identity), taps, size, few_taps)
     w = split(cut(w, rows, 0, count * few_rows, value=op.identity), rows, count, few_rows)
     w = _regular(w, Axis(rows, count + size - 1, count, size), taps + 1, op)
+    # (..., blocks, few_rows, ..., few_taps, ...) becomes (..., blocks * few_rows * few_taps, ...).
     w = lax.collapse(jnp.moveaxis(w, taps + 1, rows + 2), rows, rows + 3)
 
+    # Solve cell = gap * (row * step + tap * dilation + block * step * dilation).
     cell = lax.iota(index_dtype(axis.padded), axis.kept) + axis.pad[0]
     row = times(cell // gap % dilation, pow(step, -1, dilation), dilation)
     rest = (cell // gap - jnp.minimum(row, few_rows - 1) * step) // dilation
@@ -131,24 +160,24 @@ def _by_remainders(w: jax.Array, axis: Axis, taps: int, op: Monoid) -> jax.Array
     hit = (cell % gap == 0) & (row < few_rows) & (tap < few_taps)
     hit &= (block >= 0) & (block < count + size - 1)
     index = jnp.where(hit, (block * few_rows + row) * few_taps + tap, 0)
-    return where(along(hit, w.ndim, [rows]), jnp.take(w, index, rows, mode="clip"), op.identity)
+    return where(spread(hit, w.ndim, [rows]), jnp.take(w, index, rows, mode="clip"), op.identity)
 
 
 def _overlap_axis(w: jax.Array, axis: Axis, taps: int, op: Monoid) -> jax.Array:
-    """The `kept` cells of an interlaced axis; of any other, the padded ones up to its reach."""
-    position, interlaced = axis.position, _interlaced(axis)
-    evenly = _by_remainders if interlaced else _regular
+    """The `kept` cells of a scattered axis; of any other, the padded ones up to its reach."""
+    along, scattered = axis.array_axis, _is_scattered(axis)
+    evenly = _by_remainders if scattered else _regular
     if axis.back == 0:
         return evenly(w, axis, taps, op)
     even, single = replace(axis, count=axis.count - 1, back=0), replace(axis, count=1, back=0)
-    body = evenly(cut(w, position, 0, even.count), even, taps, op)
-    w = cut(w, position, even.count, 1)
-    if interlaced:
+    body = evenly(cut(w, along, 0, even.count), even, taps, op)
+    w = cut(w, along, even.count, 1)
+    if scattered:
         moved = replace(single, pad=(axis.pad[0] - axis.last, axis.pad[1] + axis.last))
         return op.combine(body, evenly(w, moved, taps, op))
     return op.combine(
-        cut(body, position, 0, axis.reach, value=op.identity),
-        cut(evenly(w, single, taps, op), position, -axis.last, axis.reach, value=op.identity),
+        cut(body, along, 0, axis.reach, value=op.identity),
+        cut(evenly(w, single, taps, op), along, -axis.last, axis.reach, value=op.identity),
     )
 
 
@@ -156,11 +185,11 @@ def _by_taps(w: jax.Array, geometry: Geometry, op: Monoid) -> jax.Array:
     """Overlap evenly spaced windows on every axis at once, with a term for each of their cells."""
 
     def term(tap: tuple[int, ...]) -> jax.Array:
-        cells = w[(slice(None),) * geometry.at + tap]
+        cells = w[(slice(None),) * geometry.taps_at + tap]
         config = [(0, 0, 0)] * cells.ndim
         for axis, j in zip(geometry.axes, tap, strict=True):
             before, after = j * axis.dilation, (axis.size - 1 - j) * axis.dilation
-            config[axis.position] = (before, after, axis.simplified().step - 1)
+            config[axis.array_axis] = (before, after, axis.simplified().step - 1)
         return lax.pad(cells, scalar(cells, op.identity), config)
 
     return functools.reduce(op.combine, map(term, itertools.product(*map(range, geometry.sizes))))
@@ -168,10 +197,10 @@ def _by_taps(w: jax.Array, geometry: Geometry, op: Monoid) -> jax.Array:
 
 def _abutting(w: jax.Array, geometry: Geometry) -> jax.Array:
     """Lay windows that just touch side by side, in one transpose."""
-    at, rank = geometry.at, len(geometry.axes)
-    taps = {position: [at + index] for index, position in enumerate(geometry.positions)}
+    at, rank = geometry.taps_at, len(geometry.axes)
+    taps = {along: [at + index] for index, along in enumerate(geometry.array_axes)}
     outer = [*range(at), *range(at + rank, w.ndim)]
-    groups = [[a, *taps.get(position, [])] for position, a in enumerate(outer)]
+    groups = [[a, *taps.get(along, [])] for along, a in enumerate(outer)]
     shape = [math.prod(w.shape[a] for a in group) for group in groups]
     return lax.reshape(end_pass(lax.transpose(w, list(itertools.chain(*groups)))), shape)
 
@@ -180,14 +209,14 @@ def _growth(axis: Axis) -> float:
     """How many times larger overlapping along `axis` makes the array, if it does."""
     if symbolic(axis.count, axis.kept):
         return 1
-    return max((axis.kept if _interlaced(axis) else axis.reach) / (axis.count * axis.size), 1)
+    return max((axis.kept if _is_scattered(axis) else axis.reach) / (axis.count * axis.size), 1)
 
 
 def _axis_by_axis(w: jax.Array, geometry: Geometry, op: Monoid) -> jax.Array:
     """Overlap each axis in turn, and last of all those that make the array larger."""
     left = list(geometry.axes)
-    for axis in reversed(sorted(geometry.axes, key=lambda axis: -_growth(axis))):  # noqa: C413
-        w = _overlap_axis(w, axis, geometry.at + left.index(axis), op)
+    for axis in sorted(reversed(geometry.axes), key=_growth):  # noqa: C414
+        w = _overlap_axis(w, axis, geometry.taps_at + left.index(axis), op)
         left.remove(axis)
     return w
 
@@ -198,7 +227,7 @@ def _has_few_taps(target: Target, geometry: Geometry) -> bool:
     if not geometry.evenly_spaced:
         return False
     if target.gpu:
-        return geometry.cells <= FEW_TAPS and not any(map(_interlaced, axes))
+        return geometry.cells <= FEW_TAPS and not any(map(_is_scattered, axes))
     return len(axes) > 1 and all(axis.step == 1 and axis.size <= 2 for axis in axes)
 
 
@@ -206,25 +235,24 @@ def _abuts(w: jax.Array, geometry: Geometry) -> bool:
     """Whether `_abutting` is the fastest way."""
     axes = geometry.axes
     touching = all(axis.step == axis.size and axis.dilation == 1 for axis in axes)
-    innermost = math.prod(w.shape[geometry.at + len(axes) :]) == 1
-    # Rows of 1, 2 or 4 cells are interleaved faster than they are transposed.
-    rows = innermost and axes[-1].size not in (1, 2, 4)
-    return len(axes) > 1 and geometry.evenly_spaced and touching and rows
+    innermost = math.prod(w.shape[geometry.taps_at + len(axes) :]) == 1
+    transposes_well = innermost and axes[-1].size not in INTERLEAVED_ROWS
+    return len(axes) > 1 and geometry.evenly_spaced and touching and transposes_well
 
 
 def overlap(target: Target, w: jax.Array, geometry: Geometry, op: Monoid) -> jax.Array:
     """Combine windows, and drop the padding. A cell in no window gets the identity, or 0."""
     if _has_few_taps(target, geometry):
         w = _by_taps(w, geometry, op)
-    elif target.gpu and geometry.shares and skew.suits(geometry):
+    elif target.gpu and geometry.shares and skew_plan.suits(geometry):
         return skew.overlap(w, geometry, op)
     elif _abuts(w, geometry):
         w = _abutting(w, geometry)
     else:
         w = _axis_by_axis(w, geometry, op)
     for axis in geometry.axes:
-        if _interlaced(axis):
-            w = cut(w, axis.position, -axis.crop[0], axis.length)
+        if _is_scattered(axis):
+            w = cut(w, axis.array_axis, -axis.crop[0], axis.length)
         else:
             w = unpad_axis(_ended(w, axis), axis)
     return w
@@ -232,8 +260,8 @@ def overlap(target: Target, w: jax.Array, geometry: Geometry, op: Monoid) -> jax
 
 def _ended(x: jax.Array, axis: Axis) -> jax.Array:
     """`x` at its padded length, with 0 past the last window: written in place if it can be."""
-    position, spare = axis.position, axis.padded - axis.reach
-    if symbolic(spare, x.shape[position]) or spare == 0 or x.shape[position] != axis.padded:
-        return cut(cut(x, position, 0, axis.reach), position, 0, axis.padded)
-    zeros = jnp.zeros(replaced(x.shape, position, spare), x.dtype)
-    return lax.dynamic_update_slice_in_dim(x, zeros, axis.reach, position)
+    along, spare = axis.array_axis, axis.padded - axis.reach
+    if symbolic(spare, x.shape[along]) or spare == 0 or x.shape[along] != axis.padded:
+        return cut(cut(x, along, 0, axis.reach), along, 0, axis.padded)
+    zeros = jnp.zeros(replaced(x.shape, along, spare), x.dtype)
+    return lax.dynamic_update_slice_in_dim(x, zeros, axis.reach, along)

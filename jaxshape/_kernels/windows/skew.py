@@ -12,75 +12,22 @@ XLA:GPU makes one kernel of the padding, the skew, the sum and whatever made the
 many axes they have. So the windows need never be stored, and nothing is scattered.
 """
 
-import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import lax
+from jax.typing import ArrayLike
 
-from jaxshape._kernels.basics.arrays import Monoid, cut, pad, scalar
+from jaxshape._kernels.basics.arrays import cut, pad, scalar
+from jaxshape._kernels.basics.monoids import Monoid
 from jaxshape._kernels.windows.padding import unpad_axis
-from jaxshape._types.contraction import rough
-from jaxshape._types.dims import Dim, ceil_div, symbolic
+from jaxshape._plan.skew import Skew, skew_of
 from jaxshape._types.dtypes import index_dtype
-from jaxshape._types.geometry import Axis, Geometry
-
-# The table above may have so many times the windows' cells, along one axis. The rest are blanks.
-MOST_GROWTH = 4
+from jaxshape._types.geometry import Geometry
 
 
-class Skew(NamedTuple):
-    """How one axis's windows become the table above."""
-
-    swapped: bool  # the windows and the taps change parts, which gives fewer pieces
-    rows: Dim
-    pieces: int
-    width: int  # of a piece
-    lag: int  # how many rows further on each piece lands
-    tap_spacing: int  # blanks go between the taps, where a dilation is out of step
-    cell_spacing: int  # only every so many cells of the result are in any window
-
-
-def _skew(axis: Axis) -> Skew:
-    axis = axis.simplified()
-    gap = math.gcd(axis.step, axis.dilation)
-
-    def plan(swapped: bool, count: Dim, step: int, size: int, dilation: int) -> Skew:
-        if step == 1:  # each tap is a piece, so a dilation needs no blanks
-            pieces, lag, tap_spacing = size, dilation, 1
-        else:
-            pieces, lag, tap_spacing = ceil_div((size - 1) * dilation + 1, step), 1, dilation
-        return Skew(
-            swapped=swapped,
-            rows=count + (pieces - 1) * lag,
-            pieces=pieces,
-            width=step,
-            lag=lag,
-            tap_spacing=tap_spacing,
-            cell_spacing=gap,
-        )
-
-    step, dilation = axis.step // gap, axis.dilation // gap
-    straight = plan(False, axis.count, step, axis.size, dilation)
-    if symbolic(axis.count):
-        return straight
-    return min(straight, plan(True, axis.size, dilation, axis.count, step), key=_cells)
-
-
-def _cells(skew: Skew) -> int:
-    return rough(skew.rows) * skew.pieces * skew.width
-
-
-def suits(geometry: Geometry) -> bool:
-    """Whether the windows are evenly spaced, and close enough that little of the table is blank."""
-    return geometry.evenly_spaced and all(
-        _cells(_skew(axis)) <= MOST_GROWTH * rough(axis.count) * axis.size for axis in geometry.axes
-    )
-
-
-def _skewed(w: jax.Array, rows: int, taps: int, skew: Skew, blank: Any) -> jax.Array:
+def _skewed(w: jax.Array, rows: int, taps: int, skew: Skew, blank: ArrayLike) -> jax.Array:
     """`w` with its axes `rows` and `taps` as the table's rows and width. The pieces come last."""
     halo = (skew.pieces - 1) * skew.lag
     w = pad(w, taps, 0, 0, blank, gap=skew.tap_spacing - 1)
@@ -97,24 +44,24 @@ def _skewed(w: jax.Array, rows: int, taps: int, skew: Skew, blank: Any) -> jax.A
 
 
 def overlap(w: jax.Array, geometry: Geometry, op: Monoid, summed: Sequence[int] = ()) -> jax.Array:
-    """The windows `w` of a geometry that `suits`, combined in their places, with no padding.
+    """The windows `w`, combined in their places, with no padding. The plan says what `suits`.
 
     Any axes that are `summed` too come after the geometry's own. Gaps hold the identity.
     """
     rank = w.ndim
-    skews = [_skew(axis) for axis in geometry.axes]
-    for taps, (axis, skew) in enumerate(zip(geometry.axes, skews, strict=True), geometry.at):
-        w = jnp.swapaxes(w, axis.position, taps) if skew.swapped else w
-        w = _skewed(w, axis.position, taps, skew, op.identity)
+    skews = [skew_of(axis) for axis in geometry.axes]
+    for taps, (axis, skew) in enumerate(zip(geometry.axes, skews, strict=True), geometry.taps_at):
+        w = jnp.swapaxes(w, axis.array_axis, taps) if skew.swapped else w
+        w = _skewed(w, axis.array_axis, taps, skew, op.identity)
     # Given lax.add itself, JAX would start from +0.0, and lose the sign of a -0.0.
     start, pieces = scalar(w, op.identity), range(rank, w.ndim)
     x = lax.reduce(w, start, lambda a, b: op.combine(a, b), [*summed, *pieces])
 
     for axis, skew in zip(geometry.axes, skews, strict=True):
         # (..., rows, ..., width, ...) becomes (..., rows * width, ...).
-        x = jnp.moveaxis(x, geometry.at, axis.position + 1)
-        x = lax.collapse(x, axis.position, axis.position + 2)
-        x = pad(x, axis.position, 0, 0, op.identity, gap=skew.cell_spacing - 1)
-        x = cut(cut(x, axis.position, 0, axis.reach), axis.position, 0, axis.padded)
+        x = jnp.moveaxis(x, geometry.taps_at, axis.array_axis + 1)
+        x = lax.collapse(x, axis.array_axis, axis.array_axis + 2)
+        x = pad(x, axis.array_axis, 0, 0, op.identity, gap=skew.cell_spacing - 1)
+        x = cut(cut(x, axis.array_axis, 0, axis.reach), axis.array_axis, 0, axis.padded)
         x = unpad_axis(x, axis)
     return x

@@ -1,0 +1,77 @@
+"""What tracing can see of the device mesh.
+
+An Explicit mesh axis is part of an array's type. An Auto one is not: the compiler may split any
+axis over it, without telling.
+"""
+
+import contextlib
+import math
+from collections.abc import Sequence
+from typing import TypeAlias
+
+import jax
+from jax.sharding import AbstractMesh, AxisType, NamedSharding
+
+from jaxshape._jax.types import Typed, type_of
+from jaxshape._types.dims import Shape
+from jaxshape._types.dtypes import DType
+
+# The explicit mesh axes that split one axis of an array.
+MeshAxes: TypeAlias = str | tuple[str, ...] | None
+Spec: TypeAlias = Sequence[MeshAxes]
+
+
+def mesh_of(*arrays: Typed) -> AbstractMesh:
+    """The mesh of the context, or else of one of `arrays`. It may be empty."""
+    meshes = [type_of(leaf).sharding.mesh for leaf in arrays]
+    context = jax.sharding.get_abstract_mesh()
+    return next((mesh for mesh in (context, *meshes) if not mesh.empty), context)
+
+
+def spec_of(x: Typed) -> list[MeshAxes]:
+    """For each axis of `x`, the explicit mesh axes that split it, or None."""
+    spec = list(type_of(x).sharding.spec)
+    return spec + [None] * (len(x.shape) - len(spec))
+
+
+def whole_along(x: Typed, axes: Sequence[int]) -> list[MeshAxes]:
+    """`spec_of(x)`, with `axes` not split."""
+    return [None if axis in axes else names for axis, names in enumerate(spec_of(x))]
+
+
+def devices_of(mesh: AbstractMesh, names: MeshAxes) -> int:
+    """How many devices an entry of a spec splits its axis over."""
+    return math.prod(mesh.shape[name] for name in jax.tree.leaves(names))
+
+
+def shards(x: Typed, axis: int) -> int:
+    """Into how many parts explicit mesh axes split `axis` of `x`."""
+    return devices_of(type_of(x).sharding.mesh, spec_of(x)[axis])
+
+
+def auto_devices(*arrays: Typed) -> int:
+    """Over how many devices the compiler may split any axis of `arrays`."""
+    mesh = mesh_of(*arrays)
+    return math.prod(mesh.shape[name] for name in mesh.auto_axes)
+
+
+def kernel_context(*arrays: Typed) -> contextlib.AbstractContextManager[object]:
+    """The context in which a kernel of `arrays` is traced: there, every mesh axis is Auto."""
+    mesh = mesh_of(*arrays)
+    if not mesh.explicit_axes:
+        return contextlib.nullcontext()
+    types = dict.fromkeys(mesh.explicit_axes, AxisType.Auto)
+    return jax.sharding.use_abstract_mesh(mesh.update_axis_types(types))
+
+
+def kernel_type(x: Typed, shape: Shape, dtype: DType) -> jax.core.ShapedArray:
+    """The type that an array like `x` has in `kernel_context`, at `shape` and `dtype`."""
+    context = jax.sharding.get_abstract_mesh()
+    mesh = type_of(x).sharding.mesh if context.empty else context
+    return type_of(x).update(shape=shape, dtype=dtype, sharding=NamedSharding(mesh, jax.P()))
+
+
+def window_type(x: Typed, shape: Shape, axes: Sequence[int]) -> jax.core.ShapedArray:
+    """The type of a window of `shape`, taken along `axes` of `x`."""
+    sharding = type_of(x).sharding.update(spec=jax.P(*whole_along(x, axes)))
+    return type_of(x).update(shape=shape, sharding=sharding)

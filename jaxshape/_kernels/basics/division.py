@@ -1,0 +1,131 @@
+"""Division that is correctly rounded, and sums that are scaled so as not to overflow.
+
+XLA computes `x / 3` as `x * 0.33333334`, so 15 / 3 may not be 5. `divide` mends that.
+
+Three cells of 3e38 have a mean, but no sum, in float32. Their scaled sum is the sum over 4, which
+is the `scale` of 3. A power of two rounds nothing, and the mean is the scaled sum over 3 / 4.
+"""
+
+import functools
+from collections.abc import Sequence
+from typing import TypeAlias
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from jaxshape._types.dtypes import DType, unsigned
+from jaxshape._types.values import Count
+
+_Float: TypeAlias = jax.Array | np.floating
+
+
+def _cleared(x: jax.Array, bits: int) -> jax.Array:
+    """`x` with its last `bits` bits 0. Unlike arithmetic, this is nothing that XLA may rewrite."""
+    word = unsigned(x.dtype)
+    return lax.bitcast_convert_type(
+        lax.bitcast_convert_type(x, word) & ~word.type(2**bits - 1), x.dtype
+    )
+
+
+def _halves(x: _Float) -> list[_Float]:
+    """Parts that add up to `x`, each so short that a product of two is exact."""
+    bits = (jnp.finfo(x.dtype).nmant + 2) // 2
+    if isinstance(x, jax.Array):
+        high = _cleared(x, bits)
+        return [high, x - high]
+    word = unsigned(x.dtype)
+    top = (x.view(word) & ~word.type(2**bits - 1)).view(x.dtype)
+    return [top] if top == x else [top, x - top]
+
+
+def _is_short(count: float | jax.Array) -> bool:
+    return isinstance(count, jax.Array) and count.dtype == jnp.uint8
+
+
+def _divide_complex(total: jax.Array, count: float | jax.Array) -> jax.Array:
+    if isinstance(count, jax.Array):
+        count = count.astype(total.dtype)
+    by_real = lax.complex(divide(total.real, count.real), divide(total.imag, count.real))
+    return jnp.where(count.imag == 0, by_real, total / count)
+
+
+def divide(total: jax.Array, count: float | jax.Array, *, short: bool = False) -> jax.Array:
+    """`total / count`, correctly rounded: XLA's quotient, mended by its exact remainder.
+
+    A `short` count has at most 8 significant bits.
+    """
+    if jnp.iscomplexobj(total):
+        return _divide_complex(total, count)
+    divisor = count.astype(total.dtype) if isinstance(count, jax.Array) else total.dtype.type(count)
+    # A short count times half a float is exact already, so that count need not be halved.
+    factors = [divisor] if short or _is_short(count) else _halves(divisor)
+    inverse = 1 / divisor
+    estimate = _cleared(total * inverse, 1)
+    remainder = total
+    for half in _halves(estimate):
+        for factor in factors:
+            remainder -= half * factor
+    return jnp.where(jnp.abs(remainder) > 0, estimate + remainder * inverse, estimate)
+
+
+def scale(count: Count, dtype: DType) -> float | jax.Array:
+    """The least power of two that is at least `count`. For an array, 0 stays 0."""
+    if not isinstance(count, jax.Array):
+        return 2.0 ** (count - 1).bit_length()
+    real = jnp.finfo(dtype)
+    word = unsigned(real.dtype)
+    # Any set bit of the fraction carries into the exponent.
+    bits = lax.bitcast_convert_type(count.astype(real.dtype), word) + word.type(2**real.nmant - 1)
+    return _cleared(lax.bitcast_convert_type(bits, real.dtype), real.nmant)
+
+
+def inverse_scale(count: Count, dtype: DType) -> jax.Array:
+    """`1 / scale(count)`, exactly."""
+    real = jnp.finfo(dtype).dtype
+    word = unsigned(real)
+    if not isinstance(count, jax.Array):
+        # XLA would take a constant power of two out of a sum, which would then overflow.
+        return lax.optimization_barrier(real.type(1 / scale(count, real)))
+    # Mirror the exponent about that of 1.
+    one = np.ones((), real).view(word)
+    bits = lax.bitcast_convert_type(scale(count, real), word)
+    return lax.bitcast_convert_type(word.type(2) * one - bits, real)
+
+
+def _times(x: jax.Array, factor: jax.Array) -> jax.Array:
+    """`x` times a real `factor`. A complex product would turn an infinity into NaN."""
+    if jnp.iscomplexobj(x):
+        return lax.complex(x.real * factor, x.imag * factor)
+    return x * factor
+
+
+def scaled_sum(
+    sums: Sequence[jax.Array], counts: Sequence[Count], count: Count | None = None
+) -> jax.Array:
+    """The scaled sum of several scaled `sums`, which are of `counts` cells.
+
+    `count` is that of the result, by default the sum of `counts`.
+    """
+    dtype = sums[0].dtype
+    if count is None:
+        if len(sums) == 1:
+            return sums[0]
+        count = sum(counts[1:], counts[0])
+    shrink = inverse_scale(count, dtype)
+    factors = [shrink * scale(cells, dtype) for cells in counts]
+    return functools.reduce(lax.add, map(_times, sums, factors))
+
+
+def divide_scaled(total: jax.Array, count: Count) -> jax.Array:
+    """The mean of `count` cells, at least 1, from their scaled sum."""
+    if not isinstance(count, jax.Array):
+        return divide(total, count / scale(count, total.dtype))
+    # The count over its scale has the same fraction, and lies above 1/2 and at most at 1.
+    real = jnp.finfo(total.dtype)
+    word, half = unsigned(real.dtype), real.dtype.type(0.5)
+    below = lax.bitcast_convert_type(count.astype(real.dtype), word) - 1
+    fraction = below & word.type(2**real.nmant - 1)
+    shrunk = lax.bitcast_convert_type(fraction + (half.view(word) + 1), real.dtype)
+    return divide(total, shrunk, short=_is_short(count))

@@ -1,0 +1,91 @@
+"""A contraction whose windows are few enough to build.
+
+For "nt,t->n" with 3 taps on 10 cells, build the (8, 3) windows, multiply, and sum. If the result is
+the one with windows, the product is added back through them.
+"""
+
+import functools
+from collections.abc import Sequence
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from jaxshape._jax.fence import stored
+from jaxshape._jax.target import Target
+from jaxshape._kernels.basics.arrays import cut, spread
+from jaxshape._kernels.contraction import terms
+from jaxshape._kernels.views import strided
+from jaxshape._plan.contraction.scratch import subscripts
+from jaxshape._types.contraction import Contraction
+from jaxshape._types.dims import ceil_div, symbolic
+from jaxshape._types.dtypes import cast
+
+# XLA:CPU stores a whole product in order to reduce it. So up to this many slices of one summed axis
+# are added in the product's own loop. Otherwise, a 7x7 correlation takes 3.4 times as long.
+MOST_SLICES = 32
+# A slice of the innermost axis keeps a whole vector: 16 floats, with AVX-512.
+_LANES = 16
+
+
+def _slices(target: Target, factors: Sequence[jax.Array], axis: int) -> int:
+    """Into how many slices a summed axis can be cut."""
+    shape = jnp.broadcast_shapes(*(y.shape for y in factors))
+    length, innermost = shape[axis], axis == len(shape) - 1
+    # Another axis may be split over devices. A last slice must be padded in every factor.
+    may_be_split = not target.local and not innermost
+    if may_be_split or symbolic(length) or any(y.shape[axis] != length for y in factors):
+        return 1
+    lanes = _LANES if innermost else 1
+    most = max(min(length // lanes, MOST_SLICES), 1)
+    return next((n for n in range(most, most // 2, -1) if length % (n * lanes) == 0), most)
+
+
+def _partly_summed(
+    target: Target, factors: Sequence[jax.Array], summed: Sequence[int]
+) -> jax.Array:
+    """The product, with the slices of one of the `summed` axes added up."""
+    count, axis = max(((_slices(target, factors, axis), axis) for axis in summed), default=(1, 0))
+    if count == 1:
+        return functools.reduce(jnp.multiply, factors)
+    width = ceil_div(factors[0].shape[axis], count)
+    slices = ([cut(y, axis, k * width, width) for y in factors] for k in range(count))
+    products = (functools.reduce(jnp.multiply, ys) for ys in slices)
+    return stored(target, functools.reduce(lax.add, products))
+
+
+def _multiplied(target: Target, c: Contraction, values: Sequence[jax.Array]) -> jax.Array:
+    """`jnp.einsum` as a product and a sum, which XLA:CPU runs faster than a batched dot."""
+    labels = [sorted(c.labels(term)) for term in range(len(values))]
+    widest = labels.index(max(labels, key=len))
+
+    def memory_order(label: int) -> tuple[list[int], int]:
+        return c.terms[widest].axes[label].array_axes, -abs(c.step(widest, label))
+
+    order = sorted(c.held, key=memory_order)
+    factors = [
+        spread(y, len(order), [order.index(label) for label in of_operand])
+        for y, of_operand in zip(values, labels, strict=True)
+    ]
+    summed = [axis for axis, label in enumerate(order) if label in c.summed]
+    total = lax.reduce_sum(_partly_summed(target, factors, summed), summed)
+    kept = [label for label in order if label not in c.summed]
+    return total.transpose([kept.index(label) for label in sorted(kept)])
+
+
+def run(target: Target, c: Contraction, arrays: Sequence[jax.Array]) -> jax.Array:
+    """The sum, of tidy terms."""
+    values = terms.windows_of(c, arrays)
+    if target.cpu and c.elementwise:
+        total = _multiplied(target, c, values)
+    else:
+        # One matrix product adds widely by itself. Anything that adds after it needs wide values.
+        dtype = c.dtype if c.one_product else c.product_accumulator
+        total = terms.einsum(c, subscripts(c), values, dtype)
+    for label in c.summed - c.held:  # which only repeats the sum
+        total *= jnp.asarray(c.sizes[label]).astype(total.dtype)
+    result = c.terms[-1].without_broadcasts()
+    held = [axis for axis, label in enumerate(sorted(c.labels(-1))) if label in c.held]
+    total = lax.broadcast_in_dim(total, result.shape, held)
+    zeros = terms.zero_result(c.with_dtype(total.dtype), total)
+    return cast(strided.transposed_read(total, result, zeros), c.dtype)

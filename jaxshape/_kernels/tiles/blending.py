@@ -1,0 +1,154 @@
+"""Blending batches of tiles into a weighted mean, in arrays that are deinterleaved.
+
+The tiles [1 2] and [4 6], one cell apart and with weights of 1, give the total [1 6 6] and the
+weight [1 2 1]. Their consensus [1 NaN 6] tells where the mean needs no division to be exact.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from jaxshape._jax.stand_in import stand_in
+from jaxshape._jax.target import Target
+from jaxshape._kernels.basics.arrays import spread, where
+from jaxshape._kernels.basics.division import divide
+from jaxshape._kernels.basics.means import CONSENSUS, Common, consensus
+from jaxshape._kernels.basics.monoids import monoid
+from jaxshape._kernels.tiles.batches import corners, indices, restored
+from jaxshape._kernels.windows.weights import weighted
+from jaxshape._types.blend import Blend
+from jaxshape._types.dtypes import cast
+from jaxshape._types.geometry import Geometry
+from jaxshape._types.values import Fill
+
+
+class Sums(NamedTuple):
+    """What the tiles so far add up to."""
+
+    total: jax.Array
+    weight: jax.Array
+    consensus: jax.Array
+
+
+class Batch(NamedTuple):
+    """Some `tiles`, each with its `weights`, and their `numbers` in row-major order."""
+
+    tiles: jax.Array
+    weights: jax.Array
+    numbers: jax.Array
+
+
+def _one_by_one(
+    geometry: Geometry,
+    update: Callable[..., jax.Array],
+    x: jax.Array,
+    numbers: jax.Array,
+    *batches: jax.Array,
+) -> jax.Array:
+    """`x`, with `update(cells, *entries)` in each window in turn, given its entry of `batches`."""
+
+    def one(y: jax.Array, window: tuple[jax.Array, Sequence[jax.Array]]) -> tuple[jax.Array, None]:
+        corner, entries = window
+        at = geometry.put((corner.dtype.type(0),) * y.ndim, tuple(corner))
+        # No corner is negative, but XLA:GPU only updates in place if that is allowed for.
+        cells = lax.dynamic_slice(y, at, geometry.put(y.shape, geometry.sizes))
+        return lax.dynamic_update_slice(y, update(cells, *entries), at), None
+
+    updated, _ = lax.scan(one, x, (corners(geometry, numbers), batches))
+    return updated
+
+
+def add(geometry: Geometry, x: jax.Array, windows: jax.Array, numbers: jax.Array) -> jax.Array:
+    """`x`, with `windows` added in order where those that have `numbers` lie."""
+    single = numbers.size == 1
+
+    def scattered(x: jax.Array, windows: jax.Array, numbers: jax.Array) -> jax.Array:
+        dims = lax.ScatterDimensionNumbers(tuple(range(1, x.ndim + 1)), (), geometry.array_axes)
+        at = corners(geometry, numbers)
+        return lax.scatter_add(
+            x, at, windows, dims, unique_indices=single, mode="promise_in_bounds"
+        )
+
+    def in_order(target: Target, x: jax.Array, windows: jax.Array, numbers: jax.Array) -> jax.Array:
+        # A CPU scatters in order. A GPU adds atomically, in any order, and slowly even for one.
+        if target.cpu:
+            return scattered(x, windows, numbers)
+        return _one_by_one(geometry, lax.add, x, numbers, windows)
+
+    if single or any(axis.overlapping for axis in geometry.axes):
+        return stand_in(scattered, in_order, x, windows, numbers)
+    return scattered(x, windows, numbers)
+
+
+def add_weighted(geometry: Geometry, total: jax.Array, batch: Batch) -> jax.Array:
+    """As `add`, for tiles times their weights."""
+    dtype = total.dtype
+
+    def product(tiles: jax.Array, weights: jax.Array) -> jax.Array:
+        return weighted(cast(tiles, dtype), weights)
+
+    def at_once(total: jax.Array, batch: Batch) -> jax.Array:
+        return add(geometry, total, product(batch.tiles, batch.weights), batch.numbers)
+
+    def update(old: jax.Array, tile: jax.Array, weights: jax.Array) -> jax.Array:
+        return old + product(tile, weights)
+
+    def in_turn(_: Target, total: jax.Array, batch: Batch) -> jax.Array:
+        # A scatter would store the products first, as a second batch.
+        return _one_by_one(geometry, update, total, batch.numbers, batch.tiles, batch.weights)
+
+    if any(axis.overlapping for axis in geometry.axes):
+        return stand_in(at_once, in_turn, total, batch)
+    return at_once(total, batch)
+
+
+def add_votes(geometry: Geometry, agreed: jax.Array, batch: Batch) -> jax.Array:
+    """The consensus, once the tiles of `batch` have joined it."""
+
+    def update(old: jax.Array, tile: jax.Array, weights: jax.Array) -> jax.Array:
+        return CONSENSUS.combine(old, consensus(cast(tile, old.dtype), weights != 0))
+
+    def in_turn(_: Target, agreed: jax.Array, batch: Batch) -> jax.Array:
+        return _one_by_one(geometry, update, agreed, batch.numbers, batch.tiles, batch.weights)
+
+    return stand_in(None, in_turn, agreed, batch)
+
+
+def without_margins(blend: Blend, weights: jax.Array, numbers: jax.Array) -> jax.Array:
+    """`weights` for each tile that has one of `numbers`: 0 in a margin that faces another tile."""
+    weights = jnp.broadcast_to(weights, (numbers.size, *weights.shape))
+    each_axis = zip(
+        blend.geometry.axes, blend.margins, indices(blend.geometry, numbers), strict=True
+    )
+    for axis, (low, high), index in each_axis:
+        if low or high:
+            cell, tile = lax.iota(jnp.int32, axis.size)[None], index[:, None]
+            keep = (cell >= low) | (tile == 0)
+            keep &= (cell < axis.size - high) | (tile == axis.count - 1)
+            weights = where(spread(keep, weights.ndim, [0, axis.array_axis + 1]), weights, 0)
+    return weights
+
+
+def _plain_mean(sums: Sums) -> jax.Array:
+    return sums.total / sums.weight
+
+
+def _exact_mean(_: Target, sums: Sums) -> jax.Array:
+    # A weight for each channel, or XLA would store the map's reciprocal as a second one.
+    weight = jnp.where(jnp.isnan(sums.total), 1, sums.weight)
+    return Common.of(sums.consensus).or_else(divide(sums.total, weight))
+
+
+def mean(blend: Blend, sums: Sums, fill: Fill) -> jax.Array:
+    """The blend of all tiles, or `fill` where no weight lands."""
+    geometry, adding = blend.geometry, monoid("sum", sums.total.dtype)
+    weight = restored(geometry, sums.weight, adding)
+    whole = Sums(
+        total=restored(geometry, sums.total, adding),
+        weight=where(weight != 0, weight, 1),
+        consensus=restored(geometry, sums.consensus, CONSENSUS),
+    )
+    return where(weight != 0, cast(stand_in(_plain_mean, _exact_mean, whole), blend.dtype), fill)

@@ -1,0 +1,1 @@
+"""`view`: chains of stride arithmetic that end in one read, write or reduction."""

@@ -1,0 +1,148 @@
+"""Which formulation runs a contraction. The rules look at its strides, dtypes and target.
+
+A depthwise 7x7 filter is `Shifts` on a CPU, and a `Convolution` on a GPU. At 31x31 a CPU takes a
+`Loop` over some rows of taps, each block of which is chosen for again.
+"""
+
+import string
+from dataclasses import dataclass
+from typing import TypeAlias
+
+import jax.numpy as jnp
+
+from jaxshape._jax.target import Target
+from jaxshape._plan.contraction import band, convolution, fused, loops, pairs, shifts
+from jaxshape._plan.contraction.band import Band
+from jaxshape._plan.contraction.convolution import Convolution
+from jaxshape._plan.contraction.loops import Loop
+from jaxshape._plan.contraction.pairs import Pair
+from jaxshape._plan.contraction.scratch import fits_built, room
+from jaxshape._plan.views.repeats import shows_twice
+from jaxshape._types.contraction import Contraction
+from jaxshape._types.dims import symbolic
+from jaxshape._types.dtypes import DType
+
+# So many shifted products fuse into one loop. More take long to compile. Speed hardly depends on
+# it: at 16, a depthwise 7x7 takes 0.8 of the time, within the noise.
+MOST_PRODUCTS = 64
+# So few stay in that one loop, and do not go by two steps with an array between. Two steps take 0.8
+# of the time for a separable 3x3 of a million cells, so this may be too high.
+FEW_PRODUCTS = 9
+# A band's matrix products pay from so many channels. Without them, a band of 129 on 8 takes 2.5
+# times as long.
+BAND_CHANNELS = 8
+# On a CPU they also need so many taps. Without them, a band of 33 takes 3.5 times as long. With
+# them, one of 7 takes 1.1.
+BAND_TAPS_ON_CPU = 24
+# Other back ends have units for matrices, so any band is taken to pay. None has been measured.
+_BAND_TAPS_ELSEWHERE = 3
+# cuDNN's depthwise convolution needs so many channels, to fill a warp of 32 threads. XLA has no
+# estimate for it, and it has not been timed.
+DEPTHWISE_CHANNELS = 32
+
+
+@dataclass(frozen=True)
+class Built:
+    """Build the windows, of one block at a time if there are `loops`, from the outermost."""
+
+    loops: tuple[Loop, ...] = ()
+
+
+@dataclass(frozen=True)
+class Fused:
+    """Leave it to the compiler not to build the windows."""
+
+
+@dataclass(frozen=True)
+class Shifts:
+    """Add shifted products."""
+
+
+Formulation: TypeAlias = Built | Fused | Shifts | Loop | Pair | Band | Convolution
+
+
+def suits_jnp_einsum(c: Contraction) -> bool:
+    """Whether no windows overlap, and `jnp.einsum` keeps the promised precision and room."""
+    if 0 in c.sizes or len(c.sizes) > len(string.ascii_letters):
+        return False
+    if any(shows_twice(term.without_broadcasts()) for term in c.terms):
+        return False
+    # It sums a label that only one operand has in the result's dtype, however narrow.
+    if c.dtype != c.product_accumulator and c.summed_alone:
+        return False
+    return (c.summed | c.labels(-1)) <= c.held and fits_built(c)
+
+
+def meets_added_zeros(how: Band | Convolution) -> int | None:
+    """The operand, if any, that is multiplied by zeros that are no part of the sum.
+
+    A NaN or an infinity in it would spread.
+    """
+    if isinstance(how, Convolution):
+        return how.kernel if how.is_transposed else None
+    # Unless the diagonals are the result, their matrices have zeros around the band.
+    return {0: 1, 1: 0}.get(how.diagonals)
+
+
+def _convolution(
+    c: Contraction, target: Target, operand_dtype: DType, finite: bool
+) -> Convolution | None:
+    # XLA widens the operands of a convolution of 8 bits, or of one with a wider result.
+    is_float = jnp.issubdtype(operand_dtype, jnp.floating)
+    if not is_float or operand_dtype != c.dtype or operand_dtype.itemsize == 1:
+        return None
+    found = convolution.find(c, target)
+    return found if found and (finite or meets_added_zeros(found) is None) else None
+
+
+def _band(c: Contraction, target: Target, finite: bool) -> Band | Loop | None:
+    found = band.find(c)
+    least_taps = BAND_TAPS_ON_CPU if target.cpu else _BAND_TAPS_ELSEWHERE
+    if not found or found.channels < BAND_CHANNELS or c.sizes[found.tap] < least_taps:
+        return None
+    if not finite and meets_added_zeros(found) is not None:
+        return None
+    # Its blocks are several times the diagonals, so it takes any other taps one at a time.
+    others = c.taps - {found.position, found.tap}
+    if not others:
+        return found
+    return None if symbolic(c.sizes[min(others)]) else Loop(min(others), 1)
+
+
+def _on_gpu(c: Contraction, target: Target, operand_dtype: DType, finite: bool) -> Formulation:
+    """A library's convolution, or else one fused kernel, or matrix products of built windows."""
+    if pair := pairs.find(c, room(c)):
+        return pair
+    found, fuses = _convolution(c, target, operand_dtype, finite), fused.suits(c)
+    if found and c.elementwise and fuses:
+        # A transposed convolution would need a conditional, which makes the host wait.
+        depthwise = c.count(found.groups) >= DEPTHWISE_CHANNELS and not c.windows(-1)
+        return found if depthwise else Fused()
+    if found:
+        return found
+    # A sum that is not `finite` is the fallback for a NaN, which almost never runs. Its scratch is
+    # always set aside, so it had better be small than fast.
+    if fuses and (c.elementwise or not finite):
+        return Fused()
+    return Built(loops.to_build(c, operand_dtype))
+
+
+def choose(
+    c: Contraction, target: Target, operand_dtype: DType, finite: bool = True
+) -> Formulation:
+    """The formulation for tidy terms. Unless they are `finite`, it `meets_added_zeros` nowhere."""
+    if target.gpu:
+        return _on_gpu(c, target, operand_dtype, finite)
+    products = shifts.products(c)
+    has_few_products = products is not None and products <= FEW_PRODUCTS
+    if not has_few_products and (pair := pairs.find(c, room(c))):
+        return pair
+    if found := _convolution(c, target, operand_dtype, finite):
+        return found
+    if products is not None and products <= MOST_PRODUCTS:
+        return Shifts()
+    if jnp.issubdtype(operand_dtype, jnp.floating) and (banded := _band(c, target, finite)):
+        return banded
+    if target.cpu and (loop := loops.tap_by_tap(c)):
+        return loop
+    return loops.to_fit(c, MOST_PRODUCTS) or Built()

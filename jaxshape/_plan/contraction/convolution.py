@@ -1,0 +1,123 @@
+"""When a contraction is a convolution, or one of its two transposes.
+
+In "bnct,tco->bno", on windows "bnct", b is the batch, n the position and t the tap. c is the input
+channels, and o the output channels. A label that all three terms have would be the groups.
+"""
+
+import math
+from typing import NamedTuple
+
+from jaxshape._jax.target import Target
+from jaxshape._plan.contraction import shifts
+from jaxshape._plan.contraction.scratch import fits_built
+from jaxshape._types.contraction import Contraction
+from jaxshape._types.dims import symbolic
+
+_RESULT = 2  # the term
+_MOST_SPATIAL_AXES = 3  # that cuDNN has
+# XLA:CPU's convolution is only fast as a matrix product with so many channels. Without it, a 3x3 of
+# 32 takes 3.0 times as long. With it, one from 3 channels to 2 takes 17.
+WIDE_CHANNELS = 8
+# Its transpose multiplies all the zeros of a long step, so there may be so many phases. This is too
+# low for a 16x16 by 8, which as a convolution takes 0.13 of the time.
+MOST_PHASES = 16
+# On a GPU, a term is mostly padding if it is over so many times the other two. Without this, a
+# depthwise 29x29 on 14x14 takes 5 times its arrays in scratch, and not 0.
+MOST_PADDED = 3
+
+
+class Convolution(NamedTuple):
+    """Which terms are the image, the kernel and the output, and which labels are what."""
+
+    image: int  # the term that has the windows
+    kernel: int
+    output: int
+    positions: list[int]
+    taps: list[int]
+    batch: list[int]
+    groups: list[int]
+    inputs: list[int]
+    outputs: list[int]
+
+    @property
+    def is_transposed(self) -> bool:
+        """Whether it writes the image, and so multiplies the kernel by padding."""
+        return self.image == _RESULT
+
+
+def _read_as(c: Contraction, image: int, kernel: int, output: int) -> Convolution | None:
+    """The labels' parts, if the terms can have these."""
+    x, k, y = c.labels(image), c.labels(kernel), c.labels(output)
+    # The kernel has one label of each window, and the output has the other.
+    pairs = [line if line[1] in k else line[::-1] for line in c.windows(image)]
+    positions, taps = [position for position, _ in pairs], [tap for _, tap in pairs]
+    shared = (x & k) | (x & y) | (k & y)
+    lonely = {label for label, size in enumerate(c.sizes) if size != 1} - shared
+    if lonely or not set(positions) <= y - k or not set(taps) <= k - y:
+        return None
+    rest = x - {*positions, *taps}
+    return Convolution(
+        image,
+        kernel,
+        output,
+        positions,
+        taps,
+        batch=sorted(rest - k),
+        groups=sorted(rest & k & y),
+        inputs=sorted(rest - y),
+        outputs=sorted((k & y) - x),
+    )
+
+
+def _recognised(c: Contraction) -> Convolution | None:
+    windowed = [term for term in range(len(c.terms)) if c.windows(term)]
+    if len(c.terms) != 3 or len(windowed) != 1:
+        return None
+    (image,) = windowed
+    lines = c.windows(image)
+    if len(lines) > _MOST_SPATIAL_AXES or any(len(line) != 2 for line in lines):
+        return None
+    # Either other term can be the kernel. As a rule, it has the first window's shorter label.
+    kernel, output = sorted({0, 1, 2} - {image}, key=lambda term: lines[0][1] not in c.labels(term))
+    return _read_as(c, image, kernel, output)
+
+
+def _swapped(found: Convolution) -> Convolution:
+    """The same sum, read with the kernel and the output in each other's places."""
+    return found._replace(
+        kernel=found.output,
+        output=found.kernel,
+        positions=found.taps,
+        taps=found.positions,
+        batch=found.inputs,
+        inputs=found.batch,
+    )
+
+
+def _has_images_as_kernel(c: Contraction, found: Convolution) -> bool:
+    """Whether the filter, being longer than the images, was taken for the output.
+
+    XLA:GPU would then store the padded images, which are mostly padding.
+    """
+    image, kernel, output = c.cells(found.image), c.cells(found.kernel), c.cells(found.output)
+    return output < kernel and image > MOST_PADDED * (kernel + output)
+
+
+def _is_fast_on_cpu(c: Contraction, found: Convolution) -> bool:
+    if found.groups or shifts.phases(c) > MOST_PHASES:
+        return False
+    many_inputs, too_large_to_build = c.count(found.inputs) >= WIDE_CHANNELS, not fits_built(c)
+    if c.count(found.outputs) >= WIDE_CHANNELS:
+        return many_inputs or too_large_to_build
+    strided = math.prod(c.step(found.image, label) for label in found.positions) != 1
+    return many_inputs and too_large_to_build and not strided
+
+
+def find(c: Contraction, target: Target) -> Convolution | None:
+    """The convolution that tidy terms make, if they do, and `target` is fast at it."""
+    found = _recognised(c)
+    if found and target.gpu and _has_images_as_kernel(c, found):
+        found = _swapped(found)
+    if not found or symbolic(*(c.sizes[label] for label in found.groups + found.taps)):
+        return None
+    return None if target.cpu and not _is_fast_on_cpu(c, found) else found

@@ -1,0 +1,99 @@
+"""Which label to loop over, and in what blocks, where a contraction is too large for one step."""
+
+from typing import NamedTuple
+
+from jaxshape._plan.contraction import shifts
+from jaxshape._plan.contraction.scratch import FEW_CELLS, built_cells, room
+from jaxshape._types.contraction import Contraction
+from jaxshape._types.dims import ceil_div, symbolic
+from jaxshape._types.dtypes import DType
+
+# On a CPU, a tap is worth a pass of its own if it has so many cells, and the windows would fill
+# this share of their room. Otherwise, a 7x7 correlation takes 1.4 times as long.
+MANY_CELLS, _LEAST_ROOM_FILLED = 2**15, 0.6
+# So many such passes are written out. In a loop, it takes 1.5 times as long.
+MOST_UNROLLED = 8
+# A block's windows get this share of the room. A pass holds their product too, and its input.
+_SHARE_OF_ROOM = 4
+
+
+class Loop(NamedTuple):
+    """Take `block` values of `label` at a time."""
+
+    label: int
+    block: int
+    unrolled: bool = False
+
+
+def _even(size: int, most: int) -> int:
+    """A block of at most `most`, that leaves none of `size` over if a large one can."""
+    dividing = (block for block in range(most, most // 2, -1) if size % block == 0)
+    return next(dividing, ceil_div(size, ceil_div(size, most)))
+
+
+def _loopable(c: Contraction) -> list[int]:
+    return [label for label, size in enumerate(c.sizes) if not symbolic(size) and size > 1]
+
+
+def tap_by_tap(c: Contraction) -> Loop | None:
+    """On a CPU, a product that is summed at once is fastest tap by tap, if each is much work."""
+    taps = [label for label in _loopable(c) if label in c.taps]
+    summed_at_once = c.elementwise and c.summed and not c.windows(-1)
+    if not taps or not summed_at_once or shifts.products(c) is not None:
+        return None
+    if built_cells(c) < max(MANY_CELLS * c.count(c.taps), _LEAST_ROOM_FILLED * room(c)):
+        return None
+    size, innermost = c.sizes[taps[0]], len(c.taps) == 1
+    if innermost and size > MOST_UNROLLED:
+        return Loop(taps[0], _even(size, MOST_UNROLLED))
+    return Loop(taps[0], 1, unrolled=innermost)
+
+
+def to_fit(c: Contraction, most_products: int) -> Loop | None:
+    """A loop whose blocks fit the room, or take `most_products` shifts, unless all fits."""
+    needed, loopable = built_cells(c), _loopable(c)
+    if needed <= room(c) or not loopable:
+        return None
+
+    def left(label: int) -> int:
+        return built_cells(c.resized(label, 1))
+
+    if taps := [label for label in loopable if label in c.taps]:
+        label = next((tap for tap in taps if left(tap) < needed), taps[0])
+    else:
+        label = min(loopable, key=left)
+    size = c.sizes[label]
+    block = size * room(c) // needed // _SHARE_OF_ROOM
+    if (products := shifts.products(c)) and label in shifts.unrolled(c):
+        block = max(block, size * most_products // products)
+    return Loop(label, _even(size, min(max(block, 1), size - 1)))
+
+
+def _label_to_block(c: Contraction) -> int | None:
+    """The label whose blocks shrink the built windows, and go through the fewest cells again."""
+    terms = range(len(c.terms))
+
+    def cost(label: int) -> tuple[bool, int, int]:
+        in_vain = built_cells(c.resized(label, 1)) >= built_cells(c)
+        repeated = sum(c.cells(term) for term in terms if label not in c.labels(term))
+        # The blocks of a leading axis are contiguous.
+        depth = sum(sum(c.terms[term].axes[label].array_axes) for term in terms)
+        return in_vain, repeated, depth
+
+    return min(_loopable(c), key=cost, default=None)
+
+
+def to_build(c: Contraction, operand_dtype: DType) -> tuple[Loop, ...]:
+    """The nested loops, if any, that leave built windows of no more bytes than the arrays have."""
+    *operand_cells, result_cells = map(c.cells, range(len(c.terms)))
+    array_bytes = sum(operand_cells) * operand_dtype.itemsize + result_cells * c.dtype.itemsize
+    built_dtype = operand_dtype if c.one_product else c.product_accumulator
+    most_cells = max(array_bytes // built_dtype.itemsize, FEW_CELLS)
+    loops = []
+    while built_cells(c) > most_cells and (label := _label_to_block(c)) is not None:
+        size = c.sizes[label]
+        # Half the room, since a loop also holds its result, and each block's copy of the operands.
+        block = _even(size, max(size * most_cells // built_cells(c) // 2, 1))
+        loops.append(Loop(label, block))
+        c = c.resized(label, block)
+    return tuple(loops)

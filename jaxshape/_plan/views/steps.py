@@ -1,0 +1,215 @@
+"""Rules of a view's own steps: each turns its last stage into another, and touches no data."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+import jax
+
+from jaxshape._plan import slices
+from jaxshape._plan.call import Arg, Call, is_sequence
+from jaxshape._plan.slices import Located
+from jaxshape._plan.views.stages import padded
+from jaxshape._types.dims import Axes, Dim, Shape, at_least, broadcasts, ceil_div
+from jaxshape._types.geometry import Geometry
+from jaxshape._types.layout import Layout, Stride, row_major
+from jaxshape._types.values import Fill, fixed
+from jaxshape._types.view import Pick, Stage
+
+
+def unfolded(stage: Stage, geometry: Geometry, fill: Fill = None) -> list[Stage]:
+    """The stages that take the place of `stage` to show its windows: two, if they are padded."""
+    layout, axes = stage.layout, []
+    for axis in geometry.axes:  # a crop is only a slice
+        layout = layout.sliced(axis.array_axis, axis.crop[0], axis.kept)
+        sparse = axis.sparse and axis.pad != (0, 0)
+        axes.append(replace(axis, length=axis.kept, crop=(0, 0), sparse=sparse))
+    stages = [replace(stage, layout=layout)]
+    if padding := [axis for axis in axes if axis.pad != (0, 0)]:
+        stages = padded(replace(stages[0], fill=fill), padding)
+
+    labels, taps = list(stages[-1].layout.axes), []
+    for axis in (axis.after_padding() for axis in axes):
+        cells = labels[axis.array_axis]
+        labels[axis.array_axis] = cells.scaled(axis.count, axis.step)
+        taps.append(cells.scaled(axis.size, axis.dilation))
+    labels[geometry.taps_at : geometry.taps_at] = taps
+    stages[-1] = replace(stages[-1], layout=stages[-1].layout.with_axes(labels))
+    return stages
+
+
+def narrowed(stage: Stage, located: Located) -> Stage:
+    """`stage` with only a span of one label."""
+    span, layout = located.span, stage.layout
+    if span.mode is None and located.start is not None:
+        return replace(stage, layout=layout.sliced(span.axis, located.start, span.length))
+    pick = Pick(span, layout.axes[span.axis].steps, located.start)
+    return replace(
+        stage, layout=layout.sliced(span.axis, 0, span.length), picks=(*stage.picks, pick)
+    )
+
+
+def selected(stage: Stage, located: Located) -> Stage:
+    """As `narrowed`, for a span of one cell, whose label is dropped."""
+    stage = narrowed(stage, located)
+    return replace(stage, layout=squeezed(stage.layout, (located.span.axis,)))
+
+
+def squeezed(layout: Layout, labels: Axes) -> Layout:
+    """`layout` without `labels`, which have a size of 1."""
+    return layout.picking(label for label in range(len(layout.axes)) if label not in labels)
+
+
+def expanded(layout: Layout, labels: Axes) -> Layout:
+    """`layout` with new `labels`, which are in order, of size 1."""
+    axes = list(layout.axes)
+    for label in labels:
+        axes.insert(label, layout.still(1))
+    return layout.with_axes(axes)
+
+
+def _index_items(arg: Arg) -> list[object]:
+    """The entries of a basic index, with full slices for `...` and for the axes left at the end."""
+    items, rank = list(arg.value) if isinstance(arg.value, tuple) else [arg.value], arg.call.rank
+    dots = [k for k, item in enumerate(items) if item is ...]
+    spare = rank - len([item for item in items if item is not None and item is not ...])
+    if len(dots) > 1 or spare < 0:
+        raise arg.error(f"may have one `...`, and at most {rank} integers and slices", IndexError)
+    if any(map(is_sequence, items)):
+        raise arg.error("has an array, which strides cannot describe; call .get() first", TypeError)
+    at = dots[0] if dots else len(items)
+    return [*items[:at], *[slice(None)] * spare, *items[at + 1 :]]
+
+
+def _sliced(call: Call, layout: Layout, label: int, item: slice) -> Layout:
+    """`layout` with a slice of one label, as NumPy takes it."""
+    arg, length = call.arg("index", item), layout.shape[label]
+    step = 1 if item.step is None else arg.parse(item.step)
+    if step == 0:
+        raise arg.error("has a step of 0; give any other")
+    low, high = (0, length) if step > 0 else (-1, length - 1)
+
+    def end(given: object, default: Dim) -> Dim:
+        if given is None:
+            return default
+        at = arg.parse(given, symbols=True)
+        if at_least(-1, at):
+            at += length
+        return jax.core.min_dim(jax.core.max_dim(at, low), high)
+
+    if step > 0:
+        first = end(item.start, low)
+        distance = end(item.stop, high) - first
+    else:
+        first = end(item.start, high)
+        distance = first - end(item.stop, low)
+    count = jax.core.max_dim(ceil_div(distance, abs(step)), 0)
+    return layout.sliced(label, 0 if count == 0 else first, count, 1 if count == 1 else step)
+
+
+def indexed(call: Call, stage: Stage, index: object) -> Stage:
+    """`stage` with NumPy's basic `index` applied."""
+    label = call.rank
+    for item in reversed(_index_items(call.arg("index", index))):  # so labels keep their numbers
+        if item is None:
+            stage = replace(stage, layout=expanded(stage.layout, (label,)))
+            continue
+        label -= 1
+        if isinstance(item, slice):
+            stage = replace(stage, layout=_sliced(call, stage.layout, label, item))
+        else:
+            stage = selected(stage, slices.select(call, label, item, None))
+    return stage
+
+
+def broadcast(call: Call, layout: Layout, shape: object) -> Layout:
+    """`layout`, repeated to `shape`."""
+    arg = call.arg("shape", shape)
+    sizes = call.result(arg.sizes())
+    if not broadcasts(layout.shape, sizes):
+        raise arg.error("is not a shape that the view broadcasts to")
+    layout = expanded(layout, tuple(range(len(sizes) - call.rank)))
+    pairs = zip(layout.axes, sizes, strict=True)
+    return layout.with_axes([axis if axis.size == n else layout.still(n) for axis, n in pairs])
+
+
+def _new_shape(arg: Arg) -> Shape:
+    total, sizes = math.prod(arg.call.shape), arg.integers(symbols=True)
+    known = math.prod(n for n in sizes if n != -1)
+    if sizes.count(-1) == 1 and known != 0:
+        sizes = tuple(total // known if n == -1 else n for n in sizes)
+    if math.prod(sizes) != total or any(at_least(-1, n) for n in sizes):
+        raise arg.error(f"must hold the view's {total} cells, and may have one -1")
+    return sizes
+
+
+def _collapsed(stage: Stage, first: int, stop: int) -> Stage:
+    """The same stage, of the array with its axes from `first` to `stop` as one."""
+
+    def collapsed(pick: Pick) -> Pick:
+        (axis,) = stage.layout.with_axes([Stride(2, pick.steps)]).collapsed(first, stop).axes
+        return replace(pick, steps=axis.steps)
+
+    layout = stage.layout.collapsed(first, stop)
+    return replace(stage, layout=layout, picks=tuple(map(collapsed, stage.picks)))
+
+
+def reshaped(call: Call, stage: Stage, shape: object) -> Stage:
+    """`stage` with the same cells in `shape`, if strides can describe that."""
+    arg, layout = call.arg("shape", shape), stage.layout
+    sizes = _new_shape(arg)
+    if 0 in sizes:
+        return replace(stage, layout=layout.with_axes(list(map(layout.still, sizes))))
+    old = [axis for axis in layout.axes if axis.size != 1]
+    new: list[Stride] = []
+    rest = layout.still(1)  # what is left of the old labels that have been taken, from the last
+    for size in reversed(sizes):
+        while rest.size % size != 0:
+            outer = old.pop()
+            past_rest = rest.scaled(rest.size, rest.size).steps
+            if rest.size == 1:
+                rest = outer
+            elif outer.steps == past_rest:
+                rest = Stride(outer.size * rest.size, rest.steps)
+            elif row_major(layout.base, outer.steps) == row_major(layout.base, past_rest):
+                joined = outer.array_axes + rest.array_axes  # even, once those are flattened
+                return reshaped(call, _collapsed(stage, min(joined), max(joined) + 1), sizes)
+            else:
+                raise arg.error(
+                    "joins axes whose cells are not evenly spaced, which strides cannot describe; "
+                    "call .get() first"
+                )
+        new.insert(0, Stride(size, rest.steps))
+        rest = rest.scaled(rest.size // size, size)
+    return replace(stage, layout=layout.with_axes(new))
+
+
+class NoStridesError(ValueError, AttributeError):
+    """A padded view was asked for its strides or its offset."""
+
+
+def check_unpadded(call: Call, stages: Sequence[Stage]) -> None:
+    """Raise if the view has padding."""
+    if len(stages) > 1:
+        raise call.error(
+            "a padded view has none, since padding is not part of the array", NoStridesError
+        )
+
+
+def check_first(call: Call, fresh: bool) -> None:
+    """Raise unless no step has been taken yet."""
+    if not fresh:
+        raise call.error("must come first in a chain, since strides count elements of the array")
+
+
+def check_unwrapped(call: Call, located: Located, given: object) -> None:
+    """Raise if a span that has `mode="wrap"` may cross the edge."""
+    span, start = located.span, located.start
+    if at_least(1, span.length):
+        return
+    if span.mode is None and start is not None and at_least(span.limit, fixed(start) + span.length):
+        return
+    raise call.arg("start", given).error(
+        "may wrap around the edge, which strides cannot describe; use jaxshape.narrow "
+        "or jaxshape.roll, or another mode"
+    )

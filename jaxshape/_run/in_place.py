@@ -1,0 +1,50 @@
+"""The way from views to a kernel that reads them in place: `einsum`'s, or a reduction's."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from jaxshape._kernels.views import forms as kernels
+from jaxshape._kernels.views.indices import blank_of
+from jaxshape._plan.views import normal_form
+from jaxshape._sharding import forms, mesh
+from jaxshape._sharding.forms import Kernel, Loaded, Result
+from jaxshape._sharding.specs import split_of
+from jaxshape._types.contraction import Labels
+from jaxshape._types.dtypes import DType, cast
+from jaxshape._types.values import Fill
+from jaxshape._types.view import Viewed
+
+
+def _load(view: Viewed, dtype: DType, is_linear: bool) -> Loaded:
+    """The normal form of `view`, in `dtype`. If it `is_linear`, its fills and its blank are 0."""
+
+    def constant(value: Fill) -> Fill:
+        return None if is_linear or value is None else cast(value, dtype)
+
+    form = normal_form.in_place([replace(s, fill=constant(s.fill)) for s in view.stages])
+    return Loaded(form, kernels.load(form, cast(view.x, dtype), constant(blank_of(view))))
+
+
+def run(
+    kernel: Kernel[Result],
+    operands: Sequence[Viewed],
+    labels: Labels,
+    dtypes: Sequence[DType],
+    *,
+    sums: bool,
+    first_is_linear: bool = False,
+) -> Result:
+    """`kernel` on `operands`, each in its dtype, and with an axis for every label.
+
+    It `sums` the labels that the result lacks, or else reduces them in some other way.
+    """
+    split = split_of(operands, labels)
+
+    def on_any_mesh(*views: Viewed) -> Result:
+        loaded = []
+        for k, view in enumerate(views):
+            view = view.with_layout(view.layout.relabelled(labels.operands[k], labels.sizes))
+            loaded.append(_load(view, dtypes[k], is_linear=first_is_linear and k == 0))
+        return forms.run(kernel, loaded, labels.result, split.shards, sums)
+
+    return mesh.run(on_any_mesh, split.spec, *operands)

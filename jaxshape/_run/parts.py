@@ -1,0 +1,115 @@
+"""Computing on views a part at a time, where `_plan/views/parts.py` says so. Most have one."""
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import Generic, NamedTuple, TypeVar
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from jaxshape._plan.views import parts
+from jaxshape._plan.views.stages import cropped
+from jaxshape._sharding import mesh
+from jaxshape._sharding.specs import split_of
+from jaxshape._types.contraction import Labels
+from jaxshape._types.dims import Axes, replaced
+from jaxshape._types.dtypes import index_dtype
+from jaxshape._types.values import Index
+from jaxshape._types.view import Viewed
+
+# An array or a pytree of them, with an axis for each label of the result.
+Result = TypeVar("Result")
+
+
+class Work(NamedTuple, Generic[Result]):
+    """What to `compute` of each part's operands and labels, and how to `merge` what that gives."""
+
+    compute: Callable[[Sequence[Viewed], Labels], Result]
+    # It gets the results of the parts of a reduced label, stacked on a leading axis, and the size
+    # of each part. If it is None, only the result's labels are parted, and `compute` does the rest.
+    merge: Callable[[Result, Sequence[int]], Result] | None
+    ties: bool = False  # as in `parts.find`. The result's labels must then be in order.
+
+
+def is_parted(operands: Sequence[Viewed], labels: Labels, ties: bool = False) -> bool:
+    """Whether there is more than one part."""
+    return parts.find([view.stages for view in operands], labels, ties) is not None
+
+
+def _narrowed(view: Viewed, view_labels: Axes, label: int, first: Index, size: int) -> Viewed:
+    """`size` values of `label` from `first`."""
+    layout = view.layout
+    for axis, name in enumerate(view_labels):
+        if name == label and view.shape[axis] != 1:  # or else it broadcasts
+            layout = layout.sliced(axis, first, size)
+    return view.with_layout(layout)
+
+
+def _stacked(
+    work: Work[Result], operands: Sequence[Viewed], labels: Labels, label: int, blocks: parts.Blocks
+) -> Result:
+    """The result of each of `blocks`, on a new leading axis."""
+
+    def one(first: Index) -> Result:
+        pairs = zip(operands, labels.operands, strict=True)
+        block = [_narrowed(view, names, label, first, blocks.size) for view, names in pairs]
+        return _run(work, block, labels._replace(sizes=replaced(labels.sizes, label, blocks.size)))
+
+    if blocks.number == 1:
+        return jax.tree.map(lambda y: y[None], one(blocks.first))
+    dtype = index_dtype(*(n for view in operands for n in view.layout.base))
+    firsts = blocks.first + blocks.size * lax.iota(dtype, blocks.number)
+    # The gradient builds each block again, and so stores none.
+    return lax.map(jax.checkpoint(one, prevent_cse=False), firsts)
+
+
+def _joined(axis: int, *stacks: jax.Array) -> jax.Array:
+    """Stacked results, laid end to end along their `axis`."""
+    rows = [lax.collapse(jnp.moveaxis(stack, 0, axis), axis, axis + 2) for stack in stacks]
+    return lax.concatenate(rows, axis)
+
+
+def _later_labels_first(
+    work: Work[Result], operands: Sequence[Viewed], labels: Labels, earlier: Sequence[int]
+) -> Result:
+    """Keep the `earlier` labels until all others are reduced, then merge along them in order."""
+    assert work.merge
+    kept = sorted([*labels.result, *earlier])
+
+    def stack(y: jax.Array) -> jax.Array:
+        leading = jnp.moveaxis(y, [kept.index(label) for label in earlier], range(len(earlier)))
+        return lax.collapse(leading, 0, len(earlier))
+
+    stacked = jax.tree.map(stack, _run(work, operands, labels._replace(result=tuple(kept))))
+    return work.merge(stacked, [1] * math.prod(labels.sizes[label] for label in earlier))
+
+
+def _run(work: Work[Result], operands: Sequence[Viewed], labels: Labels) -> Result:
+    operands = [Viewed(view.x, cropped(view.stages)) for view in operands]
+    parting = parts.find([view.stages for view in operands], labels, work.ties)
+    if parting is None:
+        return work.compute(operands, labels)
+    label = parting.label
+
+    def stacks() -> list[Result]:
+        return [_stacked(work, operands, labels, label, blocks) for blocks in parting.parts]
+
+    if label in labels.result:
+        return jax.tree.map(functools.partial(_joined, labels.result.index(label)), *stacks())
+    if work.merge is None:
+        return work.compute(operands, labels)
+    if work.ties and (earlier := parts.reduced_before(labels, label)):
+        return _later_labels_first(work, operands, labels, earlier)
+    sizes = [blocks.size for blocks in parting.parts for _ in range(blocks.number)]
+    return work.merge(jax.tree.map(lambda *ys: lax.concatenate(ys, 0), *stacks()), sizes)
+
+
+def run(work: Work[Result], operands: Sequence[Viewed], labels: Labels) -> Result:
+    """What `work.compute` would give for all of `operands` at once."""
+    if not is_parted(operands, labels, work.ties):
+        return _run(work, operands, labels)
+    # Parts are uneven, so only the compiler may split them over devices.
+    spec = split_of(operands, labels).spec
+    return mesh.run(lambda *views: _run(work, views, labels), spec, *operands)

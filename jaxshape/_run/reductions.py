@@ -1,0 +1,59 @@
+"""A view's `sum`, `mean`, `max`, `min`, `var` and `std`."""
+
+import functools
+import math
+from collections.abc import Sequence
+
+import jax
+
+from jaxshape._kernels.statistics import named, of_views, summaries
+from jaxshape._run import in_place, parts
+from jaxshape._types.contraction import Labels
+from jaxshape._types.dims import Axes
+from jaxshape._types.dtypes import accumulator, cast, statistic_dtype
+from jaxshape._types.layout import Layout
+from jaxshape._types.statistic import Statistic
+from jaxshape._types.view import Viewed
+
+
+def _at_once(how: Statistic, view: Viewed, labels: Labels) -> jax.Array:
+    dtype = view.x.dtype
+    wide = accumulator(dtype)
+
+    def kernel(layouts: Sequence[Layout], arrays: Sequence[jax.Array]) -> jax.Array:
+        if how.name in ("var", "std") and wide != dtype:
+            return of_views.narrow_variance(how, labels.reduced, layouts[0], arrays[0], dtype)
+        return of_views.reduce(how, labels.reduced, layouts[0], arrays[0])
+
+    return in_place.run(kernel, [view], labels, [wide], sums=False)
+
+
+def _by_summaries(how: Statistic, view: Viewed, labels: Labels) -> jax.Array:
+    """The statistic of a view whose reduced labels are in parts."""
+    cells = math.prod(labels.sizes[label] for label in labels.reduced)
+    way = summaries.in_parts(how, view.x.dtype, cells)
+
+    def summarise(part: Sequence[Viewed], part_labels: Labels) -> object:
+        def kernel(layouts: Sequence[Layout], arrays: Sequence[jax.Array]) -> object:
+            def reducer(name: str, x: jax.Array) -> jax.Array:
+                return of_views.reduce(Statistic(name), part_labels.reduced, layouts[0], x)
+
+            return way.summarise(reducer, arrays[0])
+
+        return in_place.run(kernel, part, part_labels, [accumulator(view.x.dtype)], sums=False)
+
+    return way.finish(parts.run(parts.Work(summarise, way.merge, how.has_ties), [view], labels))
+
+
+def _of_part(how: Statistic, operands: Sequence[Viewed], labels: Labels) -> jax.Array:
+    (view,) = operands
+    way = _by_summaries if parts.is_parted(operands, labels, how.has_ties) else _at_once
+    return cast(way(how, view, labels), statistic_dtype(how.name, view.x.dtype))
+
+
+def reduce(view: Viewed, how: Statistic, reduced: Axes) -> jax.Array:
+    """`how` over the labels `reduced`, which are in order."""
+    every = tuple(range(len(view.shape)))
+    labels = Labels((every,), tuple(k for k in every if k not in reduced), view.shape)
+    work = parts.Work(functools.partial(_of_part, how), merge=None, ties=how.has_ties)
+    return parts.run(work, [view._replace(x=named.prepared(how, view.x))], labels)

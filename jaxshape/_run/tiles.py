@@ -1,0 +1,140 @@
+"""`map_tiles`: the loop of `maps`, with each batch of results blended as it comes."""
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from fractions import Fraction
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxshape._jax import shardings
+from jaxshape._jax.shardings import Spec
+from jaxshape._jax.types import weakly
+from jaxshape._kernels.basics.arrays import cut, spread, where
+from jaxshape._kernels.tiles import blending
+from jaxshape._kernels.tiles.batches import deinterleaved_shape
+from jaxshape._kernels.tiles.blending import Batch, Sums
+from jaxshape._kernels.windows.weights import shrunk, weights_of
+from jaxshape._run.maps import Inputs, Result, in_batches, on_batches
+from jaxshape._sharding import mesh
+from jaxshape._sharding.batches import Idle, idle_axes
+from jaxshape._types.blend import Blend
+from jaxshape._types.dims import Shape, ceil_div, symbolic
+from jaxshape._types.dtypes import accumulator, index_dtype
+from jaxshape._types.geometry import Geometry
+from jaxshape._types.values import Array, Fill
+
+
+class Data(NamedTuple):
+    """The arrays of a call."""
+
+    inputs: Inputs
+    weights: Array | str | None
+    fills: list[Fill]  # for each result, where no weight lands
+
+
+def _of_shortened(weights: jax.Array, sizes: Shape) -> jax.Array:
+    """A tile that was shortened to `sizes` takes the middle ones of the `weights`."""
+    for axis, size in enumerate(sizes):
+        weights = cut(weights, axis, (weights.shape[axis] - size) // 2, size)
+    return weights
+
+
+def _resampled(blend: Blend, weights: jax.Array | None, rank: int) -> jax.Array:
+    """The weights of an input's tile, at the nearest cell to each of a result's."""
+    geometry, wide = blend.geometry, accumulator(blend.dtype)
+    if weights is None:
+        return jnp.ones(geometry.put((1,) * rank, geometry.sizes), wide)
+    for axis, size in enumerate(geometry.sizes):
+        offset, scale = blend.offsets[axis], blend.scales[axis]
+        if offset != 0 or scale != 1:
+            middles = offset + (np.arange(size, dtype=object) + Fraction(1, 2)) / scale
+            weights = jnp.take(weights, middles.astype(int), axis, mode="clip")
+    return spread(weights.astype(wide), rank, geometry.array_axes)
+
+
+class _Output(NamedTuple):
+    """One leaf of the function's results."""
+
+    blend: Blend
+    tiles: jax.core.ShapedArray  # the type of a batch of them
+    weights: jax.Array  # of one tile
+
+    @classmethod
+    def of(cls, blend: Blend, tiles: jax.core.ShapedArray, weights: jax.Array | None) -> "_Output":
+        return cls(blend, tiles, shrunk(_resampled(blend, weights, tiles.ndim - 1), blend.geometry))
+
+    @property
+    def spec(self) -> Spec:
+        tiled = [1 + axis for axis in self.blend.geometry.array_axes]
+        return shardings.whole_along(self.tiles, tiled)[1:]
+
+    def no_tiles(self) -> Sums:
+        def zeros(shape: Shape, spec: Spec) -> jax.Array:
+            shape, dtype = deinterleaved_shape(self.blend.geometry, shape), self.weights.dtype
+            return mesh.zeros(shape, dtype, spec, self.tiles, self.weights)
+
+        total, weight = zeros(self.tiles.shape[1:], self.spec), zeros(self.weights.shape, ())
+        # The sums start from -0.0. XLA:GPU would share an array of +0.0 with the zeros that
+        # `blending.mean` selects, and so keep a copy of it through the whole loop.
+        return Sums(-total, -weight, consensus=total + np.inf)
+
+    def with_batch(self, sums: Sums, batch: Batch) -> Sums:
+        def run(kernel: Callable[..., jax.Array], spec: Spec, *args: object) -> jax.Array:
+            return mesh.run(functools.partial(kernel, self.blend.geometry), spec, *args)
+
+        return Sums(
+            total=run(blending.add_weighted, self.spec, sums.total, batch),
+            weight=run(blending.add, (), sums.weight, batch.weights, batch.numbers),
+            consensus=run(blending.add_votes, self.spec, sums.consensus, batch),
+        )
+
+    def mean(self, sums: Sums, fill: Fill) -> jax.Array:
+        return mesh.run(functools.partial(blending.mean, self.blend), self.spec, sums, fill)
+
+
+def map_tiles(
+    fn: Callable[..., Result],
+    data: Data,
+    geometries: Sequence[Geometry],
+    batch_size: int,
+    blends: Sequence[Blend],
+    calls_back: bool,
+) -> Result:
+    """`fn` of each tile, blended. `calls_back` tells whether `fn` holds a callback."""
+    arrays, sizes = jax.tree.leaves(data.inputs.x), geometries[0].sizes
+    total = math.prod(geometries[0].counts)
+    # Sharing tiles out vectorises `fn` over the devices, which a callback may not allow.
+    if symbolic(total) or total < 2 or (calls_back and batch_size == 1):
+        idle = Idle()
+    else:
+        idle = idle_axes(arrays, geometries, jax.tree.leaves(fn))
+    run = on_batches(fn, data.inputs, geometries, idle)
+    one_each = jnp.zeros(idle.devices, index_dtype(total))
+    traced, results = jax.make_jaxpr(run, return_shape=True)(one_each)
+
+    weights = None
+    if blends and data.weights is not None:
+        weights = _of_shortened(weights_of(data.weights, sizes, blends[0].dtype), sizes)
+    pairs = zip(blends, traced.out_avals, strict=True)
+    outputs = [_Output.of(blend, tiles, weights) for blend, tiles in pairs]
+    # The last tile is repeated, with no weight, to fill every device or a batch of unknown size.
+    unit = batch_size if symbolic(total) else idle.devices
+
+    def blend_batch(before: list[Sums], numbers: jax.Array) -> tuple[list[Sums], None]:
+        is_real, numbers = numbers < total, jnp.minimum(numbers, total - 1)
+        after = []
+        for output, sums, tiles in zip(outputs, before, jax.tree.leaves(run(numbers)), strict=True):
+            each = blending.without_margins(output.blend, output.weights, numbers)
+            if unit != 1:
+                each = where(spread(is_real, each.ndim, [0]), each, 0)
+            after.append(output.with_batch(sums, Batch(tiles, each, numbers)))
+        return after, None
+
+    start, filled = [output.no_tiles() for output in outputs], ceil_div(total, unit) * unit
+    end, _ = in_batches(blend_batch, start, filled, batch_size * idle.devices)
+    means = map(_Output.mean, outputs, end, data.fills)
+    return jax.tree.unflatten(jax.tree.structure(results), [weakly(y, *arrays) for y in means])

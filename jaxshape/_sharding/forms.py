@@ -1,0 +1,112 @@
+"""Running a kernel on the normal forms of views, on any mesh.
+
+A label that is the position of some windows is one that `read_parts` can split, with its padding.
+So devices exchange edges, and the kernel sees plain layouts of one device's padded arrays.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, TypeAlias, TypeVar
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from jaxshape._jax import shardings
+from jaxshape._kernels.windows.padding import pad_axes
+from jaxshape._plan.views.normal_form import NormalForm
+from jaxshape._sharding.windows import Operand, part_counts, read_parts
+from jaxshape._types.dims import Axes, Shape
+from jaxshape._types.geometry import Axis, Geometry
+from jaxshape._types.layout import Layout
+
+Result = TypeVar("Result")
+# From the layouts of the operands, and their padded arrays, to an array or a pytree of them.
+Kernel: TypeAlias = Callable[[Sequence[Layout], Sequence[jax.Array]], Result]
+# For each label that may be split, its windows in each operand, or None where that lacks it.
+_Positions: TypeAlias = dict[int, list[Axis | None]]
+
+
+class Loaded(NamedTuple):
+    """A normal form that is `in_place`, and its array."""
+
+    form: NormalForm
+    array: jax.Array
+
+
+def _positions(forms: Sequence[NormalForm], candidates: Sequence[int]) -> _Positions:
+    """Those of `candidates` that slide windows, at most one along any axis of any operand."""
+    found: _Positions = {}
+    taken: set[tuple[int, int]] = set()  # operands, with an axis of each
+    for label in candidates:
+        windows = [form.windows(label) for form in forms]
+        pairs = zip(windows, forms, strict=True)
+        if any(axis is None and form.layout.axes[label].array_axes for axis, form in pairs):
+            continue  # it runs along some operand in a way that has no halo
+        axes = {(k, axis.array_axis) for k, axis in enumerate(windows) if axis}
+        if taken.isdisjoint(axes) and any(axis and axis.size > 1 for axis in windows):
+            found[label] = windows
+            taken |= axes
+    return found
+
+
+def _operand(loaded: Loaded, axes: tuple[Axis | None, ...]) -> Operand:
+    """The array, padded along all but `axes`, which its parts may pad for themselves."""
+    form, split = loaded.form, {axis.array_axis for axis in axes if axis}
+    padding = [axis for axis in form.padding if axis.array_axis not in split]
+    return Operand(pad_axes(loaded.array, padding, form.fill), axes, form.fill)
+
+
+def _local_layout(layout: Layout, operand: Operand, counts: dict[int, int], shape: Shape) -> Layout:
+    """`layout` on one part's array, of `shape`, in which each split label has its `counts`."""
+    origin = list(layout.origin)
+    for axis in filter(None, operand.axes):  # a part starts where its first window does
+        origin[axis.array_axis] = layout.bounds(axis.array_axis).before
+    for label, count in counts.items():
+        layout = layout.sliced(label, 0, count)
+    return Layout(shape, layout.axes, tuple(origin))
+
+
+def run(
+    kernel: Kernel[Result], operands: Sequence[Loaded], result: Axes, shards: Shape, sums: bool
+) -> Result:
+    """`kernel` of `operands`, inside `mesh.run`. It gives an axis for each label of `result`.
+
+    Only if it `sums` the other labels may those be split. `shards` are each label's for certain.
+    """
+    forms = [operand.form for operand in operands]
+    if shardings.mesh_of(*(operand.array for operand in operands)).empty:
+        arrays = [pad_axes(x, form.padding, form.fill) for form, x in operands]
+        return kernel([form.layout for form in forms], arrays)
+
+    sizes = forms[0].layout.shape
+    candidates = [label for label in range(len(sizes)) if sums or label in result]
+    positions = {} if 0 in sizes else _positions(forms, candidates)
+
+    # Each part gives one entry of a label that is summed, on an axis after the result's own.
+    order = [*result, *(label for label in positions if label not in result)]
+    summed = range(len(result), len(order))
+    axes = tuple(Axis(order.index(label), sizes[label], sizes[label]) for label in positions)
+    geometry = Geometry(axes, taps_at=len(order))
+    windowed = [
+        _operand(loaded, tuple(windows[k] for windows in positions.values()))
+        for k, loaded in enumerate(operands)
+    ]
+    parts = list(part_counts(geometry, windowed, [shards[label] for label in positions]))
+    for k, label in enumerate(positions):
+        if label not in result and sizes[label] % parts[k] != 0:  # what fills a part would be added
+            parts[k] = 1
+
+    def of_part(local: Geometry, *arrays: jax.Array) -> Result:
+        counts = dict(zip(positions, local.counts, strict=True))
+        layouts = [
+            _local_layout(form.layout, operand, counts, x.shape)
+            for form, operand, x in zip(forms, windowed, arrays, strict=True)
+        ]
+        return jax.tree.map(lambda y: jnp.expand_dims(y, summed), kernel(layouts, arrays))
+
+    def over_parts(y: jax.Array) -> jax.Array:
+        if all(y.shape[axis] == 1 for axis in summed):
+            return lax.squeeze(y, summed)
+        return y.sum(summed, y.dtype)
+
+    return jax.tree.map(over_parts, read_parts(of_part, geometry, tuple(parts), *windowed))
