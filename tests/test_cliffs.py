@@ -112,6 +112,25 @@ def test_random_separable_filters(seed):
         equal(gradient, ref.scatter(x.shape, cells, wanted) if k == 0 else wanted)
 
 
+@pytest.mark.parametrize("flips", [(), (3,), (4,), (1, 3, 4)])
+def test_pooling_a_view_whose_last_cells_are_in_no_window(flips):
+    x = integers(np.random.default_rng(0), (2, 10, 12))
+    cells = np.flip(ref.unfold(ref.cells(x.shape), (1, 2), 3, 2), flips).reshape(2, 4, 5, 9)
+    winners = np.take_along_axis(cells, shown(x, cells).argmax(-1, keepdims=True), -1)[..., 0]
+    out, pull = jax.vjp(lambda x: js.view(x).unfold((1, 2), 3, 2).flip(flips).max((3, 4)), x)
+    equal(out, shown(x, winners))
+    equal(pull(np.ones_like(out))[0], ref.scatter(x.shape, winners, np.ones(out.shape)))
+
+
+def test_pooling_a_view_takes_no_more_scratch_than_reduce_windows():
+    def scratch(fn):
+        compiled = jax.jit(fn).lower(floats(16, 56, 56, 96)).compile()
+        return compiled.memory_analysis().temp_size_in_bytes
+
+    by_view = scratch(lambda x: js.view(x).unfold((1, 2), 3, 2).max((4, 5)))
+    assert by_view <= scratch(lambda x: js.reduce_windows(x, (1, 2), 3, 2, reduce="max"))
+
+
 def disk(radius):
     return np.hypot(*np.ogrid[-radius : radius + 1, -radius : radius + 1]) <= radius
 

@@ -1,0 +1,141 @@
+"""The plan of a view, from its steps to its kernel's formulation. No test here makes an array."""
+
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from jaxshape._jax.target import Target
+from jaxshape._plan import subscripts, windows
+from jaxshape._plan.call import Call
+from jaxshape._plan.contraction import choice
+from jaxshape._plan.contraction.tidy import tidied
+from jaxshape._plan.views import normal_form, parts, recipes, reductions, stages, steps
+from jaxshape._plan.windowing import Windowing
+from jaxshape._types.contraction import Contraction, Labels
+from jaxshape._types.geometry import Axis
+from jaxshape._types.layout import Layout
+from jaxshape._types.statistic import Statistic
+from jaxshape._types.view import Stage
+
+CPU, GPU = Target("cpu", local=True), Target("gpu", local=True)
+
+
+def view(*shape):
+    return (Stage(Layout.whole(shape)),)
+
+
+def unfold(chain, axis, size, step=1, padding="valid", mode="constant"):
+    asked = Windowing(axis, size, step, 1, padding, mode, "drop", "last")
+    geometry = windows.windows(Call("unfold", chain[-1].layout.shape), asked)
+    return *chain[:-1], *steps.unfolded(chain[-1], geometry)
+
+
+def index(chain, items):
+    return *chain[:-1], steps.indexed(Call("index", chain[-1].layout.shape), chain[-1], items)
+
+
+def lines(plan):
+    return str(plan).splitlines()
+
+
+def test_the_normal_form_prints_as_its_module_shows():
+    printed = lines(normal_form.lower(unfold(view(4, 9), 1, 3, 2, padding=1)))
+    assert printed == [
+        "the array, of shape (4, 9)",
+        "axis 0: label 0 (4 by 1)",
+        "axis 1: padded by (1, 1), constant; label 1 (5 by 2), label 2 (3 by 1)",
+    ]
+    assert all(line in normal_form.__doc__ for line in printed)
+
+
+def test_the_normal_form_has_the_windows_that_unfold_was_given():
+    form = normal_form.in_place(unfold(view(4, 9), 1, 3, 2, padding=1, mode="edge"))
+    assert form.windows(1) == Axis(1, 9, 5, 3, 2, pad=(1, 1), most_pad=(1, 1), mode="edge")
+    assert form.windows(2) is None  # a tap
+
+
+def test_only_a_view_with_no_padding_is_direct():
+    assert normal_form.lower(unfold(index(view(9), np.s_[2:]), 0, 3)).is_direct
+    padded = normal_form.lower(unfold(index(view(9), np.s_[2:]), 0, 3, padding=1))
+    assert not padded.is_direct
+    assert lines(padded)[0] == "a copy, of shape (7,)"
+
+
+def test_a_kernel_gets_a_diagonal_as_a_line():
+    diagonal = Stage(Layout.whole((5, 5)).diagonal((0, 1), (0, 1), 4))
+    assert lines(normal_form.in_place([diagonal])) == [
+        "a copy, of shape (19,)",
+        "axis 0: label 0 (4 by 6)",
+    ]
+
+
+def test_a_recipe_prints_as_its_module_shows():
+    printed = lines(recipes.reading(index(view(4, 5), np.s_[::-1, ::2])[-1].layout))
+    assert printed == ["Slice(axis=1, start=0, length=3, step=2)", "Reverse(axes=(0,))"]
+    assert all(line in recipes.__doc__ for line in printed)
+
+
+@pytest.mark.parametrize(
+    ("shape", "strides", "kinds"),
+    [
+        ((2, 3, 4), (12, 4, 1), {"Reshape"}),
+        ((2, 4, 3), (1, 6, 2), {"Reshape", "Transpose"}),
+        ((2, 2, 3), (1, 1, 1), {"Slice", "Unfold"}),
+        ((2, 2, 3), (7, 5, 1), {"Slice", "Gather"}),
+    ],
+)
+def test_what_strides_amount_to(shape, strides, kinds):
+    recipe = recipes.reading(Layout.flat(24, shape, strides, 0))
+    assert recipe.shape == shape
+    assert {type(step).__name__ for step in recipe.steps} == kinds
+
+
+def test_a_rolling_mean_is_one_pass_over_the_array_as_it_is():
+    plan = reductions.plan(Statistic("mean"), (1,), unfold(view(100), 0, 7, 2)[-1].layout)
+    (only,) = plan.passes
+    assert only.geometry.axes[-1] == Axis(0, length=99, count=47, size=7, step=2)
+    assert [type(step) for step in plan.before.steps] == [recipes.Broadcast]
+
+
+def test_a_flipped_maximum_runs_backward():
+    layout = index(unfold(view(100), 0, 7), np.s_[:, ::-1])[-1].layout
+    assert [one.backward for one in reductions.plan(Statistic("max"), (1,), layout).passes] == [
+        (0,)
+    ]
+
+
+def test_padded_windows_of_windows_are_parted_at_their_ends():
+    chain = unfold(unfold(view(10_049), 0, 50), 0, 5, padding=2)
+    labels = Labels(((0, 1, 2),), (0,), (10_000, 50, 5))
+    ends = [parts.Blocks(0, 2), parts.Blocks(2, 9996), parts.Blocks(9998, 2)]
+    assert parts.find([chain], labels) == parts.Parting(0, ends)
+    assert len(stages.cropped(index(chain, np.s_[2:9998]))) == 1
+    assert normal_form.lower(stages.cropped(index(chain, np.s_[:2]))).shape == (4, 50)
+
+
+def depthwise(size):
+    """The contraction that the manual walks through."""
+    chain = unfold(view(2, 56, 56, 96), (1, 2), size, padding="same")
+    shapes = [chain[-1].layout.shape, (size, size, 96)]
+    labels = subscripts.labels("bhwcij,ijc->bhwc", shapes)
+    layouts = (
+        normal_form.in_place(chain).layout,
+        *map(Layout.whole, (shapes[1], labels.result_shape)),
+    )
+    terms = map(Layout.relabelled, layouts, (*labels.operands, labels.result), [labels.sizes] * 3)
+    return Contraction(tuple(tidied(term).layout for term in terms), jnp.dtype("float32"))
+
+
+@pytest.mark.parametrize(
+    ("size", "target", "forward", "for_image", "for_kernel"),
+    [
+        (7, CPU, "Shifts", "Shifts", "Loop"),
+        (31, CPU, "Loop", "Loop", "Loop"),
+        (7, GPU, "Convolution", "Fused", "Convolution"),
+    ],
+)
+def test_the_formulations_of_a_depthwise_filter(size, target, forward, for_image, for_kernel):
+    c = depthwise(size)
+    sums = c, c.transposed(0, c.dtype), c.transposed(1, c.dtype)
+    chosen = [type(choice.choose(one, target, c.dtype)).__name__ for one in sums]
+    assert chosen == [forward, for_image, for_kernel]
