@@ -9,7 +9,7 @@ BIN = $(VENV)/bin
 BENCH = MALLOC_MMAP_THRESHOLD_=4000000000 MALLOC_TRIM_THRESHOLD_=16000000000 MALLOC_ARENA_MAX=1 \
 	PYTHONPATH=examples:tests $(BIN)/python
 
-.PHONY: demo examples models test test-sweeps test-optimised check-device gpu-programs lint docs pictures bench bench-models bench-sharding
+.PHONY: demo examples models test test-sweeps test-optimised check-device gpu-programs lint docs pictures bench bench-models bench-sharding bench-thresholds
 
 demo: $(VENV)/.examples
 	$(BIN)/python examples/photo.py $(ARGS)
@@ -58,6 +58,11 @@ bench-models: $(VENV)/.models
 
 bench-sharding: $(VENV)/.test
 	$(BENCH) -m benchmarks.sharding
+
+bench-thresholds: $(VENV)/.test
+	$(BENCH) -m benchmarks.thresholds $(ARGS)
+	$(MAKE) $(GPU_VENV)/.gpu VENV=$(GPU_VENV)
+	$(GPU_VENV)/bin/python -m benchmarks.gpu.thresholds
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

@@ -1,0 +1,210 @@
+"""The measurement behind each threshold in a choice of formulation, on a CPU.
+
+Each trial runs one piece of work as it is, and with one threshold moved so that the other
+formulation takes it. `gpu/thresholds.py` does the same with the GPU compiler's figures.
+"""
+
+import importlib
+import sys
+from collections.abc import Callable
+from typing import NamedTuple
+from unittest import mock
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+import jaxshape as js
+from benchmarks.harness import race, sample
+
+NEVER, NO_LIMIT = range(0), 10**9
+
+
+class Trial(NamedTuple):
+    threshold: str  # its module in the package, and its name
+    other: object
+    case: str
+    fn: Callable
+    shapes: tuple
+
+    def moved(self):
+        """A context in which the threshold has the other value."""
+        module, name = f"jaxshape.{self.threshold}".rsplit(".", 1)
+        return mock.patch.object(importlib.import_module(module), name, self.other)
+
+
+def compiled_both_ways(trial, compile_):
+    """What `compile_` makes of the trial's function as it is, and with the threshold moved."""
+    jax.clear_caches()
+    ours = compile_(trial.fn)
+    jax.clear_caches()
+    with trial.moved():
+        return ours, compile_(trial.fn)
+
+
+def rolling(axis, size, step=1, **options):
+    return lambda x: js.reduce_windows(x, axis, size, step, **options)
+
+
+def product(subscripts, axes, size, step=1):
+    return lambda x, *rest: js.einsum(subscripts, js.view(x).unfold(axes, size, step), *rest)
+
+
+def transposed(subscripts, shape, axes, size, step):
+    return lambda *ys: (
+        js.view(jnp.zeros(shape)).unfold(axes, size, step).add_einsum(subscripts, *ys)
+    )
+
+
+def windows():
+    def unfold(name, other, case, shape, *args, **options):
+        fn = lambda x: js.unfold(x, *args, **options)  # noqa: E731
+        return Trial(f"_kernels.windows.unfold.{name}", other, case, fn, (shape,))
+
+    def fold(name, other, case, shape, axis, size, step):
+        length = [shape[a] for a in np.ravel(axis)]
+        fn = lambda w: js.fold(w, axis, length, step)  # noqa: E731
+        windows = js.shapes.unfold(shape, axis, size, step)
+        return Trial(f"_kernels.windows.overlap.{name}", other, case, fn, (windows,))
+
+    yield unfold("SHORT_ROW", 0, "8x8 patches", (8, 512, 512), (1, 2), 8, 8)
+    yield unfold("SHORT_ROW", NO_LIMIT, "64x64 patches", (8, 512, 512), (1, 2), 64, 64)
+    yield unfold("SHORT_ROW_WITH_CHANNELS", 0, "4x4 of 64 channels", (4, 96, 96, 64), (1, 2), 4, 4)
+    yield unfold("UNROLLED_ROWS", NEVER, "windows of 64", (8, 65536), 1, 64, 16)
+    yield fold("MOST_PIECES", 4, "windows of 128, by 8", (8, 32768), 1, 128, 8)
+    yield fold("MOST_PIECES", 64, "windows of 512, by 8", (8, 8192), 1, 512, 8)
+    yield fold("LONG_WINDOW", NO_LIMIT, "windows of 1,024", (8192,), 0, 1024, 1)
+    yield fold("LONG_ROW", NO_LIMIT, "128 by 32, of 16 channels", (4, 8192, 16), 1, 128, 32)
+    yield fold("INTERLEAVED_ROWS", (), "2x2 patches", (8, 512, 512), (1, 2), 2, 2)
+    yield Trial(
+        "_jax.fence.LEAST_READS",
+        NO_LIMIT,
+        "windows of 4 of a tanh",
+        lambda x: js.unfold(jnp.tanh(x), 1, 4),
+        ((8, 65536),),
+    )
+
+
+def statistics():
+    def trial(name, other, case, fn, shape=(8, 131072)):
+        return Trial(f"_kernels.statistics.{name}", other, case, fn, (shape,))
+
+    def median(axis, size, step=1):
+        return rolling(axis, size, step, reduce="median")
+
+    def median_with_gaps(x):
+        return js.reduce_windows(x, 1, 31, reduce="median", where=x > 0.1)
+
+    disk = np.hypot(*np.ogrid[-15:16, -15:16]) <= 15
+    over_disk, short, image = rolling((0, 1), 31, footprint=disk), (4, 65536), (512, 512)
+    yield trial("sliding.MOST_TERMS", 4, "sums of 8", rolling(1, 8))
+    yield trial("sliding.MOST_TERMS", 64, "sums of 64", rolling(1, 64))
+    yield trial("sliding.BEST_TERMS", 2, "sums of 1,024", rolling(1, 1024))
+    yield trial("sliding.BEST_TERMS", 8, "sums of 1,024", rolling(1, 1024))
+    yield trial("sliding.LONG_BLOCK", NO_LIMIT, "sums of 1,024, by 256", rolling(1, 1024, 256))
+    yield trial("windows.MOST_REMADE", 0, "3x3 sums", rolling((0, 1), 3), (1024, 1024))
+    yield trial("windows.MOST_REMADE", 8, "7x7 sums", rolling((0, 1), 7), (1024, 1024))
+    yield trial("footprints.MOST_FUSED", NO_LIMIT, "sums over a disk", over_disk, (1024, 1024))
+    yield trial("ranks.MOST_WIRES", 48, "7x7 medians", median((0, 1), 7), image)
+    yield trial("ranks.MOST_WIRES_WITH_GAPS", 49, "medians of 31", median_with_gaps, short)
+    yield trial("ranks.LEAST_STEPS", NO_LIMIT, "medians of 64, by 16", median(1, 64, 16), short)
+    yield trial("counting.MOST_TAPS", 8, "medians of 128, by 64", median(1, 128, 64), short)
+    yield trial("networks.STEPS_PER_PASS", 1, "medians of 201", median(1, 201), short)
+    causal = rolling(1, 250, reduce="var", padding="causal", pad_mode="omit")
+    name = "_plan.statistics.LEAST_INNER_WINDOWS"
+    yield Trial(name, NO_LIMIT, "causal variances of 250", causal, ((200, 5000),))
+
+
+def moves():
+    def roll(name, case, shape, axis, traced):
+        def fn(x):
+            return js.roll(x, 37 + x.ravel()[0].astype(int) if traced else 37, axis)
+
+        return Trial(f"_kernels.roll.rotate.{name}", NEVER, case, fn, (shape,))
+
+    yield roll("TABLE_LENGTHS", "rows of 300", (4096, 300), 1, traced=True)
+    yield roll("CHOICE_LENGTHS", "rows of 1,000", (1024, 1000), 1, traced=False)
+    yield roll("PIECE_LENGTHS", "a million cells", (10**6,), 0, traced=True)
+    yield roll("SPLIT_ROWS", "rows of 64", (16, 1000, 64), 1, traced=False)
+    yield Trial(
+        "_kernels.roll.ring.LEAST_SPANS",
+        0,
+        "half of a million cells",
+        lambda x: js.narrow(x, 0, 700_000 + x[0].astype(int), 500_000, mode="wrap"),
+        ((10**6,),),
+    )
+
+    def add(name, other, case, index):
+        fn = lambda x: js.view(x)[index].add(1.0)  # noqa: E731
+        return Trial(f"_kernels.views.strided.{name}", other, case, fn, ((2**21,),))
+
+    yield add("MOST_BOX_GROWTH", 1, "every second cell", np.s_[::2])
+    yield add("MOST_BOX_GROWTH", NO_LIMIT, "every 64th cell", np.s_[::64])
+    yield add("MOST_ARRAY_GROWTH", 0, "every second cell but one", np.s_[2::2])
+
+
+def contractions():
+    def trial(name, other, case, fn, *shapes):
+        return Trial(f"_plan.contraction.{name}", other, case, fn, shapes)
+
+    image = 2, 56, 56, 96
+    depthwise = product("bhwcij,ijc->bhwc", (1, 2), 7)
+    separable = product("hwij,i,j->hw", (0, 1), 3)
+    yield trial("choice.MOST_PRODUCTS", 16, "depthwise 7x7", depthwise, image, (7, 7, 96))
+    yield trial("choice.FEW_PRODUCTS", 0, "separable 3x3", separable, (1024, 1024), (3,), (3,))
+
+    def band(name, other, taps, channels):
+        shapes = (8, 4096 + taps - 1, channels), (8, 4096, channels)
+        case = f"a band of {taps}, on {channels} channels"
+        return trial(name, other, case, product("bnct,bnc->bnt", 1, taps), *shapes)
+
+    yield band("choice.BAND_CHANNELS", NO_LIMIT, 129, 8)
+    yield band("choice.BAND_TAPS_ON_CPU", NO_LIMIT, 33, 64)
+    yield band("choice.BAND_TAPS_ON_CPU", 3, 7, 64)
+    yield band("band.SHORTEST_BLOCK", 1, 25, 64)
+
+    spread = transposed("bhwc,ijc->bhwcij", (2, 113, 113, 32), (1, 2), 3, 2)
+    yield trial(
+        "shifts.MOST_PHASES", 1, "3x3 by 2, transposed", spread, (2, 56, 56, 32), (3, 3, 32)
+    )
+    colours = product("bhwcij,ijc->bhw", (1, 2), 3)
+    yield trial("shifts.MOST_CHANNELS", 1, "3x3 of RGB", colours, (4, 256, 256, 3), (3, 3, 3))
+    dense = product("bhwcij,ijco->bhwo", (1, 2), 3)
+    shapes = (8, 56, 56, 32), (3, 3, 32, 32)
+    yield trial("convolution.WIDE_CHANNELS", NO_LIMIT, "3x3 of 32 channels", dense, *shapes)
+    shapes = (8, 128, 128, 3), (3, 3, 3, 2)
+    yield trial("convolution.WIDE_CHANNELS", 1, "3x3 of RGB, to 2", dense, *shapes)
+    up = transposed("bhwo,ijco->bhwcij", (2, 232, 232, 16), (1, 2), 16, 8)
+    shapes = (2, 28, 28, 32), (16, 16, 16, 32)
+    yield trial("convolution.MOST_PHASES", NO_LIMIT, "16x16 by 8, transposed", up, *shapes)
+
+    correlation, shapes = product("bhwcij,bhwc->bhwij", (1, 2), 7), ((2, 62, 62, 96), image)
+    yield trial("loops.MANY_CELLS", NO_LIMIT, "a 7x7 correlation", correlation, *shapes)
+    yield trial("loops.MOST_UNROLLED", 1, "a 7x7 correlation", correlation, *shapes)
+    name = "_kernels.contraction.built.MOST_SLICES"
+    yield Trial(name, 1, "a 7x7 correlation", correlation, shapes)
+
+
+def measure(trial):
+    """How many times as long the trial takes with its threshold moved."""
+    arrays = [sample(*shape) for shape in trial.shapes]
+    ours, other = compiled_both_ways(trial, lambda fn: jax.jit(fn).lower(*arrays))
+    assert ours.as_text() != other.as_text(), f"{trial.threshold} does not decide {trial.case}"
+    ours, other = ours.compile(), other.compile()
+    times = race(
+        {
+            "ours": lambda: ours(*arrays).block_until_ready(),
+            "other": lambda: other(*arrays).block_until_ready(),
+        },
+        rounds=15,
+    )
+    return times["other"] / times["ours"]
+
+
+if __name__ == "__main__":
+    print("| threshold | moved to | case | times as long |\n|---|---|---|---|")
+    for suite in windows, statistics, moves, contractions:
+        for trial in suite():
+            if all(word in trial.threshold for word in sys.argv[1:]):
+                row = trial.threshold, trial.other, trial.case, f"{measure(trial):.2f}"
+                print("|", " | ".join(map(str, row)), "|", flush=True)
