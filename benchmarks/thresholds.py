@@ -71,6 +71,8 @@ def windows():
     yield unfold("SHORT_ROW", NO_LIMIT, "64x64 patches", (8, 512, 512), (1, 2), 64, 64)
     yield unfold("SHORT_ROW_WITH_CHANNELS", 0, "4x4 of 64 channels", (4, 96, 96, 64), (1, 2), 4, 4)
     yield unfold("UNROLLED_ROWS", NEVER, "windows of 64", (8, 65536), 1, 64, 16)
+    yield unfold("TWO_PASS_ROW", -1, "2x2 windows", (8, 256, 256), (1, 2), 2)
+    yield fold("FEW_TAPS_ON_CPU", 0, "2x2 windows", (8, 256, 256), (1, 2), 2, 1)
     yield fold("MOST_PIECES", 4, "windows of 128, by 8", (8, 32768), 1, 128, 8)
     yield fold("MOST_PIECES", 64, "windows of 512, by 8", (8, 8192), 1, 512, 8)
     yield fold("LONG_WINDOW", NO_LIMIT, "windows of 1,024", (8192,), 0, 1024, 1)
@@ -97,10 +99,10 @@ def statistics():
 
     disk = np.hypot(*np.ogrid[-15:16, -15:16]) <= 15
     over_disk, short, image = rolling((0, 1), 31, footprint=disk), (4, 65536), (512, 512)
-    yield trial("sliding.MOST_TERMS", 4, "sums of 8", rolling(1, 8))
-    yield trial("sliding.MOST_TERMS", 64, "sums of 64", rolling(1, 64))
-    yield trial("sliding.BEST_TERMS", 2, "sums of 1,024", rolling(1, 1024))
-    yield trial("sliding.BEST_TERMS", 8, "sums of 1,024", rolling(1, 1024))
+    yield trial("sliding.MOST_MERGED", 4, "sums of 8", rolling(1, 8))
+    yield trial("sliding.MOST_MERGED", 64, "sums of 64", rolling(1, 64))
+    yield trial("sliding.BEST_MERGED", 2, "sums of 1,024", rolling(1, 1024))
+    yield trial("sliding.BEST_MERGED", 8, "sums of 1,024", rolling(1, 1024))
     yield trial("sliding.LONG_BLOCK", NO_LIMIT, "sums of 1,024, by 256", rolling(1, 1024, 256))
     yield trial("windows.MOST_REMADE", 0, "3x3 sums", rolling((0, 1), 3), (1024, 1024))
     yield trial("windows.MOST_REMADE", 8, "7x7 sums", rolling((0, 1), 7), (1024, 1024))
@@ -176,7 +178,9 @@ def contractions():
     yield trial("convolution.WIDE_CHANNELS", 1, "3x3 of RGB, to 2", dense, *shapes)
     up = transposed("bhwo,ijco->bhwcij", (2, 232, 232, 16), (1, 2), 16, 8)
     shapes = (2, 28, 28, 32), (16, 16, 16, 32)
-    yield trial("convolution.MOST_PHASES", NO_LIMIT, "16x16 by 8, transposed", up, *shapes)
+    yield trial(
+        "convolution.MOST_TRANSPOSED_PHASES", NO_LIMIT, "16x16 by 8, transposed", up, *shapes
+    )
 
     correlation, shapes = product("bhwcij,bhwc->bhwij", (1, 2), 7), ((2, 62, 62, 96), image)
     yield trial("loops.MANY_CELLS", NO_LIMIT, "a 7x7 correlation", correlation, *shapes)

@@ -80,7 +80,7 @@ def test_a_recipe_prints_as_its_module_shows():
     [
         ((2, 3, 4), (12, 4, 1), {"Reshape"}),
         ((2, 4, 3), (1, 6, 2), {"Reshape", "Transpose"}),
-        ((2, 2, 3), (1, 1, 1), {"Slice", "Unfold"}),
+        ((2, 2, 3), (1, 1, 1), {"Slice", "BuildWindows"}),
         ((2, 2, 3), (7, 5, 1), {"Slice", "Gather"}),
     ],
 )

@@ -243,6 +243,11 @@ def test_a_view_is_no_array(use):
         use(js.view(jnp.ones(3)))
 
 
+def test_a_view_cannot_be_changed():
+    with pytest.raises(AttributeError):
+        js.view(jnp.arange(3)).sum = 3
+
+
 def test_repr():
     view = js.view(jnp.zeros((4, 5))).diagonal(1)
     assert repr(view) == "View(shape=(4,), dtype=float32, strides=(6,), offset=1, of shape (4, 5))"

@@ -47,6 +47,14 @@ def test_the_earlier_windows_are_not_built(name):
     check_scratch(LARGE[name], floats(10**6), forward=12, backward=24)  # built, 100 to 3,000
 
 
+def test_setting_one_window_looks_at_no_other():
+    x = jnp.ones(10**6)
+    view = js.view(x).unfold(0, 100_000).unfold(0, 3, padding=1)  # of 3e11 cells
+    equal(view[5, :, 2].set(0), np.repeat([1, 0, 1], [6, 100_000, 899_994]))
+    with pytest.raises(ValueError, match="more than once"):
+        view[5].set(0)
+
+
 def test_nor_on_a_split_axis():
     x = place(np.zeros(2**20, np.float32), mesh("Explicit", (2,)), "a")
     compiled = jax.jit(LARGE["wrapped"]).lower(x).compile()

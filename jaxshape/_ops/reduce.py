@@ -161,7 +161,7 @@ def _reduce_windows(
     geometry = plan.geometries(x, asked, name, settings.footprint)[0]
     how = plan.statistic(call, geometry, plan.name_of(call, name), settings)
     plan.check_data(call, how, geometry, given, [y.dtype for y in given], where)
-    inputs = rolling.Inputs.aligned(given, where, fills, plan.from_end(given, asked.axis))
+    inputs = rolling.AlignedInputs.aligned(given, where, fills, plan.from_end(given, asked.axis))
     for y in inputs.arrays:
         windows.check_even(call, geometry, y)
     result = rolling.by_name(how, geometry, inputs)
@@ -183,7 +183,7 @@ def _reduce_windows_by_fn(
     how = plan.statistic(call, geometry, "fn", settings)
     plan.check_data(call, how, geometry, given, dtypes, where)
     from_end = plan.from_end(given, asked.axis)
-    inputs = rolling.Inputs.aligned(list(map(cast, given, dtypes)), where, fills, from_end)
+    inputs = rolling.AlignedInputs.aligned(list(map(cast, given, dtypes)), where, fills, from_end)
     for y in inputs.arrays:
         windows.check_even(call, geometry, y)
     combine = cellwise(fn, tree, shapes, geometry.array_axes, from_end)

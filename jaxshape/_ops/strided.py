@@ -59,10 +59,10 @@ def as_strided(x: ArrayLike, shape: Ints, strides: Ints, offset: int = 0) -> jax
     x = as_array("as_strided", "x", x)
     layout = _strides(x.shape, shape, strides, offset)
     (start,) = layout.origin
-    return _as_strided((x, number(x, start)), layout.axes)
+    return _as_strided((x, number(x, start)), layout.strides)
 
 
 @compiled
-def _as_strided(data: tuple[jax.Array, Index], axes: tuple[Stride, ...]) -> jax.Array:
+def _as_strided(data: tuple[jax.Array, Index], strides: tuple[Stride, ...]) -> jax.Array:
     x, offset = data
-    return views.get(Viewed.of(x, Layout((x.size,), axes, (offset,))))
+    return views.get(Viewed.of(x, Layout((x.size,), strides, (offset,))))

@@ -13,7 +13,8 @@ from jaxshape._types.geometry import Axis
 # These keep the cost of vast padding in proportion to the cells that are read. Ordinary padding is
 # far below them, so they were not tuned for speed.
 _VAST = 4  # times the cells that are there
-_FEW_TAPS, _FEW_CELLS = 64, 1024  # and more than so many
+_MOSTLY_UNREAD = 2  # times the cells that the windows hold
+_FEW_TAPS, _FEW_CELLS = 64, 1024  # what is vast is also more than so many
 
 
 def amounts(padding: AxisPadding, length: Dim, extent: int, step: int) -> Ends:
@@ -67,4 +68,7 @@ def sparse_if_vast(axes: Sequence[Axis]) -> list[Axis]:
     given = math.prod(axis.kept for axis in axes)
     if math.prod(axis.padded for axis in axes) <= _VAST * (read + given) + _FEW_CELLS:
         return list(axes)
-    return [replace(a, sparse=a.count > 0 and a.padded > 2 * a.count * a.size) for a in axes]
+    return [
+        replace(a, sparse=a.count > 0 and a.padded > _MOSTLY_UNREAD * a.count * a.size)
+        for a in axes
+    ]

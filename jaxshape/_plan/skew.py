@@ -9,7 +9,7 @@ from typing import NamedTuple
 from jaxshape._types.dims import Dim, ceil_div, rough, symbolic
 from jaxshape._types.geometry import Axis, Geometry
 
-# The table may have so many times the windows' cells, along one axis. The rest are blanks. With no
+# The table may have so many times the windows' cells, along one axis. The rest are empty. With no
 # limit, XLA's estimate for windows of 64, by 7 and dilated by 16, goes from 53 to 77 µs.
 MOST_GROWTH = 4
 
@@ -22,7 +22,7 @@ class Skew(NamedTuple):
     pieces: int
     width: int  # of a piece
     lag: int  # how many rows further on each piece lands
-    tap_spacing: int  # blanks go between the taps, where a dilation is out of step
+    tap_spacing: int  # empty cells go between the taps, where a dilation is out of step
     cell_spacing: int  # only every so many cells of the result are in any window
 
 
@@ -32,7 +32,7 @@ def skew_of(axis: Axis) -> Skew:
     gap = math.gcd(axis.step, axis.dilation)
 
     def plan(swapped: bool, count: Dim, step: int, size: int, dilation: int) -> Skew:
-        if step == 1:  # each tap is a piece, so a dilation needs no blanks
+        if step == 1:  # each tap is a piece, so a dilation needs no empty cells
             pieces, lag, tap_spacing = size, dilation, 1
         else:
             pieces, lag, tap_spacing = ceil_div((size - 1) * dilation + 1, step), 1, dilation
@@ -58,7 +58,7 @@ def _cells(skew: Skew) -> int:
 
 
 def suits(geometry: Geometry) -> bool:
-    """Whether the windows are evenly spaced, and close enough that little of the table is blank."""
+    """Whether the windows are evenly spaced, and close enough that little of the table is empty."""
     return geometry.evenly_spaced and all(
         _cells(skew_of(axis)) <= MOST_GROWTH * rough(axis.count) * axis.size
         for axis in geometry.axes

@@ -112,7 +112,9 @@ def _axes(
     call.arg("tail", asked.tail).choice("drop", "pad", "shift", "error")
     axes = []
     for k, padding in enumerate(each_padding):
-        axis = Axis(along[k], lengths[k], 0, sizes[k], steps[k], dilations[k])
+        axis = Axis(
+            along[k], lengths[k], count=0, size=sizes[k], step=steps[k], dilation=dilations[k]
+        )
         axes.append(_counted(asked, must_fit, axis, padding, unit))
     return axes
 

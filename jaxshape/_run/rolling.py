@@ -20,7 +20,7 @@ from jaxshape._types.statistic import Statistic
 from jaxshape._types.values import Fill
 
 
-class Inputs(NamedTuple):
+class AlignedInputs(NamedTuple):
     """Arrays of one rank, which cells of them are present, and what to pad each with."""
 
     arrays: list[jax.Array]
@@ -30,7 +30,7 @@ class Inputs(NamedTuple):
     @classmethod
     def aligned(
         cls, arrays: list[jax.Array], where: jax.Array | None, fills: list[Fill], from_end: bool
-    ) -> "Inputs":
+    ) -> "AlignedInputs":
         """The inputs, with axes of length 1 added: in front if `from_end`, or else behind."""
         ranks = [x.ndim for x in arrays]
         rank = max(1, *ranks)
@@ -72,7 +72,7 @@ def _reduce(
     kernel: Callable[..., list[jax.Array]],
     how: Statistic,
     geometry: Geometry,
-    inputs: Inputs,
+    inputs: AlignedInputs,
     results_like: Sequence[jax.Array],
     *shared: object,
 ) -> list[jax.Array]:
@@ -91,7 +91,7 @@ def _reduce(
     return [lax.concatenate(ys, geometry.array_axes[0]) for ys in zip(*parts, strict=True)]
 
 
-def by_name(how: Statistic, geometry: Geometry, inputs: Inputs) -> jax.Array:
+def by_name(how: Statistic, geometry: Geometry, inputs: AlignedInputs) -> jax.Array:
     """A named statistic of each window."""
 
     def kernel(
@@ -104,7 +104,7 @@ def by_name(how: Statistic, geometry: Geometry, inputs: Inputs) -> jax.Array:
 
 
 def by_function(
-    how: Statistic, geometry: Geometry, inputs: Inputs, combine: Combine
+    how: Statistic, geometry: Geometry, inputs: AlignedInputs, combine: Combine
 ) -> list[jax.Array]:
     """Each window of the arrays, reduced by the user's function."""
     kernel = functools.partial(functions.reduce, how)

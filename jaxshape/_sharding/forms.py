@@ -2,6 +2,8 @@
 
 A label that is the position of some windows is one that `read_parts` can split, with its padding.
 So devices exchange edges, and the kernel sees plain layouts of one device's padded arrays.
+
+For 8 windows of 3 on two devices, each kernel gets 6 cells, and a layout of 4 windows on those.
 """
 
 from collections.abc import Callable, Sequence
@@ -40,7 +42,7 @@ def _positions(forms: Sequence[NormalForm], candidates: Sequence[int]) -> _Posit
     for label in candidates:
         windows = [form.windows(label) for form in forms]
         pairs = zip(windows, forms, strict=True)
-        if any(axis is None and form.layout.axes[label].array_axes for axis, form in pairs):
+        if any(axis is None and form.layout.strides[label].array_axes for axis, form in pairs):
             continue  # it runs along some operand in a way that has no halo
         axes = {(k, axis.array_axis) for k, axis in enumerate(windows) if axis}
         if taken.isdisjoint(axes) and any(axis and axis.size > 1 for axis in windows):
@@ -63,7 +65,7 @@ def _local_layout(layout: Layout, operand: Operand, counts: dict[int, int], shap
         origin[axis.array_axis] = layout.bounds(axis.array_axis).before
     for label, count in counts.items():
         layout = layout.sliced(label, 0, count)
-    return Layout(shape, layout.axes, tuple(origin))
+    return Layout(shape, layout.strides, tuple(origin))
 
 
 def run(
@@ -75,7 +77,7 @@ def run(
     """
     forms = [operand.form for operand in operands]
     if shardings.mesh_of(*(operand.array for operand in operands)).empty:
-        arrays = [pad_axes(x, form.padding, form.fill) for form, x in operands]
+        arrays = [pad_axes(one.array, one.form.padding, one.form.fill) for one in operands]
         return kernel([form.layout for form in forms], arrays)
 
     sizes = forms[0].layout.shape

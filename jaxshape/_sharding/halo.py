@@ -151,7 +151,7 @@ class Partition:
             yield _Neighbour(hop, start, stop - start)
 
     def cells(self, rank: int) -> jax.Array:
-        """For each part, the cell of the whole axis at each of its `width` alongs."""
+        """For each part, the cell of the whole axis at each of its `width` cells."""
         along = self.axis.array_axis
         dtype = index_dtype(self.parts * self.count * self.axis.step + self.width)
         part = iota(rank, along, self.parts).astype(dtype) * (self.count * self.axis.step)
@@ -183,6 +183,10 @@ def _with_copied_ends(
     """Each part's cells `x`, with the padding that repeats or mirrors an end of the axis.
 
     `frame` holds each part's own cells and its halo, of which `before` cells come first.
+
+    From one part to the next, the frame moves on by a chunk, and the windows by a chunk and the
+    drift. Their mirror image moves as far the other way. So in the reversed frame it drifts by two
+    chunks and the drift. An end cell stays put, so in the frame it drifts back by a chunk.
     """
     axis, along = partition.axis, partition.axis.array_axis
     cells = partition.cells(x.ndim)

@@ -18,10 +18,10 @@ def _heir(stage: Stage, along: int, slides: bool) -> int | None:
     layout = stage.layout
     if slides:
         return max(layout.running_along(along), key=lambda k: rough(layout.shape[k]), default=None)
-    whole = Layout.whole(layout.base).axes[along]
-    if whole not in layout.axes:
+    whole = Layout.whole(layout.base).strides[along]
+    if whole not in layout.strides:
         return None
-    label = layout.axes.index(whole)
+    label = layout.strides.index(whole)
     return None if label in [axis.array_axis for axis in stage.padding] else label
 
 
@@ -32,7 +32,7 @@ def spec_through(view: Viewed, slides: bool = False) -> list[MeshAxes]:
     """
     spec, shape = shardings.spec_of(view.x), view.x.shape
     for stage in view.stages:
-        passed: list[MeshAxes] = [None] * len(stage.layout.axes)
+        passed: list[MeshAxes] = [None] * len(stage.layout.strides)
         if stage.layout.base == shape:  # or else the array is reshaped first
             for along, names in enumerate(spec):
                 label = _heir(stage, along, slides)

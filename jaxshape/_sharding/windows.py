@@ -2,13 +2,16 @@
 
 An axis in one part is padded, and that is all. An axis in several has its edges exchanged, and the
 kernel is mapped over the parts, so it sees one device's share and nothing else.
+
+For sums of 3 on 8 cells in two parts, with "same" padding, (8,) becomes (2, 6). The kernel makes
+(2, 4) of that, which is joined to (8,).
 """
 
 import functools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import TypeAlias, TypeVar
+from typing import NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -201,31 +204,32 @@ def read_move(
     return mesh.run_move(whole, spec, *args, shares=geometry.shares)
 
 
-# For each axis, None or the operand of `Part.real`; then the windows, and their weights.
-_Written: TypeAlias = tuple[tuple[Operand | None, ...], Operand, jax.Array | None]
+class _Written(NamedTuple):
+    real: tuple[Operand | None, ...]  # for each axis, None or the operand of `Part.real`
+    windows: Operand
+    weights: jax.Array | None
 
 
 def _write(
     writer: Writer[State], geometry: Geometry, parts: Shape, k: int, args: _Written
 ) -> State:
     """The state of all windows, once the axes before the `k`th are those of one part."""
-    real, windows, weights = args
     if k == len(parts):
-        masks = [None if mask is None else mask.value for mask in real]
-        return writer.state(Part(geometry, masks), windows.value, weights)
+        masks = [None if mask is None else mask.value for mask in args.real]
+        return writer.state(Part(geometry, masks), args.windows.value, args.weights)
     axis = geometry.axes[k]
     if parts[k] == 1:
         return _write(writer, geometry, parts, k + 1, args)
 
     def spaced(for_last: bool) -> State:
-        partition, masks = Partition(_evenly_spaced(axis, for_last), parts[k]), list(real)
+        partition, masks = Partition(_evenly_spaced(axis, for_last), parts[k]), list(args.real)
         if axis.back or axis.count % parts[k]:
             is_last = iota(1, 0, axis.count) == axis.count - 1
             keep = is_last == for_last if axis.back else jnp.ones_like(is_last)
             axes = tuple(one_each(axis, 0) if j == k else None for j in range(len(parts)))
             masks[k] = Operand(keep, axes)  # which is padded with False, to fill the parts
         inner = functools.partial(_write, writer, geometry.with_axis(partition.local), parts, k + 1)
-        states = _over_parts(inner, (tuple(masks), windows, weights), k, parts[k], axis.array_axis)
+        states = _over_parts(inner, args._replace(real=tuple(masks)), k, parts[k], axis.array_axis)
         return halo.deposit(states, partition, writer)
 
     if axis.back == 0:
@@ -252,7 +256,7 @@ def write(
     def by(
         how: Writer[State], windows: Operand, weights: jax.Array | None, fill: Fill
     ) -> jax.Array:
-        state = _write(how, geometry, parts, 0, ((None,) * len(parts), windows, weights))
+        state = _write(how, geometry, parts, 0, _Written((None,) * len(parts), windows, weights))
         if max(parts) > 1:  # a cell beyond every part's windows holds the identity so far
             state = jax.tree.map(lambda y: where(covered(geometry, y.ndim), y, 0), state)
         return how.finish(state, fill)

@@ -61,7 +61,7 @@ class Contraction:
 
     def labels(self, term: int) -> set[int]:
         """The labels that a term depends on."""
-        return {label for label, axis in enumerate(self.terms[term].axes) if axis.array_axes}
+        return {label for label, stride in enumerate(self.terms[term].strides) if stride.array_axes}
 
     def count(self, labels: Iterable[int]) -> int:
         """Roughly how many values `labels` take together."""
@@ -79,7 +79,7 @@ class Contraction:
 
     def step(self, term: int, label: int) -> int:
         """The step of a label along the one axis of a term's array that it runs along, or 0."""
-        return sum(self.terms[term].axes[label].steps)
+        return sum(self.terms[term].strides[label].steps)
 
     @property
     def taps(self) -> set[int]:
@@ -100,8 +100,8 @@ class Contraction:
     @property
     def summed_alone(self) -> set[int]:
         """The labels to sum that are not shared by two operands, so need no product."""
-        operands = [self.labels(term) for term in range(len(self.terms) - 1)]
-        return {k for k in self.summed if sum(k in labels for labels in operands) < 2}
+        uses = [label for term in range(len(self.terms) - 1) for label in self.labels(term)]
+        return {label for label in self.summed if uses.count(label) < 2}
 
     @property
     def elementwise(self) -> bool:

@@ -64,25 +64,25 @@ class Layout:
     """
 
     base: Shape = field(metadata={"static": True})
-    axes: tuple[Stride, ...] = field(metadata={"static": True})  # one for each label
+    strides: tuple[Stride, ...] = field(metadata={"static": True})  # one for each label
     origin: tuple[Index, ...]
 
     @classmethod
     def whole(cls, shape: Shape) -> "Layout":
         """The view that shows an array as it is."""
-        axes = (Stride(size, unit_step(len(shape), axis)) for axis, size in enumerate(shape))
-        return cls(shape, tuple(axes), (0,) * len(shape))
+        strides = (Stride(size, unit_step(len(shape), axis)) for axis, size in enumerate(shape))
+        return cls(shape, tuple(strides), (0,) * len(shape))
 
     @classmethod
     def flat(cls, total: Dim, shape: Shape, strides: Shape, offset: Index) -> "Layout":
         """A view of a flattened array."""
-        axes = (Stride(size, (stride,)) for size, stride in zip(shape, strides, strict=True))
-        return cls((total,), tuple(axes), (offset,))
+        each = (Stride(size, (stride,)) for size, stride in zip(shape, strides, strict=True))
+        return cls((total,), tuple(each), (offset,))
 
     @property
     def shape(self) -> Shape:
         """The view's shape: the size of each label."""
-        return tuple(axis.size for axis in self.axes)
+        return tuple(stride.size for stride in self.strides)
 
     @property
     def is_empty(self) -> bool:
@@ -97,13 +97,13 @@ class Layout:
     @property
     def crowded(self) -> bool:
         """Whether two labels run along one axis of the array, or one runs along none."""
-        runs = [axis.array_axes for axis in self.axes if axis.size != 1]
-        every = [along for run in runs for along in run]
-        return [] in runs or len(every) > len(set(every))
+        each = [stride.array_axes for stride in self.strides if stride.size != 1]
+        every = [along for array_axes in each for along in array_axes]
+        return [] in each or len(every) > len(set(every))
 
     def running_along(self, along: int) -> list[int]:
         """The labels that run along one axis of the array."""
-        return [label for label, axis in enumerate(self.axes) if along in axis.array_axes]
+        return [label for label, stride in enumerate(self.strides) if along in stride.array_axes]
 
     def longest_first(self, labels: Iterable[int]) -> list[int]:
         """Some labels by their sizes, and in their order where those are equal.
@@ -112,15 +112,15 @@ class Layout:
         """
 
         def length(label: int) -> float:
-            size = self.axes[label].size
+            size = self.strides[label].size
             return math.inf if symbolic(size) else size
 
         return sorted(sorted(labels), key=length, reverse=True)
 
     def bounds(self, along: int) -> Bounds:
         """What the view spans along one axis of the array."""
-        axes = [self.axes[label] for label in self.running_along(along)]
-        distances = [(axis.size - 1) * axis.steps[along] for axis in axes]
+        strides = [self.strides[label] for label in self.running_along(along)]
+        distances = [(stride.size - 1) * stride.steps[along] for stride in strides]
         before = -sum(jax.core.min_dim(distance, 0) for distance in distances)
         return Bounds(before, extent=1 + sum(distances) + 2 * before)
 
@@ -128,17 +128,17 @@ class Layout:
         """A label of `size` that repeats one cell."""
         return Stride(size, (0,) * len(self.base))
 
-    def with_axes(self, axes: Sequence[Stride]) -> "Layout":
+    def with_strides(self, strides: Sequence[Stride]) -> "Layout":
         """The view with other labels, from the same first cell."""
-        return replace(self, axes=tuple(axes))
+        return replace(self, strides=tuple(strides))
 
     def picking(self, labels: Iterable[int]) -> "Layout":
         """The view with only `labels`, in their order."""
-        return self.with_axes([self.axes[label] for label in labels])
+        return self.with_strides([self.strides[label] for label in labels])
 
     def without_broadcasts(self) -> "Layout":
         """The view without the labels that run along no axis of the array."""
-        return self.with_axes([axis for axis in self.axes if axis.array_axes])
+        return self.with_strides([stride for stride in self.strides if stride.array_axes])
 
     def advanced(self, steps: Shape, count: Index) -> "Layout":
         """The view with its first cell moved `count` times by `steps`."""
@@ -148,30 +148,30 @@ class Layout:
 
     def batched(self, length: Dim, size: Dim) -> "Layout":
         """The view with a new first label of `size`, on a new first axis of that length or of 1."""
-        axes = (Stride(axis.size, (0, *axis.steps)) for axis in self.axes)
+        strides = (Stride(stride.size, (0, *stride.steps)) for stride in self.strides)
         new = Stride(size, (1 if length == size else 0, *(0,) * len(self.base)))
-        return Layout((length, *self.base), (new, *axes), (0, *self.origin))
+        return Layout((length, *self.base), (new, *strides), (0, *self.origin))
 
     def sliced(self, label: int, first: Index, count: Dim, step: int = 1) -> "Layout":
         """The view with `count` cells of `label`, `step` apart from `first`."""
-        axes = list(self.axes)
-        axes[label] = self.axes[label].scaled(count, step)
-        return self.advanced(self.axes[label].steps, first).with_axes(axes)
+        strides = list(self.strides)
+        strides[label] = self.strides[label].scaled(count, step)
+        return self.advanced(self.strides[label].steps, first).with_strides(strides)
 
     def flipped(self, labels: Sequence[int]) -> "Layout":
         """The view with `labels` reversed."""
         layout = self
         for label in labels:
-            size = self.axes[label].size
+            size = self.strides[label].size
             layout = layout.sliced(label, jax.core.max_dim(size - 1, 0), size, step=-1)
         return layout
 
     def diagonal(self, labels: tuple[int, int], starts: tuple[Dim, Dim], size: Dim) -> "Layout":
         """The view with two labels replaced by their diagonal, which goes last."""
-        one, other = (self.axes[label].steps for label in labels)
-        rest = [axis for label, axis in enumerate(self.axes) if label not in labels]
+        one, other = (self.strides[label].steps for label in labels)
+        rest = [stride for label, stride in enumerate(self.strides) if label not in labels]
         both = Stride(size, tuple(map(operator.add, one, other)))
-        return self.advanced(one, starts[0]).advanced(other, starts[1]).with_axes([*rest, both])
+        return self.advanced(one, starts[0]).advanced(other, starts[1]).with_strides([*rest, both])
 
     def collapsed(self, first: int, stop: int) -> "Layout":
         """The same view, of the array with its axes from `first` to `stop` as one."""
@@ -182,38 +182,43 @@ class Layout:
             return tuple(entries)
 
         base = (*self.base[:first], math.prod(self.base[first:stop]), *self.base[stop:])
-        axes = tuple(Stride(axis.size, merged(axis.steps)) for axis in self.axes)
-        return Layout(base, axes, merged(self.origin))
+        strides = tuple(Stride(stride.size, merged(stride.steps)) for stride in self.strides)
+        return Layout(base, strides, merged(self.origin))
 
     def without_diagonals(self) -> "Layout":
         """The same view, with the array's axes merged where one label runs along several."""
-        for axis in self.axes:
-            if len(runs := axis.array_axes) > 1:
-                return self.collapsed(runs[0], runs[-1] + 1).without_diagonals()
+        for stride in self.strides:
+            if len(along := stride.array_axes) > 1:
+                return self.collapsed(along[0], along[-1] + 1).without_diagonals()
         return self
 
     def relabelled(self, labels: Axes, sizes: Shape) -> "Layout":
         """The view with a label for each of `sizes`, among which its own become `labels`."""
-        axes = [self.still(size) for size in sizes]
-        for label, axis in zip(labels, self.axes, strict=True):
-            if axis.array_axes:  # a repeated label is a diagonal
-                steps = tuple(map(operator.add, axes[label].steps, axis.steps))
-                axes[label] = Stride(axis.size, steps)
-        return self.with_axes(axes)
+        strides = [self.still(size) for size in sizes]
+        for label, stride in zip(labels, self.strides, strict=True):
+            if stride.array_axes:  # a repeated label is a diagonal
+                steps = tuple(map(operator.add, strides[label].steps, stride.steps))
+                strides[label] = Stride(stride.size, steps)
+        return self.with_strides(strides)
 
     def through(self, inner: "Layout") -> "Layout":
         """This view, which is of what `inner` shows, as a view of the array of `inner`."""
 
         def composed(steps: Shape) -> Shape:
             return tuple(
-                sum(step * axis.steps[along] for step, axis in zip(steps, inner.axes, strict=True))
+                sum(
+                    step * stride.steps[along]
+                    for step, stride in zip(steps, inner.strides, strict=True)
+                )
                 for along in range(len(inner.base))
             )
 
         moved = inner
-        for start, axis in zip(self.origin, inner.axes, strict=True):
-            moved = moved.advanced(axis.steps, start)
-        return moved.with_axes([Stride(axis.size, composed(axis.steps)) for axis in self.axes])
+        for start, stride in zip(self.origin, inner.strides, strict=True):
+            moved = moved.advanced(stride.steps, start)
+        return moved.with_strides(
+            [Stride(stride.size, composed(stride.steps)) for stride in self.strides]
+        )
 
 
 def unit_step(rank: int, axis: int) -> Shape:

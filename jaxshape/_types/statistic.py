@@ -7,7 +7,10 @@ Footprint: TypeAlias = tuple[bool, ...] | None
 
 
 class Statistic(NamedTuple):
-    """A reduction by its `name`, which is "fn" for the user's own, with its settings."""
+    """A reduction by its `name`, which is "fn" for the user's own, with its settings.
+
+    Beside the public names, "first" and "offset" are the pieces from which variances are merged.
+    """
 
     name: str
     footprint: Footprint = None

@@ -88,7 +88,7 @@ class Viewed(NamedTuple):
     def is_plain(self) -> bool:
         """Whether it shows the array as it is."""
         whole = Viewed.of(self.x).layout
-        same = self.layout.axes == whole.axes and self.layout.base == whole.base
+        same = self.layout.strides == whole.strides and self.layout.base == whole.base
         return len(self.stages) == 1 and self.in_range and same
 
     def with_last(self, *stages: Stage) -> "Viewed":

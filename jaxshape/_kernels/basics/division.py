@@ -1,6 +1,6 @@
 """Division that is correctly rounded, and sums that are scaled so as not to overflow.
 
-XLA computes `x / 3` as `x * 0.33333334`, so 15 / 3 may not be 5. `divide` mends that.
+XLA computes `x / 7` as `x * 0.14285715`, so 21 / 7 is 3.0000002. `divide` mends that.
 
 Three cells of 3e38 have a mean, but no sum, in float32. Their scaled sum is the sum over 4, which
 is the `scale` of 3. A power of two rounds nothing, and the mean is the scaled sum over 3 / 4.

@@ -26,14 +26,14 @@ from jaxshape._types.layout import Layout, Stride
 
 
 def _relabelled(band: Band, term: Term, position: Stride, tap: Stride, row: Stride) -> Term:
-    axes = list(term.layout.axes)
-    axes[band.position], axes[band.tap] = position, tap
-    return Term(term.array, Layout(term.array.shape, (*axes, row), term.layout.origin))
+    strides = list(term.layout.strides)
+    strides[band.position], strides[band.tap] = position, tap
+    return Term(term.array, Layout(term.array.shape, (*strides, row), term.layout.origin))
 
 
 def _in_blocks(band: Band, has_windows: bool, term: Term) -> Term:
     """A term other than the diagonals, padded to whole blocks."""
-    position, tap = term.layout.axes[band.position], term.layout.axes[band.tap]
+    position, tap = term.layout.strides[band.position], term.layout.strides[band.tap]
     blocks = ceil_div(position.size, band.block)
     x = pad(term.array, position.array_axes[0], 0, blocks * band.block - position.size)
     return _relabelled(
@@ -48,7 +48,7 @@ def _in_blocks(band: Band, has_windows: bool, term: Term) -> Term:
 def _as_matrices(band: Band, term: Term) -> Term:
     """The diagonals, as a matrix for each block."""
     x, layout, block = term.array, term.layout, band.block
-    position, tap = layout.axes[band.position], layout.axes[band.tap]
+    position, tap = layout.strides[band.position], layout.strides[band.tap]
     blocks, stretch = ceil_div(position.size, block), block + tap.size - 1
     last_two = [position.array_axes[0], tap.array_axes[0]]
     others = [axis for axis in range(x.ndim) if axis not in last_two]
@@ -61,9 +61,12 @@ def _as_matrices(band: Band, term: Term) -> Term:
     x = cut(x, first + 1, 0, block * stretch)
     x = jnp.reshape(x, (*x.shape[:first], blocks, block, stretch))
 
-    axes = [Stride(axis.size, (*(axis.steps[a] for a in others), 0, 0, 0)) for axis in layout.axes]
-    moved = Layout(x.shape, tuple(axes), (*(layout.origin[a] for a in others), 0, 0, 0))
-    of_blocks, row, of_stretch = Layout.whole(x.shape).axes[first:]
+    strides = [
+        Stride(stride.size, (*(stride.steps[a] for a in others), 0, 0, 0))
+        for stride in layout.strides
+    ]
+    moved = Layout(x.shape, tuple(strides), (*(layout.origin[a] for a in others), 0, 0, 0))
+    of_blocks, row, of_stretch = Layout.whole(x.shape).strides[first:]
     return _relabelled(band, Term(x, moved), of_blocks, of_stretch, row)
 
 

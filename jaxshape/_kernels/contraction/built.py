@@ -38,6 +38,7 @@ def _slices(target: Target, factors: Sequence[jax.Array], axis: int) -> int:
         return 1
     lanes = _LANES if innermost else 1
     most = max(min(length // lanes, MOST_SLICES), 1)
+    # Prefer a number that leaves no slice short, if that is at least half as many.
     return next((n for n in range(most, most // 2, -1) if length % (n * lanes) == 0), most)
 
 
@@ -60,7 +61,7 @@ def _multiplied(target: Target, c: Contraction, values: Sequence[jax.Array]) -> 
     widest = labels.index(max(labels, key=len))
 
     def memory_order(label: int) -> tuple[list[int], int]:
-        return c.terms[widest].axes[label].array_axes, -abs(c.step(widest, label))
+        return c.terms[widest].strides[label].array_axes, -abs(c.step(widest, label))
 
     order = sorted(c.held, key=memory_order)
     factors = [

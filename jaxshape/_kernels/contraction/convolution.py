@@ -19,7 +19,7 @@ from jaxshape._types.layout import Layout
 
 def _grouped(x: jax.Array, term: Layout, groups: Sequence[Sequence[int]]) -> jax.Array:
     """`x` with one axis for each of `groups` of labels."""
-    order = [[term.axes[label].array_axes[0] for label in group] for group in groups]
+    order = [[term.strides[label].array_axes[0] for label in group] for group in groups]
     shape = [math.prod(x.shape[axis] for axis in axes) for axes in order]
     return x.transpose([axis for axes in order for axis in axes]).reshape(shape)
 
@@ -44,7 +44,7 @@ def _convolve(c: Contraction, how: Convolution, image: jax.Array, kernel: jax.Ar
     )
     labels = how.batch + how.positions + how.groups + how.outputs
     output = c.terms[how.output].picking(labels)
-    order = sorted(range(len(labels)), key=lambda axis: output.axes[axis].array_axes)
+    order = sorted(range(len(labels)), key=lambda axis: output.strides[axis].array_axes)
     return y.reshape(output.shape).transpose(order)
 
 

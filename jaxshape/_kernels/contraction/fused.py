@@ -72,7 +72,7 @@ def _added_planes(factors: Sequence[jax.Array], shape: Shape, kept: int) -> jax.
 
 def run(target: Target, c: Contraction, arrays: Sequence[jax.Array]) -> jax.Array:
     """The sum, of tidy terms that the plan `suits`."""
-    backward = [label for label, axis in enumerate(c.terms[-1].axes) if sum(axis.steps) < 0]
+    backward = [label for label, stride in enumerate(c.terms[-1].strides) if sum(stride.steps) < 0]
     c = c.with_terms(term.flipped(backward) for term in c.terms)
     # The product's axes: the result's, the taps of its windows, and the labels to sum.
     lines = result_lines(c)

@@ -34,14 +34,14 @@ class _Block(NamedTuple):
 
 def _block(term: Layout, label: int, first: Index, size: int) -> _Block:
     layout = term.sliced(label, 0, size)
-    if not term.axes[label].array_axes:
+    if not term.strides[label].array_axes:
         return _Block(layout)
-    (along,) = term.axes[label].array_axes
+    (along,) = term.strides[label].array_axes
     bounds, origin = layout.bounds(along), list(term.origin)
-    start = origin[along] - bounds.before + first * term.axes[label].steps[along]
+    start = origin[along] - bounds.before + first * term.strides[label].steps[along]
     origin[along] = bounds.before
     base = replaced(term.base, along, bounds.extent)
-    return _Block(Layout(base, layout.axes, tuple(origin)), along, start)
+    return _Block(Layout(base, layout.strides, tuple(origin)), along, start)
 
 
 @dataclass(frozen=True)
@@ -111,8 +111,10 @@ def run(
 ) -> jax.Array:
     """The sum, of tidy terms."""
     result = c.terms[-1]
-    runs = result.axes[loop.label].array_axes
-    if runs and result.running_along(runs[0]) == [loop.label]:  # each block has its own cells
-        return _Blocks(target, then, c, loop, arrays).joined(runs[0])
+    array_axes = result.strides[loop.label].array_axes
+    if array_axes and result.running_along(array_axes[0]) == [
+        loop.label
+    ]:  # each block has its own cells
+        return _Blocks(target, then, c, loop, arrays).joined(array_axes[0])
     wide = c.with_dtype(accumulator(c.dtype))  # the blocks' sums must not be rounded
     return cast(_Blocks(target, then, wide, loop, arrays).summed(), c.dtype)

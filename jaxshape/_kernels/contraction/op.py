@@ -57,7 +57,7 @@ class Contract(linear.LinearOp):
         # multiplies mixed dtypes, such as a float32 cotangent and a bfloat16 kernel.
         if target.cpu or len(set(self.operand_dtypes)) > 1:
             return _run_in(working_dtype(c.dtype, *self.operand_dtypes), target, c, arrays)
-        return _run(target, c, arrays, finite=True)
+        return _run(target, c, arrays, may_add_zeros=True)
 
     def pull(self, operand: int, cotangent: jax.Array, /, *others: jax.Array) -> jax.Array:
         return contract(
@@ -76,7 +76,7 @@ class Contract(linear.LinearOp):
 def _run_in(dtype: DType, target: Target, c: Contraction, arrays: Sequence[jax.Array]) -> jax.Array:
     """The sum, with the operands and every step in `dtype`."""
     arrays = [cast(x, dtype) for x in arrays]
-    return cast(_run(target, c.with_dtype(dtype), arrays, finite=True), c.dtype)
+    return cast(_run(target, c.with_dtype(dtype), arrays, may_add_zeros=True), c.dtype)
 
 
 def _tidy(term: Term) -> Term:
@@ -84,9 +84,11 @@ def _tidy(term: Term) -> Term:
     return Term(follow(plan.recipe, term.array), plan.layout)
 
 
-def _run(target: Target, c: Contraction, arrays: Sequence[jax.Array], *, finite: bool) -> jax.Array:
-    """The sum. If `finite`, it may assume that an operand holds no NaN, provided that it checks."""
-    run = functools.partial(_run_tidy, target, finite=finite)
+def _run(
+    target: Target, c: Contraction, arrays: Sequence[jax.Array], *, may_add_zeros: bool
+) -> jax.Array:
+    """The sum. If it `may_add_zeros`, it checks that the operand which meets them is finite."""
+    run = functools.partial(_run_tidy, target, may_add_zeros=may_add_zeros)
     return terms.rewritten(run, c, arrays, [_tidy] * len(c.terms))
 
 
@@ -117,22 +119,24 @@ def _by_library(
         result = band.run(again, c, how, arrays)
     else:
         result = convolution.run(c, how, arrays)
-    operand = choice.meets_added_zeros(how)
+    operand = choice.operand_times_zeros(how)
     if operand is None:
         return result
 
     def without_added_zeros(_: jax.Array) -> jax.Array:
-        return _run_tidy(target, c, arrays, finite=False)
+        return _run_tidy(target, c, arrays, may_add_zeros=False)
 
     return lax.cond(jnp.isfinite(arrays[operand]).all(), lambda y: y, without_added_zeros, result)
 
 
 def _run_tidy(
-    target: Target, c: Contraction, arrays: Sequence[jax.Array], *, finite: bool
+    target: Target, c: Contraction, arrays: Sequence[jax.Array], *, may_add_zeros: bool
 ) -> jax.Array:
-    again = functools.partial(_run, target, finite=finite)  # for a smaller or a simpler contraction
+    again = functools.partial(
+        _run, target, may_add_zeros=may_add_zeros
+    )  # for a smaller or a simpler contraction
     c = replace(c, precision=precision.for_products(c, arrays[0].dtype))
-    how = choice.choose(c, target, arrays[0].dtype, finite)
+    how = choice.choose(c, target, arrays[0].dtype, may_add_zeros)
     match how:
         case choice.Built():
             run: Runner = functools.partial(built.run, target)

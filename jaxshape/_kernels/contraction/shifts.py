@@ -51,7 +51,7 @@ def _result_axes(c: Contraction) -> list[_ResultAxis]:
 
     for along, cells in enumerate(result.base):
         label = next(k for k in result.running_along(along) if k not in taps)
-        step = result.axes[label].steps[along]
+        step = result.strides[label].steps[along]
         length = ceil_div(cells, step)
         spare = length - c.sizes[label]
         shows_padding = all(has_axis_for(term, label) for term in range(len(c.terms) - 1))
@@ -66,21 +66,21 @@ def _padded(
     layout = c.terms[term]
     origin = list(layout.origin)
     for axis in axes:
-        for along in layout.axes[axis.label].array_axes:
-            room = axis.spare * abs(layout.axes[axis.label].steps[along])
+        for along in layout.strides[axis.label].array_axes:
+            room = axis.spare * abs(layout.strides[axis.label].steps[along])
             x = pad(x, along, room, room)
             origin[along] += room
     # Unless it is stored, the padding, and whatever made the operand, is fused into every product.
     reads = c.count(range(len(c.sizes))) / c.cells(term)
     if target.cpu and (reads >= fence.LEAST_READS or any(axis.spare for axis in axes)):
         x = fence.stored(target, x)
-    return Term(x, Layout(x.shape, layout.axes, tuple(origin)))
+    return Term(x, Layout(x.shape, layout.strides, tuple(origin)))
 
 
 def _at(layout: Layout, values: dict[int, Dim]) -> Layout:
     """`layout`, from the cell where some labels have these `values`."""
     for label, value in values.items():
-        layout = layout.advanced(layout.axes[label].steps, value)
+        layout = layout.advanced(layout.strides[label].steps, value)
     return layout
 
 
@@ -88,9 +88,9 @@ def _shifted(operand: Term, axes: Sequence[_ResultAxis], start: dict[int, Dim]) 
     """The operand's cells for one phase of the result, from where its labels have `start`."""
     layout, strides = _at(operand.layout, start), []
     for axis in axes:
-        stride = layout.axes[axis.label]
+        stride = layout.strides[axis.label]
         strides.append(Stride(axis.length if stride.array_axes else 1, stride.steps))
-    return strided.read(operand.array, layout.with_axes(strides))
+    return strided.read(operand.array, layout.with_strides(strides))
 
 
 def _interleaved(phases: list[jax.Array], steps: Sequence[int], shape: Sequence[int]) -> jax.Array:

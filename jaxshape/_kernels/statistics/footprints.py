@@ -34,7 +34,7 @@ def at_place(x: jax.Array, geometry: Geometry, place: int) -> jax.Array:
         (axis, int(tap) * axis.dilation) for tap, axis in zip(taps, geometry.axes, strict=True)
     ]
     varies = not symbolic(*x.shape) and all(x.shape[along] > 1 for along in geometry.array_axes)
-    if varies and all(taps) and geometry.evenly_spaced:
+    if varies and 0 not in taps and geometry.evenly_spaced:
         # The gradient of a slice is a pad. Axis by axis, XLA would store the first pad for other
         # places to share, so slice all axes at once.
         index = [slice(None)] * x.ndim

@@ -61,7 +61,7 @@ def _merge(combine: Combine, parts: Sequence[Run[Arrays]]) -> Arrays:
         if seen is None or here is None:
             state = combine(state, part.summary)
             continue
-        # An empty run borrows the other's value, so `combine` sees only what it could be given.
+        # An empty run borrows the other's value. If both are empty, `combine` gets zeros.
         a, b = _either(seen, state, part.summary), _either(here, part.summary, state)
         state = _either(seen & here, combine(a, b), a)
         seen = seen | here

@@ -139,7 +139,7 @@ def valid_windows(how: Statistic, windows: Windows) -> jax.Array | None:
     return jnp.asarray(windows.counts() >= least)
 
 
-def _blank(how: Statistic, dtype: DType, fill: Fill) -> ArrayLike | Fill:
+def _if_too_few(how: Statistic, dtype: DType, fill: Fill) -> ArrayLike | Fill:
     """What a window with too few cells gives."""
     if how.gives_places:
         return -1
@@ -160,4 +160,4 @@ def statistic(
     windows = windows_of(how, geometry, masks)
     valid = valid_windows(how, windows)
     result = _computed(how, windows, fenced(how, geometry, arrays), valid)
-    return result if valid is None else where(valid, result, _blank(how, result.dtype, fill))
+    return result if valid is None else where(valid, result, _if_too_few(how, result.dtype, fill))

@@ -78,6 +78,11 @@ def sliding_ranks(keys: jax.Array, size: int, ranks: Sequence[int]) -> list[jax.
     A group of neighbouring windows shares most of its cells, and of those only as many as the group
     has windows can be the answer. Each half of the group shares a block more, which halves those
     candidates, down to one window and one cell. So a window costs O(log(size)**2).
+
+    Take a size of 4, and so a group of 4 windows on the cells 0 to 6. All share cell 3. The first
+    two also share the block [1 2], and the last two [4 5]. Then each window adds one last cell: 0,
+    4, 2 or 6. To merge a sorted block into the candidates and keep the middle half of the result,
+    reverse it, and clip it between their lower and their upper half.
     """
     info, count = jnp.iinfo(keys.dtype), keys.shape[-1] - size + 1
     group = 2 ** (size.bit_length() - 1)  # windows in a group
@@ -89,6 +94,7 @@ def sliding_ranks(keys: jax.Array, size: int, ranks: Sequence[int]) -> list[jax.
         return fence(cut(keys, keys.ndim - 1, start, groups * group).reshape(-1, group).T)
 
     # The cells before and after the shared ones, which only some windows of a group hold.
+    # Those before start one cell early, so that blocks end where the shared cells begin.
     before, after = (_sorted_blocks(columns(start), group // 2) for start in (-1, size))
     room = 2 ** (shared - 1).bit_length()
     core = pad(cut(columns(group - 1), 0, 0, shared), 0, 0, room - shared, info.max)

@@ -51,11 +51,18 @@ def reduce(how: Statistic, reduced: Axes, layout: Layout, x: jax.Array) -> jax.A
     plan = reductions.plan(how, reduced, layout)
     if plan is None:
         return _of_built(how, strided.read(x, layout), reduced)
+    passes, pooling = plan.passes, plan.pooling
+
+    def by_passes(y: jax.Array) -> jax.Array:
+        for one in passes:
+            y = statistic(how, one.geometry, [lax.rev(y, one.backward)])
+            y = lax.rev(y, one.backward)
+        return y
+
     x = follow(plan.before, x)
-    for one in plan.passes:
-        x = statistic(how, one.geometry, [lax.rev(x, one.backward)])
-        x = lax.rev(x, one.backward)
-    return follow(plan.after, x)
+    if pooling is None:
+        return follow(plan.after, by_passes(x))
+    return follow(plan.after, stand_in(by_passes, lambda _, y: statistic(how, pooling, [y]), x))
 
 
 def _outside_block(size: int) -> int:
@@ -67,13 +74,13 @@ def _label_to_block(layout: Layout, reduced: Axes) -> int | None:
     """The kept label whose blocks leave out the largest share of the array."""
 
     def share(label: int) -> float:
-        axis = layout.axes[label]
-        (along,) = axis.array_axes
-        return _outside_block(axis.size) * axis.steps[along] / layout.base[along]
+        stride = layout.strides[label]
+        (along,) = stride.array_axes
+        return _outside_block(stride.size) * stride.steps[along] / layout.base[along]
 
     if symbolic(*layout.shape, *layout.base) or 0 in layout.shape or not has_lines(layout):
         return None
-    kept = [k for k, axis in enumerate(layout.axes) if k not in reduced and axis.array_axes]
+    kept = [k for k, stride in enumerate(layout.strides) if k not in reduced and stride.array_axes]
     return max((label for label in kept if share(label) > 0), key=share, default=None)
 
 
@@ -90,13 +97,13 @@ def narrow_variance(
     label = _label_to_block(layout, reduced) if len(reduced) > 1 else None
     if label is None:
         return at_once(x)
-    axis = layout.axes[label]
-    (along,) = axis.array_axes
-    outside, step = _outside_block(axis.size), axis.steps[along]
-    size, length = axis.size - outside, layout.base[along] - outside * step
+    stride = layout.strides[label]
+    (along,) = stride.array_axes
+    outside, step = _outside_block(stride.size), stride.steps[along]
+    size, length = stride.size - outside, layout.base[along] - outside * step
     block = replace(layout.sliced(label, 0, size), base=replaced(layout.base, along, length))
-    firsts = np.minimum(np.arange(0, axis.size, size), outside)  # the last two may overlap
-    kept = [k for k in range(len(layout.axes)) if k not in reduced]
+    firsts = np.minimum(np.arange(0, stride.size, size), outside)  # the last two may overlap
+    kept = [k for k in range(len(layout.strides)) if k not in reduced]
 
     def in_blocks(target: Target, wide: jax.Array) -> jax.Array:
         if not (target.gpu and target.local):

@@ -2,6 +2,9 @@
 
 Cells are compared as integer keys. A small window goes through a sorting network, a long one on one
 axis shares that work with its neighbours, and any other finds its answer by `counting`.
+
+A missing cell gets the highest key. So the median of [5 ? 2 7] is rank 1 of [2 5 7 ?]: the middle
+of the three that are present.
 """
 
 import functools

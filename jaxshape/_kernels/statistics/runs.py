@@ -29,7 +29,7 @@ class Run(Generic[Summary]):
 
     summary: Summary
     count: Count = 1  # of the cells that are present. It is an integer if none is missing.
-    cells: int = 1
+    cells: int = 1  # that it spans. In a footprint, these include the gap up to the next run.
 
     @property
     def present(self) -> jax.Array | None:

@@ -30,31 +30,35 @@ from jaxshape._types.values import Count
 
 # A window of up to this many runs is merged in one pass. In two, sums of 8 take 1.2 times as long.
 # In one, sums of 64 take 5.3.
-MOST_TERMS = 8
+MOST_MERGED = 8
 # A longer one merges about this many to a pass. Sums of 1,024 take 1.4 times as long by twos, and
 # 1.0 by eights.
-BEST_TERMS = 4
+BEST_MERGED = 4
+# A number that divides the size is preferred even if it is this much further from the best.
+_WORTH_OF_DIVIDING = 2
 # Blocks at least this long, which no window splits, are reduced as an axis of their own. Otherwise,
 # sums of 1,024 by 256 take 1.2 times as long.
 LONG_BLOCK = 16
 # The length of a block, by phases. At 2, 4 and 8, XLA's estimates for sums of 250 on an H100 are
 # 338, 319 and 358 µs.
 PHASES = 4
+# Each phase needs so many windows, since an axis of length 1 is taken not to vary.
+_LEAST_ROWS = 2
 # Up to this size, a GPU does without phases, and reads each cell again from its cache. Phases halve
 # XLA's estimate for sums of 250. For sums of 20 they take it from 328 to 234 µs, so this may be too
 # high.
 MOST_REREADS = 32
 
 
-def _terms(size: int, step: int) -> int:
+def _group_size(size: int, step: int) -> int:
     """How many runs to merge next. A factor of the step also shortens the array."""
 
-    def merit(terms: int) -> tuple[int, int]:
+    def merit(group: int) -> tuple[int, int]:
         # What a pass leaves over is merged at the end, which keeps its input in memory.
-        bonus = 2 if size % terms == 0 else 0
-        return math.gcd(terms, step), bonus - abs(terms - BEST_TERMS)
+        bonus = _WORTH_OF_DIVIDING if size % group == 0 else 0
+        return math.gcd(group, step), bonus - abs(group - BEST_MERGED)
 
-    return max(range(MOST_TERMS, 1, -1), key=merit)
+    return max(range(MOST_MERGED, 1, -1), key=merit)
 
 
 def _blocks(how: Reduction[Summary], run: Run[Summary], axis: Axis, block: int) -> Run[Summary]:
@@ -74,7 +78,7 @@ def _blocks(how: Reduction[Summary], run: Run[Summary], axis: Axis, block: int) 
 def has_phases(axis: Axis) -> bool:
     """Whether there are many windows, one cell apart, and too long for one pass."""
     dense = axis.step == 1 and axis.dilation == 1
-    return dense and axis.size > MOST_REREADS and bool(at_least(axis.count, 2 * PHASES))
+    return dense and axis.size > MOST_REREADS and bool(at_least(axis.count, _LEAST_ROWS * PHASES))
 
 
 def _interleaved(phases: Sequence[Run[Summary]], axis: Axis) -> Run[Summary]:
@@ -138,17 +142,17 @@ def slide(how: Reduction[Summary], run: Run[Summary], axis: Axis) -> Run[Summary
         return slide(how, _blocks(how, run, axis, block), of_blocks)
     if how.phased and has_phases(axis):
         return _by_phases(how, run, axis)
-    if size <= MOST_TERMS:
+    if size <= MOST_MERGED:
         return how.merged(taps_from(0))
 
-    # A window is some `groups` of a few `terms`, and any taps left over.
-    terms = _terms(size, axis.step)
-    groups = size // terms
-    step = math.gcd(axis.step, terms * dilation)  # only groups this far apart are ever read
-    outer = replace(axis, size=groups, step=axis.step // step, dilation=terms * dilation // step)
-    inner = replace(axis, count=outer.reach, size=terms, step=step)
+    # A window is some `groups` of a few runs, and any taps left over.
+    group = _group_size(size, axis.step)
+    groups = size // group
+    step = math.gcd(axis.step, group * dilation)  # only groups this far apart are ever read
+    outer = replace(axis, size=groups, step=axis.step // step, dilation=group * dilation // step)
+    inner = replace(axis, count=outer.reach, size=group, step=step)
     grouped = slide(how, how.stored(slide(how, run, inner)), outer)
-    return how.merged([grouped, *taps_from(groups * terms)])
+    return how.merged([grouped, *taps_from(groups * group)])
 
 
 def _with_repeats(how: Reduction[Summary], run: Run[Summary], axis: Axis) -> Run[Summary]:

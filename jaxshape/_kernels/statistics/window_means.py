@@ -43,15 +43,15 @@ def _merge_axis(run: Run[jax.Array], axis: int, length: int, uniform: bool) -> j
     def piece(start: int, width: int) -> jax.Array:
         return run.summary if uniform else cut(run.summary, axis, start, width)
 
-    terms = min(length, sliding.MOST_TERMS)
-    width = length // terms
-    total = scaled_sum([piece(k * width, width) for k in range(terms)], [run.count] * terms)
+    pieces = min(length, sliding.MOST_MERGED)
+    width = length // pieces
+    total = scaled_sum([piece(k * width, width) for k in range(pieces)], [run.count] * pieces)
     if width > 1:
-        shorter = Run(total if uniform else end_pass(total), run.count * terms, run.cells * terms)
+        shorter = Run(total if uniform else end_pass(total), run.count * pieces, run.cells * pieces)
         total = _merge_axis(shorter, axis, width, uniform)
         total = total if uniform else jnp.expand_dims(total, axis)
-    left = [piece(k, 1) for k in range(terms * width, length)]
-    total = scaled_sum([total, *left], [run.count * terms * width] + [run.count] * len(left))
+    left = [piece(k, 1) for k in range(pieces * width, length)]
+    total = scaled_sum([total, *left], [run.count * pieces * width] + [run.count] * len(left))
     return total if uniform else jnp.squeeze(total, axis)
 
 
@@ -93,7 +93,7 @@ def _exact(plan: ExactMean, target: Target, windows: Windows, x: jax.Array) -> j
     count = windows.counts()
     if isinstance(count, jax.Array):
         count = jnp.maximum(count, 1)
-    few_with_gaps = windows.present is not None and windows.cells <= sliding.MOST_TERMS
+    few_with_gaps = windows.present is not None and windows.cells <= sliding.MOST_MERGED
     if target.gpu and plan.compares and few_with_gaps:
         return _mean_of_few(plan, windows, cast(x, plan.dtype), count)
     sums = plan.sums(x, windows.total, functools.partial(_scaled_total, windows))

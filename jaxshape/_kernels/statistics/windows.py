@@ -46,7 +46,7 @@ class Windows(NamedTuple):
     @property
     def cells(self) -> int:
         """How many cells a window holds when none is missing."""
-        return sum(self.footprint) if self.footprint else self.geometry.cells
+        return self.footprint.count(True) if self.footprint else self.geometry.cells
 
     @property
     def start(self) -> int:

@@ -137,7 +137,8 @@ def _plain_mean(sums: Sums) -> jax.Array:
 
 
 def _exact_mean(_: Target, sums: Sums) -> jax.Array:
-    # A weight for each channel, or XLA would store the map's reciprocal as a second one.
+    # This changes no result. It gives each channel a weight of its own, or XLA would store the
+    # reciprocal of the weights as a second map.
     weight = jnp.where(jnp.isnan(sums.total), 1, sums.weight)
     return Common.of(sums.consensus).or_else(divide(sums.total, weight))
 

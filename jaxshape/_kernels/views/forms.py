@@ -47,7 +47,7 @@ def _write_through_padding(x: jax.Array, stages: Sequence[Stage], values: jax.Ar
     nowhere = jnp.asarray(-1, dtype)
     numbered = Viewed(lax.iota(dtype, x.size), tuple(replace(s, fill=nowhere) for s in stages))
     cells = get(numbered, blank=nowhere).ravel()
-    # A write that is dropped gets an index of its own past the end, so that all stay unique.
+    # A write to constant padding goes past the end, and is dropped.
     cells = jnp.where(cells < 0, x.size + lax.iota(dtype, cells.size), cells)
     written = x.ravel().at[cells].set(values.ravel(), mode="drop", unique_indices=True)
     return written.reshape(x.shape)

@@ -22,20 +22,22 @@ from jaxshape._types.view import Stage
 
 def _coordinate(layout: Layout, along: int, dtype: DType) -> jax.Array:
     """Where each cell of the view lies on one axis of the array, in a shape that broadcasts."""
-    rank = len(layout.axes)
+    rank = len(layout.strides)
     at = jnp.zeros((1,) * rank, dtype) + jnp.asarray(layout.origin[along]).astype(dtype)
     for label in layout.running_along(along):
-        axis = layout.axes[label]
-        at += iota(rank, label, axis.size).astype(dtype) * axis.steps[along]
+        stride = layout.strides[label]
+        at += iota(rank, label, stride.size).astype(dtype) * stride.steps[along]
     return at
 
 
 def _at_coordinate(layout: Layout, along: int, coordinate: jax.Array) -> Layout:
     """`layout`, with each cell at its own `coordinate` on one axis of the array."""
-    axes = tuple(Stride(axis.size, replaced(axis.steps, along, 0)) for axis in layout.axes)
+    strides = tuple(
+        Stride(stride.size, replaced(stride.steps, along, 0)) for stride in layout.strides
+    )
     origin = list(layout.origin)
     origin[along] = coordinate
-    return Layout(layout.base, axes, tuple(origin))
+    return Layout(layout.base, strides, tuple(origin))
 
 
 def _unreshaped(layout: Layout, shape: Shape, dtype: DType) -> Layout:
@@ -43,8 +45,8 @@ def _unreshaped(layout: Layout, shape: Shape, dtype: DType) -> Layout:
     wide = index_dtype(math.prod(shape))  # which raises if that needs x64
     coordinates: list[Index] = [_coordinate(layout, a, wide) for a in range(len(layout.base))]
     origin = jnp.unravel_index(row_major(layout.base, coordinates), shape)
-    axes = tuple(Stride(size, (0,) * len(shape)) for size in layout.shape)
-    return Layout(shape, axes, tuple(at.astype(dtype) for at in origin))
+    strides = tuple(Stride(size, (0,) * len(shape)) for size in layout.shape)
+    return Layout(shape, strides, tuple(at.astype(dtype) for at in origin))
 
 
 def gather(stages: Sequence[Stage], x: jax.Array, blank: Fill) -> jax.Array:

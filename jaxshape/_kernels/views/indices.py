@@ -77,5 +77,6 @@ def blank_of(view: Viewed) -> Fill:
     if is_key(x):
         return jnp.uint32(2**32 - 1)
     if jnp.issubdtype(x.dtype, jnp.integer):
-        return scalar(x, jnp.iinfo(x.dtype).min or jnp.iinfo(x.dtype).max)
-    return scalar(x, np.nan)  # which casts to True
+        info = jnp.iinfo(x.dtype)
+        return scalar(x, info.min if info.min < 0 else info.max)
+    return scalar(x, np.nan)  # which for booleans casts to True

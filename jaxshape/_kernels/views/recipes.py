@@ -19,7 +19,7 @@ def _step(x: jax.Array, step: recipes.Step) -> jax.Array:
             return lax.reshape(x, step.shape)
         case recipes.Squeeze():
             return lax.squeeze(x, (step.axis,))
-        case recipes.Unfold():
+        case recipes.BuildWindows():
             return unfold(step.geometry, x)
         case recipes.Gather():
             dtype = index_dtype(x.shape[step.axis])

@@ -32,12 +32,12 @@ class Rows:
         uneven = {k for start in layout.origin for k, n in enumerate(np.shape(start)) if n != 1}
         # For some axes of the array, the label that is a whole slice of it.
         sliced: dict[int, int] = {}
-        for label, axis in enumerate(layout.axes):
-            if len(axis.array_axes) == 1 and label not in uneven:
-                (along,) = axis.array_axes
-                if axis.steps[along] == 1 and at_least(layout.base[along], axis.size):
+        for label, stride in enumerate(layout.strides):
+            if len(stride.array_axes) == 1 and label not in uneven:
+                (along,) = stride.array_axes
+                if stride.steps[along] == 1 and at_least(layout.base[along], stride.size):
                     sliced[along] = label
-        self.indexed = [k for k in range(len(layout.axes)) if k not in sliced.values()]
+        self.indexed = [k for k in range(len(layout.strides)) if k not in sliced.values()]
         self.order = self.indexed + [sliced[along] for along in sorted(sliced)]
         self.slice_sizes = [layout.shape[sliced[a]] if a in sliced else 1 for a in array_axes]
         self.offset_dims = tuple(range(len(self.indexed), len(self.order)))
@@ -55,9 +55,9 @@ class Rows:
         if isinstance(start, jax.Array) and start.ndim:
             start = start.reshape([start.shape[label] for label in self.indexed] + [1])
         column = jnp.full((*layout.picking(self.indexed).shape, 1), start, dtype)
-        for k, axis in enumerate(layout.picking(self.indexed).axes):
-            if along in axis.array_axes:
-                column += lax.broadcasted_iota(dtype, column.shape, k) * axis.steps[along]
+        for k, stride in enumerate(layout.picking(self.indexed).strides):
+            if along in stride.array_axes:
+                column += lax.broadcasted_iota(dtype, column.shape, k) * stride.steps[along]
         return column
 
     def gather(self, x: jax.Array) -> jax.Array:
@@ -79,6 +79,7 @@ class Rows:
         numbers = lax.ScatterDimensionNumbers(self.offset_dims, self.collapsed_dims, self.index_map)
         index, mode = self.index, "promise_in_bounds"
         if in_range is not True:  # StableHLO drops updates cell by cell, so all must fall outside
+            # No cell is then updated twice, so they still count as unique.
             longest = functools.reduce(jax.core.max_dim, x.shape)
             index, mode = jnp.where(in_range, index, -longest), "drop"
         rows = values.transpose(self.order)

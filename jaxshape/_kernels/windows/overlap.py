@@ -49,6 +49,9 @@ INTERLEAVED_ROWS = (1, 2, 4)
 # On a GPU, windows of so few cells are added tap by tap. That takes no transpose, as `skew` may.
 # XLA's estimates by taps and by `skew` are 108 and 102 µs for 3x3, and 463 and 380 for 7x7.
 FEW_TAPS = 32
+# So are windows on a CPU, one cell apart, with so few taps along each of several axes.
+# Axis by axis, 2x2 windows take 1.4 times as long.
+FEW_TAPS_ON_CPU = 2
 
 
 def _add_pieces(
@@ -59,7 +62,7 @@ def _add_pieces(
     Two pieces of [a b c d] are [a b] and [c d], or `in_turns`, [a c] and [b d].
     """
     count, pieces = w.shape[rows], ceil_div(w.shape[taps], width)
-    halo = (pieces - 1) * lag
+    margin = (pieces - 1) * lag
 
     def piece(j: int, start: Dim, length: Dim) -> jax.Array:
         shifted = cut(w, rows, start - j * lag, length, value=op.identity)
@@ -71,10 +74,12 @@ def _add_pieces(
         """So many rows of the sum."""
         return functools.reduce(op.combine, (piece(j, start, length) for j in range(pieces)))
 
-    if halo == 0 or not at_least(count, halo):
-        return band(0, count + halo)
+    if margin == 0 or not at_least(count, margin):
+        return band(0, count + margin)
     # Between the edges every piece is present, so the hot loop has no bounds to test.
-    return lax.concatenate([band(0, halo), band(halo, count - halo), band(count, halo)], rows)
+    return lax.concatenate(
+        [band(0, margin), band(margin, count - margin), band(count, margin)], rows
+    )
 
 
 def _long(count: Dim, size: int, step: int) -> bool:
@@ -139,6 +144,9 @@ def _by_remainders(w: jax.Array, axis: Axis, taps: int, op: Monoid) -> jax.Array
     With no common factor in the two, cells meet only where windows are a multiple of the dilation
     apart, and taps the same multiple of the step. So those multiples overlap as plain windows do.
     Then each cell of the result looks up the one pair of remainders that can reach it.
+
+    With a step of 2 and a dilation of 3, cell 6 is tap 2 of window 0, and tap 0 of window 3. Both
+    have the remainders (0, 0): the window's by 3, and the tap's by 2.
     """
     axis, rows = axis.simplified(), axis.array_axis
     gap = math.gcd(axis.step, axis.dilation)
@@ -228,7 +236,7 @@ def _has_few_taps(target: Target, geometry: Geometry) -> bool:
         return False
     if target.gpu:
         return geometry.cells <= FEW_TAPS and not any(map(_is_scattered, axes))
-    return len(axes) > 1 and all(axis.step == 1 and axis.size <= 2 for axis in axes)
+    return len(axes) > 1 and all(axis.step == 1 and axis.size <= FEW_TAPS_ON_CPU for axis in axes)
 
 
 def _abuts(w: jax.Array, geometry: Geometry) -> bool:

@@ -27,16 +27,18 @@ from jaxshape._types.dtypes import index_dtype
 from jaxshape._types.geometry import Geometry
 
 
-def _skewed(w: jax.Array, rows: int, taps: int, skew: Skew, blank: ArrayLike) -> jax.Array:
+def _skewed(w: jax.Array, rows: int, taps: int, skew: Skew, identity: ArrayLike) -> jax.Array:
     """`w` with its axes `rows` and `taps` as the table's rows and width. The pieces come last."""
-    halo = (skew.pieces - 1) * skew.lag
-    w = pad(w, taps, 0, 0, blank, gap=skew.tap_spacing - 1)
-    w = cut(w, taps, 0, skew.pieces * skew.width, value=blank)
-    w = pad(w, rows, halo, halo, blank)  # (..., halo + count + halo, ..., pieces * width, ...)
+    margin = (skew.pieces - 1) * skew.lag
+    w = pad(w, taps, 0, 0, identity, gap=skew.tap_spacing - 1)
+    w = cut(w, taps, 0, skew.pieces * skew.width, value=identity)
+    w = pad(
+        w, rows, margin, margin, identity
+    )  # (..., margin + count + margin, ..., pieces * width, ...)
 
     # Each piece is one slice of (rows, width). Its corner is a first row and a first tap.
     piece = lax.broadcasted_iota(index_dtype(*w.shape), (skew.pieces, 1), 0)
-    corners = lax.concatenate([halo - piece * skew.lag, piece * skew.width], 1)
+    corners = lax.concatenate([margin - piece * skew.lag, piece * skew.width], 1)
     sizes = list(w.shape)
     sizes[rows], sizes[taps] = skew.rows, skew.width
     numbers = lax.GatherDimensionNumbers(tuple(range(w.ndim)), (), (rows, taps))

@@ -37,6 +37,9 @@ _VECTOR, _CACHE_LINE = 16, 64
 # LLVM unrolls rows of these lengths whole, and then copies them slowly. So they are gathered cell
 # by cell. Otherwise, windows of 64 take 2.8 times as long.
 UNROLLED_ROWS = range(33, 97)
+# Nested loops over rows of this length do not vectorise, so the last axis gets a pass of its own.
+# In one pass, 2x2 windows take 1.4 times as long.
+TWO_PASS_ROW = 2
 
 
 def unfold(geometry: Geometry, x: jax.Array) -> jax.Array:
@@ -157,8 +160,7 @@ def _copy_out(x: jax.Array, geometry: Geometry, target: Target) -> jax.Array:
     taps = [f"taps {k}" for k in range(len(axes))]
     wanted = [*names[: geometry.taps_at], *taps, *names[geometry.taps_at :]]
     for k, axis in enumerate(axes):
-        if row == 2 and axis.overlapping and 0 < k == len(axes) - 1:
-            # Nested loops of two do not vectorise, so the last axis gets a pass of its own.
+        if row == TWO_PASS_ROW and axis.overlapping and 0 < k == len(axes) - 1:
             x = fence(_reordered(x, names, wanted))
             names.sort(key=wanted.index)
         along = names.index(f"axis {axis.array_axis}")

@@ -21,7 +21,7 @@ from jaxshape._types.view import Stage, Viewed
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class Chain:
+class ViewSteps:
     """An array, and the steps that have been taken from it."""
 
     _view: Viewed
@@ -51,7 +51,7 @@ class Chain:
     def strides(self) -> Shape:
         """The step of each axis, in elements of the row-major array. A padded view has none."""
         steps.check_unpadded(self._call("strides"), self._view.stages)
-        return tuple(row_major(self._layout.base, axis.steps) for axis in self._layout.axes)
+        return tuple(row_major(self._layout.base, stride.steps) for stride in self._layout.strides)
 
     @property
     def offset(self) -> int | jax.Array:

@@ -15,7 +15,7 @@ from jaxshape._plan import values
 from jaxshape._plan.call import Call
 from jaxshape._plan.subscripts import labels_to_add
 from jaxshape._plan.views.normal_form import cells_read
-from jaxshape._plan.views.stages import windows_to_build
+from jaxshape._plan.views.stages import builds_windows
 from jaxshape._run import einsum, reductions, views
 from jaxshape._types.dims import Axes
 from jaxshape._types.dtypes import cast
@@ -42,9 +42,9 @@ def as_data(view: Viewed) -> Viewed:
     """The view as a program's data. Eagerly its origins are operands, so a loop compiles once."""
     *earlier, last = view.stages
     # But if it reads many padded windows, its origin tells which of them read the padding.
-    reads_many = windows_to_build(view.stages) and cells_read(last.layout) > math.prod(view.x.shape)
+    reads_many = builds_windows(view.stages) and cells_read(last.layout) > math.prod(view.x.shape)
     stages = [_stage_as_data(view.x, stage, fixes_origin=False) for stage in earlier]
-    return Viewed(view.x, (*stages, _stage_as_data(view.x, last, fixes_origin=bool(reads_many))))
+    return Viewed(view.x, (*stages, _stage_as_data(view.x, last, fixes_origin=reads_many)))
 
 
 @compiled

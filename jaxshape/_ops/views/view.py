@@ -1,6 +1,7 @@
 """`view`, and the half of `View` that ends a chain: in a read, a write or a reduction."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any, NoReturn
 
 import jax
@@ -10,7 +11,7 @@ from jax.lax import PrecisionLike
 from jax.typing import ArrayLike
 
 from jaxshape._ops.views import programs
-from jaxshape._ops.views.chain import Chain
+from jaxshape._ops.views.chain import ViewSteps
 from jaxshape._ops.views.programs import as_data
 from jaxshape._plan import values as value_plan
 from jaxshape._plan.inputs import as_array
@@ -35,7 +36,8 @@ def view(x: ArrayLike) -> "View":
     return View(Viewed.of(jnp.asarray(as_array("view", "x", x))), _fresh=True)
 
 
-class View(Chain):
+@dataclass(frozen=True, repr=False, eq=False)
+class View(ViewSteps):
     """What [`view`][jaxshape.view] returns; not to be built directly.
 
     Each method that returns a view takes the arguments of the function of its name, raises its

@@ -73,7 +73,7 @@ def suits_jnp_einsum(c: Contraction) -> bool:
     return (c.summed | c.labels(-1)) <= c.held and fits_built(c)
 
 
-def meets_added_zeros(how: Band | Convolution) -> int | None:
+def operand_times_zeros(how: Band | Convolution) -> int | None:
     """The operand, if any, that is multiplied by zeros that are no part of the sum.
 
     A NaN or an infinity in it would spread.
@@ -85,22 +85,22 @@ def meets_added_zeros(how: Band | Convolution) -> int | None:
 
 
 def _convolution(
-    c: Contraction, target: Target, operand_dtype: DType, finite: bool
+    c: Contraction, target: Target, operand_dtype: DType, may_add_zeros: bool
 ) -> Convolution | None:
     # XLA widens the operands of a convolution of 8 bits, or of one with a wider result.
     is_float = jnp.issubdtype(operand_dtype, jnp.floating)
     if not is_float or operand_dtype != c.dtype or operand_dtype.itemsize == 1:
         return None
     found = convolution.find(c, target)
-    return found if found and (finite or meets_added_zeros(found) is None) else None
+    return found if found and (may_add_zeros or operand_times_zeros(found) is None) else None
 
 
-def _band(c: Contraction, target: Target, finite: bool) -> Band | Loop | None:
+def _band(c: Contraction, target: Target, may_add_zeros: bool) -> Band | Loop | None:
     found = band.find(c)
     least_taps = BAND_TAPS_ON_CPU if target.cpu else _BAND_TAPS_ELSEWHERE
     if not found or found.channels < BAND_CHANNELS or c.sizes[found.tap] < least_taps:
         return None
-    if not finite and meets_added_zeros(found) is not None:
+    if not may_add_zeros and operand_times_zeros(found) is not None:
         return None
     # Its blocks are several times the diagonals, so it takes any other taps one at a time.
     others = c.taps - {found.position, found.tap}
@@ -109,39 +109,41 @@ def _band(c: Contraction, target: Target, finite: bool) -> Band | Loop | None:
     return None if symbolic(c.sizes[min(others)]) else Loop(min(others), 1)
 
 
-def _on_gpu(c: Contraction, target: Target, operand_dtype: DType, finite: bool) -> Formulation:
+def _on_gpu(
+    c: Contraction, target: Target, operand_dtype: DType, may_add_zeros: bool
+) -> Formulation:
     """A library's convolution, or else one fused kernel, or matrix products of built windows."""
     if pair := pairs.find(c, room(c)):
         return pair
-    found, fuses = _convolution(c, target, operand_dtype, finite), fused.suits(c)
+    found, fuses = _convolution(c, target, operand_dtype, may_add_zeros), fused.suits(c)
     if found and c.elementwise and fuses:
         # A transposed convolution would need a conditional, which makes the host wait.
         depthwise = c.count(found.groups) >= DEPTHWISE_CHANNELS and not c.windows(-1)
         return found if depthwise else Fused()
     if found:
         return found
-    # A sum that is not `finite` is the fallback for a NaN, which almost never runs. Its scratch is
+    # A sum that may add no zeros is the fallback for a NaN, which almost never runs. Its scratch is
     # always set aside, so it had better be small than fast.
-    if fuses and (c.elementwise or not finite):
+    if fuses and (c.elementwise or not may_add_zeros):
         return Fused()
     return Built(loops.to_build(c, operand_dtype))
 
 
 def choose(
-    c: Contraction, target: Target, operand_dtype: DType, finite: bool = True
+    c: Contraction, target: Target, operand_dtype: DType, may_add_zeros: bool = True
 ) -> Formulation:
-    """The formulation for tidy terms. Unless they are `finite`, it `meets_added_zeros` nowhere."""
+    """The formulation for tidy terms. Unless it `may_add_zeros`, no NaN can spread in it."""
     if target.gpu:
-        return _on_gpu(c, target, operand_dtype, finite)
+        return _on_gpu(c, target, operand_dtype, may_add_zeros)
     products = shifts.products(c)
     has_few_products = products is not None and products <= FEW_PRODUCTS
     if not has_few_products and (pair := pairs.find(c, room(c))):
         return pair
-    if found := _convolution(c, target, operand_dtype, finite):
+    if found := _convolution(c, target, operand_dtype, may_add_zeros):
         return found
     if products is not None and products <= MOST_PRODUCTS:
         return Shifts()
-    if jnp.issubdtype(operand_dtype, jnp.floating) and (banded := _band(c, target, finite)):
+    if jnp.issubdtype(operand_dtype, jnp.floating) and (banded := _band(c, target, may_add_zeros)):
         return banded
     if target.cpu and (loop := loops.tap_by_tap(c)):
         return loop

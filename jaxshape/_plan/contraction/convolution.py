@@ -20,7 +20,7 @@ _MOST_SPATIAL_AXES = 3  # that cuDNN has
 WIDE_CHANNELS = 8
 # Its transpose multiplies all the zeros of a long step, so there may be so many phases. This is too
 # low for a 16x16 by 8, which as a convolution takes 0.13 of the time.
-MOST_PHASES = 16
+MOST_TRANSPOSED_PHASES = 16
 # On a GPU, a term is mostly padding if it is over so many times the other two. Without this, a
 # depthwise 29x29 on 14x14 takes 5 times its arrays in scratch, and not 0.
 MOST_PADDED = 3
@@ -104,7 +104,7 @@ def _has_images_as_kernel(c: Contraction, found: Convolution) -> bool:
 
 
 def _is_fast_on_cpu(c: Contraction, found: Convolution) -> bool:
-    if found.groups or shifts.phases(c) > MOST_PHASES:
+    if found.groups or shifts.phases(c) > MOST_TRANSPOSED_PHASES:
         return False
     many_inputs, too_large_to_build = c.count(found.inputs) >= WIDE_CHANNELS, not fits_built(c)
     if c.count(found.outputs) >= WIDE_CHANNELS:

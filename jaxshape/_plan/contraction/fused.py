@@ -17,9 +17,18 @@ def result_windows(c: Contraction) -> Geometry:
     result, axes = c.terms[-1], []
     for axis, line in enumerate(result_lines(c)):
         if len(line) == 2:
-            position, tap = (result.axes[label] for label in line)
+            position, tap = (result.strides[label] for label in line)
             step, dilation = abs(position.steps[axis]), abs(tap.steps[axis])
-            axes.append(Axis(axis, result.base[axis], position.size, tap.size, step, dilation))
+            axes.append(
+                Axis(
+                    axis,
+                    result.base[axis],
+                    count=position.size,
+                    size=tap.size,
+                    step=step,
+                    dilation=dilation,
+                )
+            )
     return Geometry(tuple(axes), taps_at=len(result.base))
 
 

@@ -77,7 +77,7 @@ def _label_to_block(c: Contraction) -> int | None:
         in_vain = built_cells(c.resized(label, 1)) >= built_cells(c)
         repeated = sum(c.cells(term) for term in terms if label not in c.labels(term))
         # The blocks of a leading axis are contiguous.
-        depth = sum(sum(c.terms[term].axes[label].array_axes) for term in terms)
+        depth = sum(sum(c.terms[term].strides[label].array_axes) for term in terms)
         return in_vain, repeated, depth
 
     return min(_loopable(c), key=cost, default=None)

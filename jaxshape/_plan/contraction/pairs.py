@@ -47,16 +47,18 @@ def _gapless_lines(c: Contraction, term: int, among: set[int]) -> list[_Line]:
         labels = [label for label in sharing if label in among]
         if len(labels) < 2 or symbolic(*(c.sizes[label] for label in labels)):
             continue
-        (along,) = whole.axes[labels[0]].array_axes
-        steps = [axis.steps[along] if k in labels else 0 for k, axis in enumerate(whole.axes)]
+        (along,) = whole.strides[labels[0]].array_axes
+        steps = [
+            stride.steps[along] if k in labels else 0 for k, stride in enumerate(whole.strides)
+        ]
         extent, gapless = 1, True
         for label in sorted(labels, key=lambda k: abs(steps[k])):
             gapless &= abs(steps[label]) <= extent
             extent += (c.sizes[label] - 1) * abs(steps[label])
-        axes = tuple(Stride(size, (step,)) for size, step in zip(c.sizes, steps, strict=True))
+        strides = tuple(Stride(size, (step,)) for size, step in zip(c.sizes, steps, strict=True))
         origin = sum((c.sizes[label] - 1) * max(-steps[label], 0) for label in labels)
         if gapless:
-            found.append(_Line(labels, Layout((extent,), axes, (origin,))))
+            found.append(_Line(labels, Layout((extent,), strides, (origin,))))
     return found
 
 
@@ -66,12 +68,12 @@ def _between(c: Contraction, kept: set[int], lines: Sequence[_Line]) -> Layout:
     for label in kept - {k for line in lines for k in line.labels}:
         parts[label] = Layout.whole((c.sizes[label],)).relabelled((label,), c.sizes)
     ordered = [parts[label] for label in sorted(parts)]
-    axes = (
-        Stride(size, tuple(part.axes[label].steps[0] for part in ordered))
+    strides = (
+        Stride(size, tuple(part.strides[label].steps[0] for part in ordered))
         for label, size in enumerate(c.sizes)
     )
     base = tuple(part.base[0] for part in ordered)
-    return Layout(base, tuple(axes), origin=tuple(part.origin[0] for part in ordered))
+    return Layout(base, tuple(strides), origin=tuple(part.origin[0] for part in ordered))
 
 
 def _merged(c: Contraction, line: _Line) -> Contraction:
@@ -81,13 +83,13 @@ def _merged(c: Contraction, line: _Line) -> Contraction:
     (origin,) = line.layout.origin
 
     def one(term: Layout) -> Layout:
-        runs = term.axes[first].array_axes
-        unit = unit_step(len(term.base), runs[0]) if runs else term.still(1).steps
-        axes = list(term.axes)
-        axes[first] = Stride(extent, unit)
+        array_axes = term.strides[first].array_axes
+        unit = unit_step(len(term.base), array_axes[0]) if array_axes else term.still(1).steps
+        strides = list(term.strides)
+        strides[first] = Stride(extent, unit)
         for label in others:
-            axes[label] = term.still(1)
-        return term.advanced(unit, -origin).with_axes(axes)
+            strides[label] = term.still(1)
+        return term.advanced(unit, -origin).with_strides(strides)
 
     return c.with_terms(map(one, c.terms))
 

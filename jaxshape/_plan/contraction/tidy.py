@@ -22,7 +22,7 @@ def tidied(term: Layout) -> Tidied:
     recipe, flat = Recipe(term.base), term.without_diagonals()
     recipe.reshape(flat.base)
     lines, backward = factor(recipe, lines_of(flat)), backward_labels(flat)
-    steps, origin = [[0] * len(lines) for _ in term.axes], [0] * len(lines)
+    steps, origin = [[0] * len(lines) for _ in term.strides], [0] * len(lines)
     for axis, line in enumerate(lines):
         recipe.slice(axis, 0, line.extent)
         is_reversed = term.longest_first(label.number for label in line.labels)[0] in backward
@@ -34,5 +34,5 @@ def tidied(term: Layout) -> Tidied:
             else:
                 steps[label.number][axis] = -label.step
                 origin[axis] += (label.size - 1) * label.step
-    axes = tuple(map(Stride, term.shape, map(tuple, steps)))
-    return Tidied(recipe, Layout(recipe.shape, axes, tuple(origin)))
+    strides = tuple(map(Stride, term.shape, map(tuple, steps)))
+    return Tidied(recipe, Layout(recipe.shape, strides, tuple(origin)))

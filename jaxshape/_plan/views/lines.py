@@ -38,15 +38,17 @@ class Line(NamedTuple):
 
 def has_lines(layout: Layout) -> bool:
     """Whether no label is a diagonal, no step is symbolic, and no line has two symbolic sizes."""
-    if any(len(axis.array_axes) > 1 or symbolic(*axis.steps) for axis in layout.axes):
+    if any(len(stride.array_axes) > 1 or symbolic(*stride.steps) for stride in layout.strides):
         return False
-    of_symbols = [along for axis in layout.axes if symbolic(axis.size) for along in axis.array_axes]
+    of_symbols = [
+        along for stride in layout.strides if symbolic(stride.size) for along in stride.array_axes
+    ]
     return len(of_symbols) == len(set(of_symbols))
 
 
 def _labels(layout: Layout, along: int) -> tuple[Label, ...]:
     labels = [
-        Label(number, layout.axes[number].size, abs(layout.axes[number].steps[along]))
+        Label(number, layout.strides[number].size, abs(layout.strides[number].steps[along]))
         for number in layout.running_along(along)
     ]
     return tuple(sorted(labels, key=lambda label: -label.step))
@@ -54,8 +56,10 @@ def _labels(layout: Layout, along: int) -> tuple[Label, ...]:
 
 def _before(layout: Layout, along: int) -> Dim:
     """How far the labels that run backward reach before the origin."""
-    axes = [layout.axes[number] for number in layout.running_along(along)]
-    return sum((axis.size - 1) * -axis.steps[along] for axis in axes if axis.steps[along] < 0)
+    strides = [layout.strides[number] for number in layout.running_along(along)]
+    return sum(
+        (stride.size - 1) * -stride.steps[along] for stride in strides if stride.steps[along] < 0
+    )
 
 
 def lines_of(layout: Layout) -> list[Line]:
@@ -72,7 +76,7 @@ def backward_labels(layout: Layout) -> list[int]:
         number
         for along in range(len(layout.base))
         for number in layout.running_along(along)
-        if layout.axes[number].steps[along] < 0
+        if layout.strides[number].steps[along] < 0
     ]
 
 
@@ -91,4 +95,4 @@ def bounding_box(layout: Layout) -> Box:
     pairs = zip(layout.origin, befores, strict=True)
     corner = tuple(start if before == 0 else start - before for start, before in pairs)
     cells = replace(Layout.whole(extents), base=layout.base, origin=corner)
-    return Box(cells, inside=Layout(extents, layout.axes, befores))
+    return Box(cells, inside=Layout(extents, layout.strides, befores))

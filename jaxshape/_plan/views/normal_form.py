@@ -50,11 +50,11 @@ class NormalForm:
 
         A label with no tap has windows of one cell. The form must be `in_place`.
         """
-        layout, position = self.layout, self.layout.axes[label]
+        layout, position = self.layout, self.layout.strides[label]
         if len(position.array_axes) != 1:
             return None
         (along,) = position.array_axes
-        taps = [layout.axes[other] for other in layout.running_along(along) if other != label]
+        taps = [layout.strides[other] for other in layout.running_along(along) if other != label]
         if len(taps) > 1 or position.steps[along] < 0:
             return None
         size, dilation = (taps[0].size, abs(taps[0].steps[along])) if taps else (1, 1)
@@ -76,7 +76,7 @@ class NormalForm:
             words.append("from a start that is not fixed")
         elif start != 0:
             words.append(f"from {start}")
-        strides = {label: self.layout.axes[label] for label in self.layout.running_along(along)}
+        strides = {label: self.layout.strides[label] for label in self.layout.running_along(along)}
         labels = [f"label {k} ({axis.size} by {axis.steps[along]})" for k, axis in strides.items()]
         return f"axis {along}: " + "; ".join([*words, ", ".join(labels) or "one cell"])
 
@@ -100,13 +100,15 @@ def _compact(layout: Layout) -> _Compact:
 
     Ten windows of 4, one cell apart, are read from 13 cells. If they lie 50 apart, from (10, 4).
     """
-    cells = layout.with_axes([])
+    cells = layout.with_strides([])
     # For each label of `cells`, the labels of `reading` that run along it, with their steps.
     lines: list[dict[int, int]] = []
     for along in range(len(layout.base)):
-        labels = [k for k, axis in enumerate(layout.axes) if axis.array_axes[:1] == [along]]
+        labels = [k for k, stride in enumerate(layout.strides) if stride.array_axes[:1] == [along]]
         steps = {
-            k: layout.axes[k].steps[along] for k in labels if layout.axes[k].array_axes == [along]
+            k: layout.strides[k].steps[along]
+            for k in labels
+            if layout.strides[k].array_axes == [along]
         }
         unit = math.gcd(*steps.values())  # only every so many cells are read
         distances = [(layout.shape[k] - 1) * step // unit for k, step in steps.items()]
@@ -114,17 +116,17 @@ def _compact(layout: Layout) -> _Compact:
         if length < math.prod(layout.shape[k] for k in steps):  # they overlap
             line = Stride(length, unit_step(len(layout.base), along)).scaled(length, unit)
             cells = cells.advanced(line.steps, sum(min(distance, 0) for distance in distances))
-            cells = cells.with_axes([*cells.axes, line])
+            cells = cells.with_strides([*cells.strides, line])
             lines.append({k: step // unit for k, step in steps.items()})
             labels = [k for k in labels if k not in steps]
         for label in labels:
-            cells = cells.with_axes([*cells.axes, layout.axes[label]])
+            cells = cells.with_strides([*cells.strides, layout.strides[label]])
             lines.append({label: 1})
-    axes = tuple(
+    strides = tuple(
         Stride(size, tuple(line.get(label, 0) for line in lines))
         for label, size in enumerate(layout.shape)
     )
-    reading = Layout(cells.shape, axes, origin=(0,) * len(lines))
+    reading = Layout(cells.shape, strides, origin=(0,) * len(lines))
     origin = tuple(reading.bounds(along).before for along in range(len(lines)))
     return _Compact(cells, replace(reading, origin=origin))
 
@@ -146,7 +148,7 @@ def lower(stages: Sequence[Stage]) -> NormalForm:
     if not earlier:
         return NormalForm(last.layout.base, last.layout, in_range=last.in_range)
     built = windows_to_build(stages)
-    if built and built >= _LEAST_SPARED * cells_read(last.layout):
+    if built != 0 and built >= _LEAST_SPARED * cells_read(last.layout):
         compact = _compact(last.layout)
         return replace(_over_copy(stages, compact.cells, compact.reading), gathered=True)
     padder = earlier[-1]
@@ -178,7 +180,7 @@ def in_place(stages: Sequence[Stage]) -> NormalForm:
         box = bounding_box(flat)
         return _over_copy(stages, box.cells, box.inside)
     cells = layout.without_broadcasts()
-    labels = tuple(label for label, axis in enumerate(layout.axes) if axis.array_axes)
+    labels = tuple(label for label, stride in enumerate(layout.strides) if stride.array_axes)
     return _over_copy(stages, cells, Layout.whole(cells.shape).relabelled(labels, layout.shape))
 
 

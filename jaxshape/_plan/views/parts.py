@@ -48,7 +48,7 @@ def _at_ends(view: Sequence[Stage], layout: Layout) -> Parting | None:
     if reach is None or not layout.running_along(reach.axis.array_axis):
         return None
     label = layout.longest_first(layout.running_along(reach.axis.array_axis))[0]
-    size, step = layout.axes[label].size, layout.axes[label].steps[reach.axis.array_axis]
+    size, step = layout.strides[label].size, layout.strides[label].steps[reach.axis.array_axis]
     head, tail = ceil_div(reach.low, abs(step)), ceil_div(reach.high, abs(step))
     if step < 0:
         head, tail = tail, head
@@ -107,7 +107,7 @@ def find(views: Sequence[Sequence[Stage]], labels: Labels, ties: bool = False) -
     if there is room for a result that still has the reduced labels before it.
     """
     shapes = [view[0].layout.base for view in views]
-    if not any(map(stages.windows_to_build, views)) or symbolic(*labels.sizes, *sum(shapes, ())):
+    if not any(map(stages.builds_windows, views)) or symbolic(*labels.sizes, *sum(shapes, ())):
         return None
     array_cells = max(stages.MOST_BUILT_CELLS, *map(math.prod, shapes))
     result_cells = max(math.prod(labels.result_shape), 1)
@@ -121,7 +121,7 @@ def find(views: Sequence[Sequence[Stage]], labels: Labels, ties: bool = False) -
 
     for view, view_labels in zip(views, labels.operands, strict=True):
         layout = view[-1].layout.relabelled(view_labels, labels.sizes)
-        if not stages.windows_to_build(view) or cells_read(layout) <= array_cells:
+        if not stages.builds_windows(view) or cells_read(layout) <= array_cells:
             continue
         ends = _at_ends(view, layout)
         if ends and may_part(ends.label):

@@ -10,7 +10,7 @@ Only a line of three labels or more, with gaps between them, needs a `Gather`.
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple, TypeAlias
 
 from jaxshape._plan.views.lines import Line, backward_labels, lines_of
@@ -40,7 +40,7 @@ class Squeeze(NamedTuple):
     axis: int
 
 
-class Unfold(NamedTuple):
+class BuildWindows(NamedTuple):
     """Build windows."""
 
     geometry: Geometry
@@ -73,7 +73,9 @@ class Reverse(NamedTuple):
     axes: Axes
 
 
-Step: TypeAlias = Slice | Reshape | Squeeze | Unfold | Gather | Transpose | Broadcast | Reverse
+Step: TypeAlias = (
+    Slice | Reshape | Squeeze | BuildWindows | Gather | Transpose | Broadcast | Reverse
+)
 
 
 @dataclass
@@ -102,7 +104,7 @@ class Recipe:
         self._add(Squeeze(axis), replaced(self.shape, axis))
 
     def unfold(self, geometry: Geometry) -> None:
-        self._add(Unfold(geometry), geometry.unfolded(self.shape))
+        self._add(BuildWindows(geometry), geometry.unfolded(self.shape))
 
     def gather(self, axis: int, sizes: Shape, steps: Shape) -> None:
         self._add(Gather(axis, sizes, steps), replaced(self.shape, axis, *sizes))
@@ -153,7 +155,7 @@ def _take_apart(recipe: Recipe, axis: int, line: Line) -> list[Line]:
     recipe.slice(axis, line.start, line.extent)
     inner_cells = math.prod(label.size for label in inner.labels)
     if not symbolic(inner.extent) and inner.extent <= inner_cells:  # windows of windows
-        windows = Axis(axis, line.extent, outer.size, inner.extent, outer.step)
+        windows = Axis(axis, line.extent, count=outer.size, size=inner.extent, step=outer.step)
         recipe.unfold(Geometry((windows,), taps_at=axis + 1))
         return [Line((outer._replace(step=1),)), inner]
     sizes = tuple(label.size for label in line.labels)
@@ -200,7 +202,8 @@ def build(recipe: Recipe, lines: Sequence[Line], keeps_pairs: bool = False) -> l
         labels.append(position.number)
         for tap in rest:
             length = recipe.shape[axis]
-            windows.append(Axis(axis, length, position.size, tap.size, position.step, tap.step))
+            slid = Axis(axis, length, count=position.size, step=position.step)
+            windows.append(replace(slid, size=tap.size, dilation=tap.step))
             taps.append(tap.number)
     if windows:  # all at once, with the taps as near as can be to where they belong
         earlier = len([label for label in labels if label < taps[0]])

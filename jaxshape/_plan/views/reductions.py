@@ -35,12 +35,14 @@ class Pass(NamedTuple):
     backward: Axes = ()
 
 
-class Reduction(NamedTuple):
+class ReductionPlan(NamedTuple):
     """The steps `before` some sliding `passes`, and those `after` them."""
 
     before: Recipe
     passes: list[Pass]
     after: Recipe
+    # One pass that gives the same values, and stores nothing. Its gradient would store more.
+    pooling: Geometry | None
 
 
 def _take_out(lines: list[Line], number: int) -> Axis:
@@ -55,27 +57,20 @@ def _take_out(lines: list[Line], number: int) -> Axis:
     # The labels that are left read only every so many windows. If none is left, there is one.
     step = math.gcd(*(label.step for label in rest.labels)) or tap.size * tap.step
     lines[axis] = rest.in_units_of(step)
-    return Axis(axis, line.extent, lines[axis].extent, tap.size, step, dilation=tap.step)
+    return Axis(
+        axis, line.extent, count=lines[axis].extent, size=tap.size, step=step, dilation=tap.step
+    )
 
 
-def _passes(
-    how: Statistic, repeated: Axis, windows: dict[int, Axis], backward: list[int]
-) -> list[Pass]:
-    """The passes over the `windows` of each label, which are listed from the last."""
-    if not how.has_ties:
-        return [Pass(Geometry((repeated, *reversed(windows.values()))))]
-    # Pooling is one pass, as in `reduce_windows`, and then stores nothing. With steps of 1, a pass
-    # for each label is faster: on a CPU, 0.4 ms against 0.7 for 3x3 maxima of (4, 512, 512).
-    pools = any(axis.step > 1 for axis in windows.values())
-    if pools and not any(label in backward for label in windows):
-        return [Pass(Geometry(tuple(reversed(windows.values()))))]
-    return [  # each in its own direction, for the sake of ties
+def _label_by_label(windows: dict[int, Axis], backward: list[int]) -> list[Pass]:
+    """A pass for each label, in its own direction, so that a tie goes to the first cell."""
+    return [
         Pass(Geometry((axis,)), (axis.array_axis,) if label in backward else ())
         for label, axis in windows.items()
     ]
 
 
-def plan(how: Statistic, reduced: Axes, layout: Layout) -> Reduction | None:
+def plan(how: Statistic, reduced: Axes, layout: Layout) -> ReductionPlan | None:
     """How to reduce what `layout` shows, or None if the view must be built for that."""
     flat = layout.without_diagonals()
     if layout.is_empty or symbolic(*(layout.shape[k] for k in reduced)) or not has_lines(flat):
@@ -93,18 +88,24 @@ def plan(how: Statistic, reduced: Axes, layout: Layout) -> Reduction | None:
             before.slice(axis, 0, line.extent)
 
     # Labels that are only broadcast repeat the one cell of a new last axis.
-    sliding = [label for label in reduced if flat.axes[label].array_axes]
+    sliding = [label for label in reduced if flat.strides[label].array_axes]
     times = math.prod(flat.shape[label] for label in reduced if label not in sliding)
     repeated = Axis(len(lines), length=1, count=1, repeats=(times - 1, 0))
     before.broadcast((*before.shape, 1), range(len(lines)))
 
     windows = {label: _take_out(lines, label) for label in reversed(sliding)}  # innermost first
-    passes = _passes(how, repeated, windows, backward)
+    in_order = tuple(reversed(windows.values()))
+    passes, pooling = [Pass(Geometry((repeated, *in_order)))], None
+    if how.has_ties:
+        passes = _label_by_label(windows, backward)
+        # With steps of 1, that is fastest: 0.25 ms against 0.40 for 3x3 maxima of (4, 512, 512).
+        if len(windows) > 1 and any(axis.step > 1 for axis in in_order):
+            pooling = Geometry(in_order)
 
     after = Recipe((*(line.extent for line in lines), 1))
     after.squeeze(len(lines))
     labels = recipes.build(after, lines)
-    kept = [label for label in range(len(flat.axes)) if label not in reduced]
+    kept = [label for label in range(len(flat.strides)) if label not in reduced]
     after.broadcast(flat.picking(kept).shape, [kept.index(label) for label in labels])
     after.reverse([kept.index(label) for label in kept if label in backward])
-    return Reduction(before, passes, after)
+    return ReductionPlan(before, passes, after, pooling)

@@ -1,4 +1,7 @@
-"""Whether a view shows some cell twice, which decides whether it may be written by `.set`."""
+"""Whether a view shows some cell twice, which decides whether it may be written by `.set`.
+
+Windows of 3 do if they lie 2 apart, and do not if they lie 3 apart.
+"""
 
 import math
 from collections.abc import Sequence
@@ -16,33 +19,34 @@ from jaxshape._types.view import Stage
 _MOST_SEARCHED = 4
 
 
-def _nested(layout: Layout, axes: Sequence[Stride]) -> bool:
-    """Whether `axes` have an order in which each strides past all before it."""
-    left = [Stride(axis.size, (row_major(layout.base, axis.steps),)) for axis in axes]
+def _nested(layout: Layout, strides: Sequence[Stride]) -> bool:
+    """Whether the labels have an order in which each steps past all before it."""
+    left = [Stride(stride.size, (row_major(layout.base, stride.steps),)) for stride in strides]
     span = 0
     while left:
-        strides = [axis.steps[0] for axis in left]
-        for axis, stride in zip(left, strides, strict=True):
-            if at_least(stride, span + 1) and all(at_least(other, stride) for other in strides):
-                span += (axis.size - 1) * stride
-                left.remove(axis)
+        steps = [stride.steps[0] for stride in left]
+        for stride, step in zip(left, steps, strict=True):
+            if at_least(step, span + 1) and all(at_least(other, step) for other in steps):
+                span += (stride.size - 1) * step
+                left.remove(stride)
                 break
         else:
             return False
     return True
 
 
-def _collides(axes: Sequence[Stride]) -> bool:
+def _collides(strides: Sequence[Stride]) -> bool:
     """Solve for two equal cells exactly, with NumPy's test for shared memory on unread views."""
-    steps = np.array([axis.steps for axis in axes], dtype=np.int64)
-    # A collision that needs a symbolic size to be large shows at this size already.
-    large = int(abs(steps).sum()) * (1 + sum(a.size for a in axes if not symbolic(a.size))) + 2
-    sizes = np.array([large if symbolic(axis.size) else axis.size for axis in axes])
+    steps = np.array([stride.steps for stride in strides], dtype=np.int64)
+    # A symbol need only be long enough to cancel any move that the other labels can make.
+    known = sum(stride.size for stride in strides if not symbolic(stride.size))
+    large = int(abs(steps).sum()) * (1 + known) + 2
+    sizes = np.array([large if symbolic(stride.size) else stride.size for stride in strides])
     extents = (sizes - 1) @ abs(steps) + 1
-    strides = abs(steps @ (np.cumprod(extents[::-1])[::-1] // extents))
-    order = np.argsort(-strides)
-    cells = np.lib.stride_tricks.as_strided(np.zeros(1, np.int8), sizes[order], strides[order])
-    while cells.ndim:
+    flat = abs(steps @ (np.cumprod(extents[::-1])[::-1] // extents))
+    order = np.argsort(-flat)
+    cells = np.lib.stride_tricks.as_strided(np.zeros(1, np.int8), sizes[order], flat[order])
+    while cells.ndim:  # a collision can always be shifted so that one of its cells is in row 0
         if np.shares_memory(cells[:1], cells[1:]):
             return True
         cells = cells[0, ...]
@@ -53,27 +57,25 @@ def shows_twice(layout: Layout) -> bool:
     """Whether some cell is shown twice; with symbolic sizes, whether that may be so."""
     if 0 in layout.shape:
         return False
-    axes = [axis for axis in layout.axes if axis.size != 1]
+    strides = [stride for stride in layout.strides if stride.size != 1]
 
-    def runs_alone(axis: Stride) -> bool:
-        every = [along for other in axes for along in other.array_axes]
-        return any(every.count(along) == 1 for along in axis.array_axes)
+    def runs_alone(stride: Stride) -> bool:
+        every = [along for other in strides for along in other.array_axes]
+        return any(every.count(along) == 1 for along in stride.array_axes)
 
     # A label that alone runs along some axis of the array tells its own cells apart.
-    while alone := next(filter(runs_alone, axes), None):
-        axes.remove(alone)
-    if any(symbolic(*axis.steps) for axis in axes):
-        return not _nested(layout, axes)
-    return bool(axes) and _collides(axes)
+    while alone := next(filter(runs_alone, strides), None):
+        strides.remove(alone)
+    if any(symbolic(*stride.steps) for stride in strides):
+        return not _nested(layout, strides)
+    return bool(strides) and _collides(strides)
 
 
-def _padded_cells(axis: Axis) -> np.ndarray:
-    """The cell that each of a padded axis's shows, or -1 for a constant."""
+def _sources(axis: Axis, padded: np.ndarray) -> np.ndarray:
+    """The cell that each of the `padded` axis's shows, or -1 for a constant."""
     if axis.sparse:
-        at = np.add.outer(axis.step * np.arange(axis.count), axis.dilation * np.arange(axis.size))
-    else:
-        at = np.arange(axis.padded)
-    cells = at.ravel() - axis.pad[0]
+        padded = padded // axis.size * axis.step + padded % axis.size * axis.dilation
+    cells = padded - axis.pad[0]
     if not axis.copies:
         return np.where((cells >= 0) & (cells < axis.kept), cells, -1)
     if axis.mode == "edge":
@@ -83,23 +85,28 @@ def _padded_cells(axis: Axis) -> np.ndarray:
     return np.where(cells < axis.kept, cells, mirror - cells)
 
 
+def _one_stage_back(stage: Stage, cells: np.ndarray) -> np.ndarray:
+    """From `cells` of what a stage gives, those of its array, with rows for each of its picks."""
+    layout, is_constant = stage.layout, cells < 0
+    coordinates = list(np.unravel_index(np.maximum(cells, 0), stage.padded_shape or (1,)))
+    for axis in stage.padding:
+        coordinates[axis.array_axis] = _sources(axis, coordinates[axis.array_axis])
+        is_constant |= coordinates[axis.array_axis] < 0
+    found = np.full(cells.shape, fixed(row_major(layout.base, layout.origin)))
+    for coordinate, stride in zip(coordinates, layout.strides, strict=False):
+        found += coordinate * row_major(layout.base, stride.steps)
+    for pick in stage.picks:
+        starts = np.arange(pick.span.limit - pick.span.length + 1)
+        found = np.add.outer(starts * row_major(layout.base, pick.steps), found)
+    return np.where(is_constant, -1, found).reshape(-1, cells.shape[-1])
+
+
 def _shown_cells(stages: Sequence[Stage]) -> np.ndarray:
     """The cells that a view shows, -1 for a constant, in a row for each value of its indices."""
-    cells = np.arange(math.prod(stages[0].layout.base))[None]
-    for stage in stages:
-        layout = stage.layout
-        choices = [Stride(p.span.limit - p.span.length + 1, p.steps) for p in stage.picks]
-        axes = [*choices, *layout.axes]
-        rows = np.ascontiguousarray(cells).reshape(len(cells), -1)
-        cells = np.lib.stride_tricks.as_strided(
-            rows[:, fixed(row_major(layout.base, layout.origin)) :],
-            (len(rows), *(axis.size for axis in axes)),
-            (rows.strides[0], *(rows.itemsize * row_major(layout.base, a.steps) for a in axes)),
-        ).reshape(-1, *layout.shape)
-        for axis in stage.padding:
-            cells = np.insert(cells, axis.kept, -1, axis.array_axis + 1)
-            cells = cells.take(_padded_cells(axis), axis.array_axis + 1)
-    return cells.reshape(len(cells), -1)
+    cells = np.arange(math.prod(stages[-1].layout.shape))[None]
+    for stage in reversed(stages):
+        cells = _one_stage_back(stage, cells)
+    return cells
 
 
 def _may_repeat(stages: Sequence[Stage]) -> bool:

@@ -2,7 +2,8 @@
 
 Most padding is of the array itself. But take windows of 3 on 100 cells, and then pad the axis of
 their 98 positions. The tap runs along the same axis of the array, so the stage that pads has to
-build all (98, 3) cells. A consumer therefore has such windows `cropped` to what it reads.
+build all (98, 3) cells. Where there are far more of them than here, a consumer has such windows
+`cropped` to what it reads.
 """
 
 import math
@@ -34,7 +35,7 @@ class _PaddedAxis(NamedTuple):
 def _entangled(layout: Layout, labels: set[int]) -> set[int]:
     """`labels`, with all that share an axis of the array with them, however indirectly."""
     while True:
-        axes = {along for label in labels for along in layout.axes[label].array_axes}
+        axes = {along for label in labels for along in layout.strides[label].array_axes}
         sharing = {label for along in axes for label in layout.running_along(along)}
         if sharing <= labels:
             return labels
@@ -52,11 +53,11 @@ def padded(stage: Stage, padding: Sequence[Axis]) -> list[Stage]:
     built = _entangled(layout, {axis.array_axis for axis in padding})
     origin, axes = list(layout.origin), []
     for label in sorted(built):
-        stride = layout.axes[label]
+        stride = layout.strides[label]
         # This only orders the axes, so any will do for a broadcast.
         along = next((a for a, step in enumerate(stride.steps) if step != 0), 0)
         axes.append(_PaddedAxis(along, label, stride))
-    taken = {along for label in built for along in layout.axes[label].array_axes}
+    taken = {along for label in built for along in layout.strides[label].array_axes}
     for along in set(range(rank)) - taken:
         bounds = layout.bounds(along)
         origin[along] -= bounds.before
@@ -80,7 +81,7 @@ def padded(stage: Stage, padding: Sequence[Axis]) -> list[Stage]:
         return tuple(stride.steps[axis.along] if axis.label is None else 0 for axis in axes)
 
     strides = (
-        Stride(stride.size, steps(label, stride)) for label, stride in enumerate(layout.axes)
+        Stride(stride.size, steps(label, stride)) for label, stride in enumerate(layout.strides)
     )
     second = Layout(first.padded_shape, tuple(strides), tuple(axis.start for axis in axes))
     return [first, Stage(second)]
@@ -100,6 +101,11 @@ def windows_to_build(stages: Sequence[Stage]) -> int:
     if all(math.prod(a.shape) <= max(math.prod(a.base), MOST_BUILT_CELLS) for a in earlier):
         return 0
     return max(math.prod(last.base), *(math.prod(layout.shape) for layout in earlier))
+
+
+def builds_windows(stages: Sequence[Stage]) -> bool:
+    """Whether some stage would build many windows in order to pad."""
+    return windows_to_build(stages) != 0
 
 
 class Reach(NamedTuple):
@@ -132,7 +138,7 @@ class Reach(NamedTuple):
 
 def reaches(stages: Sequence[Stage]) -> list[Reach] | None:
     """What the last stage reads of each padded axis of built windows, or None if unknown."""
-    if not windows_to_build(stages):
+    if not builds_windows(stages):
         return None
     windows, last = stages[-2], stages[-1].layout
     if last.base != windows.padded_shape:  # it was reshaped
@@ -150,7 +156,7 @@ def reaches(stages: Sequence[Stage]) -> list[Reach] | None:
 def cropped(stages: tuple[Stage, ...]) -> tuple[Stage, ...]:
     """The same view, with only the windows built, and the padding made, that it reads.
 
-    Say that 98 windows are padded by 2 at each end. A view of the first 5 of those 102 keeps 3
+    Say that many windows are padded by 2 at each end. A view of the first 5 positions keeps 3
     windows and the low padding. A view of the next 5 keeps no padding, so it needs no stage for it.
     """
     found = reaches(stages)

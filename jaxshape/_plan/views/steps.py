@@ -1,4 +1,8 @@
-"""Rules of a view's own steps: each turns its last stage into another, and touches no data."""
+"""Rules of a view's own steps: each turns its last stage into another, and touches no data.
+
+On 10 cells, `[2::2]` has 4 by 2 from 2. Windows of 3 on that are a position of 2 by 2, and a tap of
+3 by 2.
+"""
 
 import math
 from collections.abc import Sequence
@@ -28,13 +32,13 @@ def unfolded(stage: Stage, geometry: Geometry, fill: Fill = None) -> list[Stage]
     if padding := [axis for axis in axes if axis.pad != (0, 0)]:
         stages = padded(replace(stages[0], fill=fill), padding)
 
-    labels, taps = list(stages[-1].layout.axes), []
+    labels, taps = list(stages[-1].layout.strides), []
     for axis in (axis.after_padding() for axis in axes):
         cells = labels[axis.array_axis]
         labels[axis.array_axis] = cells.scaled(axis.count, axis.step)
         taps.append(cells.scaled(axis.size, axis.dilation))
     labels[geometry.taps_at : geometry.taps_at] = taps
-    stages[-1] = replace(stages[-1], layout=stages[-1].layout.with_axes(labels))
+    stages[-1] = replace(stages[-1], layout=stages[-1].layout.with_strides(labels))
     return stages
 
 
@@ -43,7 +47,7 @@ def narrowed(stage: Stage, located: Located) -> Stage:
     span, layout = located.span, stage.layout
     if span.mode is None and located.start is not None:
         return replace(stage, layout=layout.sliced(span.axis, located.start, span.length))
-    pick = Pick(span, layout.axes[span.axis].steps, located.start)
+    pick = Pick(span, layout.strides[span.axis].steps, located.start)
     return replace(
         stage, layout=layout.sliced(span.axis, 0, span.length), picks=(*stage.picks, pick)
     )
@@ -57,15 +61,15 @@ def selected(stage: Stage, located: Located) -> Stage:
 
 def squeezed(layout: Layout, labels: Axes) -> Layout:
     """`layout` without `labels`, which have a size of 1."""
-    return layout.picking(label for label in range(len(layout.axes)) if label not in labels)
+    return layout.picking(label for label in range(len(layout.strides)) if label not in labels)
 
 
 def expanded(layout: Layout, labels: Axes) -> Layout:
     """`layout` with new `labels`, which are in order, of size 1."""
-    axes = list(layout.axes)
+    strides = list(layout.strides)
     for label in labels:
-        axes.insert(label, layout.still(1))
-    return layout.with_axes(axes)
+        strides.insert(label, layout.still(1))
+    return layout.with_strides(strides)
 
 
 def _index_items(arg: Arg) -> list[object]:
@@ -129,8 +133,10 @@ def broadcast(call: Call, layout: Layout, shape: object) -> Layout:
     if not broadcasts(layout.shape, sizes):
         raise arg.error("is not a shape that the view broadcasts to")
     layout = expanded(layout, tuple(range(len(sizes) - call.rank)))
-    pairs = zip(layout.axes, sizes, strict=True)
-    return layout.with_axes([axis if axis.size == n else layout.still(n) for axis, n in pairs])
+    pairs = zip(layout.strides, sizes, strict=True)
+    return layout.with_strides(
+        [stride if stride.size == n else layout.still(n) for stride, n in pairs]
+    )
 
 
 def _new_shape(arg: Arg) -> Shape:
@@ -147,8 +153,10 @@ def _collapsed(stage: Stage, first: int, stop: int) -> Stage:
     """The same stage, of the array with its axes from `first` to `stop` as one."""
 
     def collapsed(pick: Pick) -> Pick:
-        (axis,) = stage.layout.with_axes([Stride(2, pick.steps)]).collapsed(first, stop).axes
-        return replace(pick, steps=axis.steps)
+        (stride,) = (
+            stage.layout.with_strides([Stride(2, pick.steps)]).collapsed(first, stop).strides
+        )
+        return replace(pick, steps=stride.steps)
 
     layout = stage.layout.collapsed(first, stop)
     return replace(stage, layout=layout, picks=tuple(map(collapsed, stage.picks)))
@@ -159,8 +167,8 @@ def reshaped(call: Call, stage: Stage, shape: object) -> Stage:
     arg, layout = call.arg("shape", shape), stage.layout
     sizes = _new_shape(arg)
     if 0 in sizes:
-        return replace(stage, layout=layout.with_axes(list(map(layout.still, sizes))))
-    old = [axis for axis in layout.axes if axis.size != 1]
+        return replace(stage, layout=layout.with_strides(list(map(layout.still, sizes))))
+    old = [stride for stride in layout.strides if stride.size != 1]
     new: list[Stride] = []
     rest = layout.still(1)  # what is left of the old labels that have been taken, from the last
     for size in reversed(sizes):
@@ -181,7 +189,7 @@ def reshaped(call: Call, stage: Stage, shape: object) -> Stage:
                 )
         new.insert(0, Stride(size, rest.steps))
         rest = rest.scaled(rest.size // size, size)
-    return replace(stage, layout=layout.with_axes(new))
+    return replace(stage, layout=layout.with_strides(new))
 
 
 class NoStridesError(ValueError, AttributeError):
