@@ -198,6 +198,18 @@ class TestMergedParts:
         cells = built(x, "reflect", sizes)
         equal(twice(x, "reflect", sizes).add(2), x + 2 * np.bincount(cells.ravel()))
 
+    @pytest.mark.parametrize("dtype", [np.int8, np.int32])
+    def test_products_of_integers_add(self, sizes, dtype):
+        x, taps = np.arange(200).astype(dtype), np.arange(sizes[1]).astype(dtype)
+        cells = built(x, "wrap", sizes)
+        expected = x.copy()
+        np.add.at(expected, cells, x[:, None, None] * taps)
+        ones = np.ones(sizes[0], dtype)
+        split = place(x, mesh("Explicit", (2,)), "a")
+        for given in x, split:
+            view = twice(given, "wrap", sizes)
+            equal(view.add_einsum("n,t,u->ntu", given, ones, taps), expected)
+
     def test_a_fill_and_an_index_out_of_range(self, sizes):
         def total(index, fill):
             view = js.view(jnp.ones((2, 200)))[index].unfold(0, sizes[0])

@@ -19,7 +19,7 @@ from jaxshape._run import in_place, parts
 from jaxshape._sharding import mesh
 from jaxshape._types.contraction import Contraction, Labels, ProductDtypes
 from jaxshape._types.dims import rough
-from jaxshape._types.dtypes import DType, accumulator, cast
+from jaxshape._types.dtypes import DType, accumulator, cast, is_inexact
 from jaxshape._types.layout import Layout
 from jaxshape._types.view import Viewed
 
@@ -89,14 +89,14 @@ def _largest_plain(operands: Sequence[Viewed], labels: Labels) -> int | None:
     return max(plain, key=lambda k: math.prod(map(rough, operands[k].x.shape)), default=None)
 
 
-def add_einsum(
+def _add_by_transposing(
     view: Viewed,
     operands: Sequence[Viewed],
     labels: Labels,
     dtypes: ProductDtypes,
     precision: PrecisionLike,
 ) -> jax.Array:
-    """The view's array plus the sum of products, which has the labels of the view.
+    """As `add_einsum`.
 
     Adding "n,t->nt" through a view is the transpose of reading "nt,t->n" from it. So one plain
     operand takes the place of the result. Where there is none, the number 1 does.
@@ -115,10 +115,36 @@ def add_einsum(
         total = _sum(wanted, [view._replace(x=y), *(operands[k] for k in rest)], reading)
         return mesh.run(lambda z: z, shardings.spec_of(given), total)  # split as `given` is
 
-    indices = [leaf for leaf in jax.tree.leaves(view.stages) if isinstance(leaf, jax.Array)]
-    x = varying_like(cast(view.x, dtypes.result), *(one.x for one in operands), *indices)
+    x = view.x
     write, given = jax.linear_transpose(read, x), varying_like(given, x)
     if jnp.issubdtype(given.dtype, jnp.integer):  # whose negation may wrap
         return x + write(given)[0]
     # Cells outside the view get +0.0, and only subtracting that leaves -0.0 as it is.
     return x - write(-given)[0]
+
+
+def add_einsum(
+    view: Viewed,
+    operands: Sequence[Viewed],
+    labels: Labels,
+    dtypes: ProductDtypes,
+    precision: PrecisionLike,
+) -> jax.Array:
+    """The view's array plus the sum of products, which has the labels of the view."""
+    indices = [leaf for leaf in jax.tree.leaves(view.stages) if isinstance(leaf, jax.Array)]
+    x = varying_like(cast(view.x, dtypes.result), *(one.x for one in operands), *indices)
+    view = view._replace(x=x)
+    every = Labels((labels.result, *labels.operands), (), labels.sizes)
+    if is_inexact(dtypes.result) or not parts.is_parted([view, *operands], every):
+        return _add_by_transposing(view, operands, labels, dtypes, precision)
+
+    # From 0.12, JAX cannot transpose a loop of integers. So each part is transposed by itself.
+    def add_part(total: jax.Array, part: Sequence[Viewed], part_labels: Labels) -> jax.Array:
+        through, *factors = part
+        sized = labels._replace(sizes=part_labels.sizes)
+        return _add_by_transposing(through._replace(x=total), factors, sized, dtypes, precision)
+
+    def add_parts(*views: Viewed) -> jax.Array:
+        return parts.in_turn(add_part, views[0].x, views, every)
+
+    return mesh.run(add_parts, shardings.spec_of(x), view, *operands)

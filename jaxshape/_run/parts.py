@@ -47,22 +47,32 @@ def _narrowed(view: Viewed, view_labels: Axes, label: int, first: Index, size: i
     return view.with_layout(layout)
 
 
+def _block(
+    operands: Sequence[Viewed], labels: Labels, label: int, first: Index, size: int
+) -> tuple[list[Viewed], Labels]:
+    """The operands and labels of `size` values of `label` from `first`."""
+    pairs = zip(operands, labels.operands, strict=True)
+    narrowed = [_narrowed(view, names, label, first, size) for view, names in pairs]
+    return narrowed, labels._replace(sizes=replaced(labels.sizes, label, size))
+
+
+def _firsts(operands: Sequence[Viewed], blocks: parts.Blocks) -> jax.Array:
+    dtype = index_dtype(*(n for view in operands for n in view.layout.base))
+    return blocks.first + blocks.size * lax.iota(dtype, blocks.number)
+
+
 def _stacked(
     work: Work[Result], operands: Sequence[Viewed], labels: Labels, label: int, blocks: parts.Blocks
 ) -> Result:
     """The result of each of `blocks`, on a new leading axis."""
 
     def one(first: Index) -> Result:
-        pairs = zip(operands, labels.operands, strict=True)
-        block = [_narrowed(view, names, label, first, blocks.size) for view, names in pairs]
-        return _run(work, block, labels._replace(sizes=replaced(labels.sizes, label, blocks.size)))
+        return _run(work, *_block(operands, labels, label, first, blocks.size))
 
     if blocks.number == 1:
         return jax.tree.map(lambda y: y[None], one(blocks.first))
-    dtype = index_dtype(*(n for view in operands for n in view.layout.base))
-    firsts = blocks.first + blocks.size * lax.iota(dtype, blocks.number)
     # The gradient builds each block again, and so stores none.
-    return lax.map(jax.checkpoint(one, prevent_cse=False), firsts)
+    return lax.map(jax.checkpoint(one, prevent_cse=False), _firsts(operands, blocks))
 
 
 def _joined(axis: int, *stacks: jax.Array) -> jax.Array:
@@ -113,3 +123,27 @@ def run(work: Work[Result], operands: Sequence[Viewed], labels: Labels) -> Resul
     # Parts are uneven, so only the compiler may split them over devices.
     spec = split_of(operands, labels).spec
     return mesh.run(lambda *views: _run(work, views, labels), spec, *operands)
+
+
+def in_turn(
+    update: Callable[[jax.Array, Sequence[Viewed], Labels], jax.Array],
+    total: jax.Array,
+    operands: Sequence[Viewed],
+    labels: Labels,
+) -> jax.Array:
+    """`total`, once `update` has had it with each part's operands and labels."""
+    operands = [Viewed(view.x, cropped(view.stages)) for view in operands]
+    parting = parts.find([view.stages for view in operands], labels)
+    if parting is None:
+        return update(total, operands, labels)
+
+    def one(size: int, so_far: jax.Array, first: Index) -> tuple[jax.Array, None]:
+        return in_turn(update, so_far, *_block(operands, labels, parting.label, first, size)), None
+
+    for blocks in parting.parts:
+        step = functools.partial(one, blocks.size)
+        if blocks.number == 1:
+            total, _ = step(total, blocks.first)
+        else:
+            total, _ = lax.scan(step, total, _firsts(operands, blocks))
+    return total
