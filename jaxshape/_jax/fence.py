@@ -5,10 +5,13 @@ cases of both passes in the innermost loop, which then runs 3 to 30 times slower
 each repeat differently. XLA:GPU weighs each fusion's cost, so it needs fewer fences.
 """
 
+import zlib
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 from jax.experimental import layout
 
@@ -27,6 +30,26 @@ def stored(target: Target, x: jax.Array) -> jax.Array:
         return layout.with_layout_constraint(x, layout.Layout(tuple(range(x.ndim))))
     trips = lax.optimization_barrier(jnp.int32(0))
     return lax.fori_loop(jnp.int32(0), trips, lambda _, y: lax.full_like(y, 0), x)
+
+
+def apart(
+    target: Target,
+    kernel: Callable[[Sequence[jax.Array]], jax.Array],
+    arrays: Sequence[jax.Array],
+    blank: jax.Array,
+    name: str,
+) -> jax.Array:
+    """`kernel(arrays)`, which shares no step with a kernel of other arrays or of another `name`.
+
+    Given two kernels that compute the same term for each tap, XLA would compute it once, and store
+    it for all taps. `blank` is any array of the result's type.
+    """
+    if not target.gpu:  # XLA:CPU merges steps through a barrier, but not through a conditional
+        return lax.cond(lax.optimization_barrier(True), lambda: kernel(arrays), lambda: blank)
+    # Equal barriers would be merged too. So each holds a number of its own, and must keep it.
+    number = np.uint32(zlib.crc32(name.encode()))
+    hidden, tied = lax.optimization_barrier((number, list(arrays)))
+    return jnp.where(hidden == number, kernel(tied), blank)
 
 
 # From so many reads of a cell, a CPU is faster if it stores a computed input. Unstored, windows of

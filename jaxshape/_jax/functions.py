@@ -16,6 +16,7 @@ from typing import TypeAlias
 import jax
 from jax.extend import core
 
+from jaxshape._jax.cells import width_of
 from jaxshape._jax.dispatch import compiled
 from jaxshape._jax.traces import Fingerprint, calls_back, without_rules
 from jaxshape._types.values import PyTree
@@ -51,6 +52,11 @@ class Traced:
     def calls_back(self) -> bool:
         """Whether the function holds a callback."""
         return calls_back(self._closed.jaxpr)
+
+    @property
+    def width(self) -> int | None:
+        """See `width_of`."""
+        return width_of(self._closed.jaxpr)
 
     def run(self, program: Callable[..., PyTree], data: object, *static: object) -> PyTree:
         """`program(fn, data, *static)`, compiled. There `fn` is a pytree of its arrays."""

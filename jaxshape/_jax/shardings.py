@@ -20,12 +20,19 @@ from jaxshape._types.dtypes import DType
 MeshAxes: TypeAlias = str | tuple[str, ...] | None
 Spec: TypeAlias = Sequence[MeshAxes]
 
+_NO_MESH = AbstractMesh((), ())
+
 
 def mesh_of(*arrays: Typed) -> AbstractMesh:
     """The mesh of the context, or else of one of `arrays`. It may be empty."""
     meshes = [type_of(leaf).sharding.mesh for leaf in arrays]
     context = jax.sharding.get_abstract_mesh()
     return next((mesh for mesh in (context, *meshes) if not mesh.empty), context)
+
+
+def is_explicit(x: Typed) -> bool:
+    """Whether the type of `x` holds a mesh with explicit axes."""
+    return bool(type_of(x).sharding.mesh.explicit_axes)
 
 
 def spec_of(x: Typed) -> list[MeshAxes]:
@@ -55,6 +62,12 @@ def auto_devices(*arrays: Typed) -> int:
     return math.prod(mesh.shape[name] for name in mesh.auto_axes)
 
 
+def open_devices(*arrays: Typed) -> int:
+    """Over how many devices `arrays` may be split, by their types or by the compiler."""
+    mesh = mesh_of(*arrays)
+    return math.prod(mesh.shape[name] for name in (*mesh.auto_axes, *mesh.explicit_axes))
+
+
 def kernel_context(*arrays: Typed) -> contextlib.AbstractContextManager[object]:
     """The context in which a kernel of `arrays` is traced: there, every mesh axis is Auto."""
     mesh = mesh_of(*arrays)
@@ -62,6 +75,22 @@ def kernel_context(*arrays: Typed) -> contextlib.AbstractContextManager[object]:
         return contextlib.nullcontext()
     types = dict.fromkeys(mesh.explicit_axes, AxisType.Auto)
     return jax.sharding.use_abstract_mesh(mesh.update_axis_types(types))
+
+
+def off_mesh() -> contextlib.AbstractContextManager[object]:
+    """A context with no mesh. What is traced in it can run in any other, on arrays with none.
+
+    Inside `shard_map`, an array that varies needs its mesh. So there it is `kernel_context`.
+    """
+    if jax.sharding.get_abstract_mesh().manual_axes:
+        return kernel_context()
+    return jax.sharding.use_abstract_mesh(_NO_MESH)
+
+
+def off_mesh_type(x: jax.core.ShapedArray) -> jax.core.ShapedArray:
+    """The type `x`, without a mesh, and without the axes along which `shard_map` says it varies."""
+    invariant = x.manual_axis_type.update(varying=frozenset())
+    return x.update(sharding=NamedSharding(_NO_MESH, jax.P()), manual_axis_type=invariant)
 
 
 def kernel_type(x: Typed, shape: Shape, dtype: DType) -> jax.core.ShapedArray:

@@ -75,10 +75,12 @@ def stand_in(
     return jax.tree.unflatten(jax.tree.structure(shapes), results)
 
 
-def _of_some(fn: _Flat, args: Sequence[jax.Array], varied: Sequence[int]) -> _Flat:
+def of_some(
+    fn: Callable[..., Result], args: Sequence[jax.Array], varied: Sequence[int]
+) -> Callable[..., Result]:
     """`fn` as a function of the arguments whose numbers are `varied`. The rest stay at `args`."""
 
-    def partial(*chosen: jax.Array) -> list[jax.Array]:
+    def partial(*chosen: jax.Array) -> Result:
         new = dict(zip(varied, chosen, strict=True))
         return fn(*(new.get(k, arg) for k, arg in enumerate(args)))
 
@@ -93,7 +95,7 @@ def _jvp(
     if parameters["plain"] is None:
         return results, [ad.Zero(t.to_tangent_aval()) for t in parameters["types"]]
     varied = [k for k, tangent in enumerate(tangents) if type(tangent) is not ad.Zero]
-    plain = _of_some(parameters["plain"], primals, varied)
+    plain = of_some(parameters["plain"], primals, varied)
     _, derivatives = jax.jvp(plain, [primals[k] for k in varied], [tangents[k] for k in varied])
     return results, derivatives
 
@@ -114,7 +116,7 @@ def _transpose(
     given = list(map(ad.instantiate_zeros, cotangents))
 
     def pull(fn: _Flat, at: list[jax.Array], given: list[jax.Array]) -> Sequence[jax.Array]:
-        _, backward = jax.vjp(_of_some(fn, at, varied), *(at[k] for k in varied))
+        _, backward = jax.vjp(of_some(fn, at, varied), *(at[k] for k in varied))
         return backward(given)
 
     def pull_real(target: Target, *lists: list[jax.Array]) -> Sequence[jax.Array]:

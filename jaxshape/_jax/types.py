@@ -36,6 +36,11 @@ def weakly(result: jax.Array, *like: Typed) -> jax.Array:
     )
 
 
+def is_varying(x: Typed) -> bool:
+    """Whether `shard_map` types `x` as differing between devices."""
+    return bool(type_of(x).manual_axis_type.varying)
+
+
 def varying_like(x: jax.Array, *others: Typed) -> jax.Array:
     """`x`, typed under `shard_map` as varying over every mesh axis that one of `others` does."""
     names = {name for other in others for name in type_of(other).manual_axis_type.varying}

@@ -3,13 +3,16 @@
 A label is one of the letters in `einsum`'s subscripts, as a number. In "nt,t->n", n is label 0 and
 t is label 1. Where two labels run along one axis of an array they make windows: the longer is the
 position, which counts the windows, and the shorter is the tap, which counts a window's cells.
+
+A `Formula` may take the place of the product, and another reduction that of the sum.
 """
 
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Literal, NamedTuple, TypeAlias
 
+import jax
 from jax.lax import PrecisionLike
 
 from jaxshape._types.dims import Axes, Dim, Shape, rough
@@ -42,6 +45,19 @@ class ProductDtypes(NamedTuple):
     result: DType
 
 
+# The monoids of `_kernels/basics/monoids.py`.
+Reduction: TypeAlias = Literal["sum", "prod", "max", "min", "survey"]
+
+
+class Formula(NamedTuple):
+    """A function `fn` of one cell of each operand, and the `reduction` of its values."""
+
+    fn: Callable[..., jax.Array]
+    reduction: Reduction = "sum"  # only a sum may have windows in its result
+    width: int = 1  # how many cells it may store for each value, in its gradient too
+    cost: int = 1  # how many steps of arithmetic it takes
+
+
 @dataclass(frozen=True)
 class Contraction:
     """For every value of every label, add the product of the operands' cells to the result's cell.
@@ -53,6 +69,12 @@ class Contraction:
     terms: tuple[Layout, ...]
     dtype: DType  # of the result; the operands may be narrower
     precision: PrecisionLike = None
+    formula: Formula | None = None  # in the place of the product
+
+    @property
+    def reduction(self) -> Reduction:
+        """How the values that land on one cell of the result are combined."""
+        return self.formula.reduction if self.formula else "sum"
 
     @property
     def sizes(self) -> Shape:
@@ -94,7 +116,9 @@ class Contraction:
 
     @property
     def held(self) -> set[int]:
-        """The labels that some operand depends on."""
+        """The labels that some operand depends on. A formula counts as depending on all."""
+        if self.formula:
+            return self.summed | self.labels(-1)
         return set().union(*map(self.labels, range(len(self.terms) - 1)))
 
     @property
@@ -107,12 +131,13 @@ class Contraction:
     def elementwise(self) -> bool:
         """Whether it is no matrix product: some operand has every label, or none is summed."""
         operands = [self.labels(term) for term in range(len(self.terms) - 1)]
-        return self.held in operands or not self.summed & self.held
+        return self.formula is not None or self.held in operands or not self.summed & self.held
 
     @property
     def one_product(self) -> bool:
         """Whether one product of two built operands is the result, with nothing to add after it."""
-        return len(self.terms) == 3 and not self.summed_alone and not self.windows(-1)
+        is_pair = len(self.terms) == 3 and not self.formula
+        return is_pair and not self.summed_alone and not self.windows(-1)
 
     @property
     def product_accumulator(self) -> DType:

@@ -94,7 +94,7 @@ def inverse_scale(count: Count, dtype: DType) -> jax.Array:
     return lax.bitcast_convert_type(word.type(2) * one - bits, real)
 
 
-def _times(x: jax.Array, factor: jax.Array) -> jax.Array:
+def times(x: jax.Array, factor: jax.Array) -> jax.Array:
     """`x` times a real `factor`. A complex product would turn an infinity into NaN."""
     if jnp.iscomplexobj(x):
         return lax.complex(x.real * factor, x.imag * factor)
@@ -115,7 +115,7 @@ def scaled_sum(
         count = sum(counts[1:], counts[0])
     shrink = inverse_scale(count, dtype)
     factors = [shrink * scale(cells, dtype) for cells in counts]
-    return functools.reduce(lax.add, map(_times, sums, factors))
+    return functools.reduce(lax.add, map(times, sums, factors))
 
 
 def divide_scaled(total: jax.Array, count: Count) -> jax.Array:

@@ -4,7 +4,7 @@ Padding with that identity lets a kernel treat an edge like the middle: max([3, 
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import jax
@@ -23,6 +23,28 @@ class Monoid:
     combine: Callable[[jax.Array, jax.Array], jax.Array]
     identity: ArrayLike
 
+    def reduce(self, x: jax.Array, axes: Sequence[int]) -> jax.Array:
+        """`x`, combined along `axes`."""
+        if not axes:
+            return x
+        return lax.reduce(x, np.asarray(self.identity).astype(x.dtype), self.combine, axes)
+
+
+# So many cells can be added with no overflow, unless one of them is large.
+HEADROOM = 2.0**48
+
+
+def _survey(a: jax.Array, b: jax.Array) -> jax.Array:
+    """The survey of some cells is what their mean needs to know first. This combines two.
+
+    It is their value, if they are equal. If not, it is -inf where one is large, and otherwise NaN.
+    For no cells it is +inf, so a cell of +inf must enter as -inf.
+    """
+    least_large = np.finfo(a.dtype).max / HEADROOM
+    is_large = (jnp.abs(a) >= least_large) | (jnp.abs(b) >= least_large)
+    unequal = jnp.where(is_large, a.dtype.type(-np.inf), a.dtype.type(np.nan))
+    return jnp.where((a == b) | (b == np.inf), a, jnp.where(a == np.inf, b, unequal))
+
 
 def _range(dtype: DType) -> tuple[complex, complex]:
     """The lowest value of `dtype`, and the highest."""
@@ -35,10 +57,19 @@ def _range(dtype: DType) -> tuple[complex, complex]:
 
 
 def monoid(reduce: str, dtype: DType) -> Monoid:
-    """The monoid of "sum", "max" or "min". For a sum of floats only -0.0 changes nothing."""
+    """The monoid of a `Reduction`. For a sum of floats only -0.0 changes nothing."""
+    if reduce == "prod":
+        return Monoid(lax.mul, 1)
+    if reduce == "survey":
+        return Monoid(_survey, np.inf)
     if dtype == jnp.bool_:
         return Monoid(lax.bitwise_and, True) if reduce == "min" else Monoid(lax.bitwise_or, False)
     if reduce == "sum":
         return Monoid(lax.add, -jnp.dtype(dtype).type(0))
     low, high = _range(dtype)
     return Monoid(jnp.maximum, low) if reduce == "max" else Monoid(jnp.minimum, high)
+
+
+def from_zero(reduce: str, dtype: DType) -> Monoid:
+    """As `monoid`, but a sum starts from +0.0, as `jnp.sum` does."""
+    return Monoid(lax.add, 0) if reduce == "sum" else monoid(reduce, dtype)

@@ -14,8 +14,9 @@ from jax import lax
 from jaxshape._jax.fence import stored
 from jaxshape._jax.target import Target
 from jaxshape._kernels.basics.arrays import cut, spread
-from jaxshape._kernels.contraction import terms
+from jaxshape._kernels.contraction import loop, terms
 from jaxshape._kernels.views import strided
+from jaxshape._plan.contraction.loops import Loop
 from jaxshape._plan.contraction.scratch import subscripts
 from jaxshape._types.contraction import Contraction
 from jaxshape._types.dims import ceil_div, symbolic
@@ -28,31 +29,41 @@ MOST_SLICES = 32
 _LANES = 16
 
 
-def _slices(target: Target, factors: Sequence[jax.Array], axis: int) -> int:
+def _slices(target: Target, c: Contraction, factors: Sequence[jax.Array], axis: int) -> int:
     """Into how many slices a summed axis can be cut."""
     shape = jnp.broadcast_shapes(*(y.shape for y in factors))
     length, innermost = shape[axis], axis == len(shape) - 1
-    # Another axis may be split over devices. A last slice must be padded in every factor.
+    # Another axis may be split over devices.
     may_be_split = not target.local and not innermost
-    if may_be_split or symbolic(length) or any(y.shape[axis] != length for y in factors):
+    # A short last slice is padded in every factor, and so adds a product of zeros.
+    may_pad = c.formula is None
+    if may_be_split or symbolic(length) or (may_pad and any(y.shape[axis] == 1 for y in factors)):
         return 1
     lanes = _LANES if innermost else 1
     most = max(min(length // lanes, MOST_SLICES), 1)
     # Prefer a number that leaves no slice short, if that is at least half as many.
-    return next((n for n in range(most, most // 2, -1) if length % (n * lanes) == 0), most)
+    dividing = (
+        n for n in range(most, most // 2 if may_pad else 0, -1) if length % (n * lanes) == 0
+    )
+    return next(dividing, most if may_pad else 1)
 
 
 def _partly_summed(
-    target: Target, factors: Sequence[jax.Array], summed: Sequence[int]
+    target: Target, c: Contraction, factors: Sequence[jax.Array], summed: Sequence[int]
 ) -> jax.Array:
     """The product, with the slices of one of the `summed` axes added up."""
-    count, axis = max(((_slices(target, factors, axis), axis) for axis in summed), default=(1, 0))
-    if count == 1:
-        return functools.reduce(jnp.multiply, factors)
-    width = ceil_div(factors[0].shape[axis], count)
-    slices = ([cut(y, axis, k * width, width) for y in factors] for k in range(count))
-    products = (functools.reduce(jnp.multiply, ys) for ys in slices)
-    return stored(target, functools.reduce(lax.add, products))
+    counts = ((_slices(target, c, factors, axis), axis) for axis in summed)
+    count, axis = max(counts, default=(1, 0))
+    if count == 1 or not target.cpu:
+        return terms.value(c, factors)
+    width = ceil_div(max(y.shape[axis] for y in factors), count)
+
+    def product(first: int) -> jax.Array:
+        slices = [y if y.shape[axis] == 1 else cut(y, axis, first, width) for y in factors]
+        return terms.value(c, slices)
+
+    products = (product(k * width) for k in range(count))
+    return stored(target, functools.reduce(terms.monoid_of(c).combine, products))
 
 
 def _multiplied(target: Target, c: Contraction, values: Sequence[jax.Array]) -> jax.Array:
@@ -69,7 +80,11 @@ def _multiplied(target: Target, c: Contraction, values: Sequence[jax.Array]) -> 
         for y, of_operand in zip(values, labels, strict=True)
     ]
     summed = [axis for axis, label in enumerate(order) if label in c.summed]
-    total = lax.reduce_sum(_partly_summed(target, factors, summed), summed)
+    partial = _partly_summed(target, c, factors, summed)
+    # A formula's value is repeated along any label that no operand has.
+    unheld = set(order).difference(*labels)
+    shape = [c.sizes[k] if k in unheld else n for k, n in zip(order, partial.shape, strict=True)]
+    total = terms.monoid_of(c).reduce(jnp.broadcast_to(partial, shape), summed)
     kept = [label for label in order if label not in c.summed]
     return total.transpose([kept.index(label) for label in sorted(kept)])
 
@@ -77,7 +92,7 @@ def _multiplied(target: Target, c: Contraction, values: Sequence[jax.Array]) -> 
 def run(target: Target, c: Contraction, arrays: Sequence[jax.Array]) -> jax.Array:
     """The sum, of tidy terms."""
     values = terms.windows_of(c, arrays)
-    if target.cpu and c.elementwise:
+    if c.formula or (target.cpu and c.elementwise):
         total = _multiplied(target, c, values)
     else:
         # One matrix product adds widely by itself. Anything that adds after it needs wide values.
@@ -88,5 +103,14 @@ def run(target: Target, c: Contraction, arrays: Sequence[jax.Array]) -> jax.Arra
     result = c.terms[-1].without_broadcasts()
     held = [axis for axis, label in enumerate(sorted(c.labels(-1))) if label in c.held]
     total = lax.broadcast_in_dim(total, result.shape, held)
-    zeros = terms.zero_result(c.with_dtype(total.dtype), total)
-    return cast(strided.transposed_read(total, result, zeros), c.dtype)
+    like = terms.empty_result(c.with_dtype(total.dtype), total)
+    return cast(strided.transposed_read(total, result, like), c.dtype)
+
+
+def in_loops(
+    target: Target, loops: Sequence[Loop], c: Contraction, arrays: Sequence[jax.Array]
+) -> jax.Array:
+    """As `run`, for one block at a time of nested `loops`, from the outermost."""
+    if not loops:
+        return run(target, c, arrays)
+    return loop.run(target, functools.partial(in_loops, target, loops[1:]), loops[0], c, arrays)

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 import jax
 from jax import lax
 
-from jaxshape._kernels.contraction.terms import zero_result
+from jaxshape._kernels.contraction.terms import empty_result
 from jaxshape._plan.contraction.convolution import Convolution
 from jaxshape._plan.contraction.precision import for_convolution
 from jaxshape._types.contraction import Contraction
@@ -50,7 +50,7 @@ def _convolve(c: Contraction, how: Convolution, image: jax.Array, kernel: jax.Ar
 
 def run(c: Contraction, how: Convolution, arrays: Sequence[jax.Array]) -> jax.Array:
     """The sum, of tidy terms whose windows run forward, with operands of the result's dtype."""
-    every, result = [*arrays, zero_result(c, arrays[0])], len(arrays)
+    every, result = [*arrays, empty_result(c, arrays[0])], len(arrays)
     image, kernel, output = every[how.image], every[how.kernel], every[how.output]
     if how.output == result:
         return _convolve(c, how, image, kernel)

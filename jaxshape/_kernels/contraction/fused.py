@@ -18,7 +18,6 @@ from jax import lax
 
 from jaxshape._jax.target import Target
 from jaxshape._kernels.basics.arrays import spread
-from jaxshape._kernels.basics.monoids import Monoid
 from jaxshape._kernels.contraction import terms
 from jaxshape._kernels.windows import skew
 from jaxshape._kernels.windows.overlap import overlap
@@ -60,14 +59,15 @@ def _sums_planes(c: Contraction) -> bool:
     return c.count(c.summed) <= MOST_PLANES and not c.summed & innermost
 
 
-def _added_planes(factors: Sequence[jax.Array], shape: Shape, kept: int) -> jax.Array:
+def _added_planes(
+    c: Contraction, factors: Sequence[jax.Array], shape: Shape, kept: int
+) -> jax.Array:
     """The product of `factors`, of `shape`, summed term by term over all but `kept` axes."""
     planes_of = [jnp.broadcast_to(y, (*y.shape[:kept], *shape[kept:])) for y in factors]
     planes = (
-        functools.reduce(jnp.multiply, (y[(..., *index)] for y in planes_of))
-        for index in np.ndindex(*shape[kept:])
+        terms.value(c, [y[(..., *index)] for y in planes_of]) for index in np.ndindex(*shape[kept:])
     )
-    return jnp.broadcast_to(functools.reduce(lax.add, planes), shape[:kept])
+    return jnp.broadcast_to(functools.reduce(terms.monoid_of(c).combine, planes), shape[:kept])
 
 
 def run(target: Target, c: Contraction, arrays: Sequence[jax.Array]) -> jax.Array:
@@ -84,17 +84,19 @@ def run(target: Target, c: Contraction, arrays: Sequence[jax.Array]) -> jax.Arra
     planes, factors = _sums_planes(c), []
     for term, cells in enumerate(terms.windows_of(c, arrays)):
         cells = spread(cells, len(order), [order.index(label) for label in sorted(c.labels(term))])
-        if cells.dtype != c.product_accumulator and _read_again(c, term) and not planes:
-            cells = _kept_narrow(target, cells)
-        factors.append(cast(cells, c.product_accumulator))
+        if c.formula is None:
+            if cells.dtype != c.product_accumulator and _read_again(c, term) and not planes:
+                cells = _kept_narrow(target, cells)
+            cells = cast(cells, c.product_accumulator)
+        factors.append(cells)
     if planes and all(rough(math.prod(x.shape)) >= LARGE_ARRAY for x in arrays):
-        return cast(_added_planes(factors, shape, len(kept)), c.dtype)
+        return cast(_added_planes(c, factors, shape, len(kept)), c.dtype)
 
-    product = jnp.broadcast_to(functools.reduce(jnp.multiply, factors), shape)
+    product = jnp.broadcast_to(terms.value(c, factors), shape)
     summed = range(len(kept), len(order))
-    add = Monoid(lax.add, 0)  # not from -0.0: `add_einsum` relies on +0.0 between the windows
+    add = terms.monoid_of(c)  # not from -0.0: `add_einsum` relies on +0.0 between the windows
     if not c.windows(-1):
-        total = lax.reduce_sum(product, summed)
+        total = add.reduce(product, summed)
     elif summed:
         total = skew.overlap(product, result_windows(c), add, summed)
     else:

@@ -15,7 +15,7 @@ from jax import lax
 from jaxshape._jax.fence import stored
 from jaxshape._jax.target import Target
 from jaxshape._kernels.basics.arrays import cut, dynamic_cut
-from jaxshape._kernels.contraction.terms import Runner, zero_result
+from jaxshape._kernels.contraction.terms import Runner, empty_result, monoid_of
 from jaxshape._plan.contraction.loops import Loop
 from jaxshape._types.contraction import Contraction
 from jaxshape._types.dims import replaced
@@ -63,16 +63,27 @@ class _Blocks:
         x = dynamic_cut(x, block.along, block.start, length)
         return stored(self.target, x) if self.target.cpu else x  # fused, it would not be vectorised
 
+    def _tied(self, first: Index) -> Sequence[jax.Array]:
+        """The operands. XLA would hoist any term of a formula that it can, and store each tap's."""
+        if self.c.formula is None or self.loop.recomputed or not isinstance(first, jax.Array):
+            return self.arrays
+        _, arrays = lax.optimization_barrier((first, list(self.arrays)))
+        return arrays
+
     def result(self, first: Index, size: int) -> jax.Array:
         """The sum over `size` values of the label from `first`, on its slice of the result."""
-        blocks = [_block(term, self.loop.label, first, size) for term in self.c.terms]
-        slices = list(map(self._slice, self.arrays, blocks))
-        return self.then(self.c.with_terms(block.layout for block in blocks), slices)
+
+        def compute() -> jax.Array:
+            blocks = [_block(term, self.loop.label, first, size) for term in self.c.terms]
+            slices = list(map(self._slice, self._tied(first), blocks))
+            return self.then(self.c.with_terms(block.layout for block in blocks), slices)
+
+        return jax.checkpoint(compute, prevent_cse=False)() if self.loop.recomputed else compute()
 
     def added_to(self, total: jax.Array, first: Index, size: int) -> jax.Array:
         """`total`, with that result added."""
         block = _block(self.c.terms[-1], self.loop.label, first, size)
-        both = self._slice(total, block) + self.result(first, size)
+        both = monoid_of(self.c).combine(self._slice(total, block), self.result(first, size))
         if block.along is None:
             return both
         return lax.dynamic_update_slice_in_dim(
@@ -95,7 +106,7 @@ class _Blocks:
 
     def summed(self) -> jax.Array:
         """All blocks' results, added up."""
-        size, total = self.loop.block, zero_result(self.c, self.arrays[0])
+        size, total = self.loop.block, empty_result(self.c, self.arrays[0])
         count, left = divmod(self.c.sizes[self.loop.label], size)
         if self.loop.unrolled:
             for first in range(count):
@@ -112,9 +123,8 @@ def run(
     """The sum, of tidy terms."""
     result = c.terms[-1]
     array_axes = result.strides[loop.label].array_axes
-    if array_axes and result.running_along(array_axes[0]) == [
-        loop.label
-    ]:  # each block has its own cells
+    has_own_cells = array_axes and result.running_along(array_axes[0]) == [loop.label]
+    if has_own_cells:  # so no two blocks meet
         return _Blocks(target, then, c, loop, arrays).joined(array_axes[0])
     wide = c.with_dtype(accumulator(c.dtype))  # the blocks' sums must not be rounded
     return cast(_Blocks(target, then, wide, loop, arrays).summed(), c.dtype)

@@ -15,14 +15,12 @@ from jax import lax
 from jaxshape._jax import linear
 from jaxshape._jax.target import Target
 from jaxshape._kernels.contraction import band, built, convolution, fused, loop, shifts, terms
-from jaxshape._kernels.contraction.terms import Runner, Term
-from jaxshape._kernels.views.recipes import follow
+from jaxshape._kernels.contraction.terms import Runner
 from jaxshape._plan.contraction import choice, precision
 from jaxshape._plan.contraction.band import Band
 from jaxshape._plan.contraction.convolution import Convolution
 from jaxshape._plan.contraction.loops import Loop
 from jaxshape._plan.contraction.pairs import Pair
-from jaxshape._plan.contraction.tidy import tidied
 from jaxshape._types.contraction import Contraction
 from jaxshape._types.dims import Shape
 from jaxshape._types.dtypes import DType, accumulator, cast, working_dtype
@@ -49,7 +47,7 @@ class Contract(linear.LinearOp):
     def run(self, target: Target, /, *arrays: jax.Array) -> jax.Array:
         c = self.c
         if 0 in c.sizes:
-            return terms.zero_result(c, arrays[0])
+            return terms.empty_result(c, arrays[0])
         if precision.asks_for_float64(c.precision):
             with jax.enable_x64():
                 return _run_in(working_dtype(jnp.float64, c.dtype), target, c, arrays)
@@ -57,7 +55,7 @@ class Contract(linear.LinearOp):
         # multiplies mixed dtypes, such as a float32 cotangent and a bfloat16 kernel.
         if target.cpu or len(set(self.operand_dtypes)) > 1:
             return _run_in(working_dtype(c.dtype, *self.operand_dtypes), target, c, arrays)
-        return _run(target, c, arrays, may_add_zeros=True)
+        return run(target, c, arrays)
 
     def pull(self, operand: int, cotangent: jax.Array, /, *others: jax.Array) -> jax.Array:
         return contract(
@@ -76,20 +74,15 @@ class Contract(linear.LinearOp):
 def _run_in(dtype: DType, target: Target, c: Contraction, arrays: Sequence[jax.Array]) -> jax.Array:
     """The sum, with the operands and every step in `dtype`."""
     arrays = [cast(x, dtype) for x in arrays]
-    return cast(_run(target, c.with_dtype(dtype), arrays, may_add_zeros=True), c.dtype)
+    return cast(run(target, c.with_dtype(dtype), arrays), c.dtype)
 
 
-def _tidy(term: Term) -> Term:
-    plan = tidied(term.layout)
-    return Term(follow(plan.recipe, term.array), plan.layout)
-
-
-def _run(
-    target: Target, c: Contraction, arrays: Sequence[jax.Array], *, may_add_zeros: bool
+def run(
+    target: Target, c: Contraction, arrays: Sequence[jax.Array], *, may_add_zeros: bool = True
 ) -> jax.Array:
     """The sum. If it `may_add_zeros`, it checks that the operand which meets them is finite."""
-    run = functools.partial(_run_tidy, target, may_add_zeros=may_add_zeros)
-    return terms.rewritten(run, c, arrays, [_tidy] * len(c.terms))
+    of_tidy = functools.partial(_run_tidy, target, may_add_zeros=may_add_zeros)
+    return terms.tidily(of_tidy, c, arrays)
 
 
 def _in_two_steps(then: Runner, pair: Pair, arrays: Sequence[jax.Array]) -> jax.Array:
@@ -132,19 +125,16 @@ def _by_library(
 def _run_tidy(
     target: Target, c: Contraction, arrays: Sequence[jax.Array], *, may_add_zeros: bool
 ) -> jax.Array:
-    again = functools.partial(
-        _run, target, may_add_zeros=may_add_zeros
-    )  # for a smaller or a simpler contraction
-    c = replace(c, precision=precision.for_products(c, arrays[0].dtype))
+    # For a smaller or a simpler contraction.
+    again = functools.partial(run, target, may_add_zeros=may_add_zeros)
+    if c.formula is None:
+        c = replace(c, precision=precision.for_products(c, arrays[0].dtype))
     how = choice.choose(c, target, arrays[0].dtype, may_add_zeros)
     match how:
         case choice.Built():
-            run: Runner = functools.partial(built.run, target)
-            for one in reversed(how.loops):
-                run = functools.partial(loop.run, target, run, one)
-            return run(c, arrays)
+            return built.in_loops(target, how.loops, c, arrays)
         case choice.Shifts():
-            wide = [cast(x, accumulator(c.dtype)) for x in arrays]
+            wide = arrays if c.formula else [cast(x, accumulator(c.dtype)) for x in arrays]
             return cast(shifts.run(target, c, wide), c.dtype)
         case choice.Fused():
             return fused.run(target, c, arrays)

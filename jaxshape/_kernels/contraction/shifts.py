@@ -24,13 +24,23 @@ from jax import lax
 from jaxshape._jax import fence
 from jaxshape._jax.target import Target
 from jaxshape._kernels.basics.arrays import cut, iota, pad, where
-from jaxshape._kernels.contraction.terms import Term
+from jaxshape._kernels.contraction.terms import Term, monoid_of, value
 from jaxshape._kernels.views import strided
 from jaxshape._plan.contraction.shifts import unrolled
 from jaxshape._types.contraction import Contraction
-from jaxshape._types.dims import Dim, ceil_div
+from jaxshape._types.dims import Dim, Shape, ceil_div, replaced
 from jaxshape._types.layout import Layout, Stride
 from jaxshape._types.values import fixed
+
+# With one running sum, 7x7 absolute differences take 1.7 times as long.
+RUNNING_SUMS = 4
+
+
+class _Product(NamedTuple):
+    """The values `y` for one set of taps, which put position 0 at `shifts` in their phase."""
+
+    shifts: Shape
+    y: jax.Array
 
 
 class _ResultAxis(NamedTuple):
@@ -40,7 +50,7 @@ class _ResultAxis(NamedTuple):
     step: int
     length: Dim  # of each phase
     spare: Dim  # how much longer that is than the label, since taps shift it
-    needs_mask: bool  # past the label's ends, unless every operand shows padding there
+    needs_mask: bool  # past the label's ends, unless only padding is multiplied there
 
 
 def _result_axes(c: Contraction) -> list[_ResultAxis]:
@@ -55,7 +65,8 @@ def _result_axes(c: Contraction) -> list[_ResultAxis]:
         length = ceil_div(cells, step)
         spare = length - c.sizes[label]
         shows_padding = all(has_axis_for(term, label) for term in range(len(c.terms) - 1))
-        axes.append(_ResultAxis(label, step, length, spare, spare != 0 and not shows_padding))
+        is_zero = shows_padding and c.formula is None
+        axes.append(_ResultAxis(label, step, length, spare, spare != 0 and not is_zero))
     return axes
 
 
@@ -79,8 +90,8 @@ def _padded(
 
 def _at(layout: Layout, values: dict[int, Dim]) -> Layout:
     """`layout`, from the cell where some labels have these `values`."""
-    for label, value in values.items():
-        layout = layout.advanced(layout.strides[label].steps, value)
+    for label, count in values.items():
+        layout = layout.advanced(layout.strides[label].steps, count)
     return layout
 
 
@@ -100,6 +111,35 @@ def _interleaved(phases: list[jax.Array], steps: Sequence[int], shape: Sequence[
     return phases[0]
 
 
+def _combined(c: Contraction, values: Sequence[jax.Array]) -> jax.Array:
+    """The sum of `values`, as several running sums, so that no addition waits for the last."""
+    combine = monoid_of(c).combine
+    count = min(RUNNING_SUMS, len(values))
+    return functools.reduce(
+        combine, (functools.reduce(combine, values[k::count]) for k in range(count))
+    )
+
+
+def _phase_sum(
+    c: Contraction, axes: Sequence[_ResultAxis], products: Sequence[_Product], zero: jax.Array
+) -> jax.Array:
+    """The sum of one phase's products, each only where its position is in range.
+
+    An axis at a time, those with the same shifts on later axes are added, and share those masks.
+    """
+    for along, axis in enumerate(axes):
+        if not axis.needs_mask:
+            continue
+        cell = iota(len(axes), along, axis.length) + zero
+        groups: dict[Shape, list[jax.Array]] = {}
+        for one in products:
+            shift = one.shifts[along]
+            in_range = (cell >= shift) & (cell < shift + c.sizes[axis.label])
+            groups.setdefault(replaced(one.shifts, along, 0), []).append(where(in_range, one.y, 0))
+        products = [_Product(shifts, _combined(c, ys)) for shifts, ys in groups.items()]
+    return _combined(c, [one.y for one in products])
+
+
 def run(target: Target, c: Contraction, arrays: Sequence[jax.Array]) -> jax.Array:
     """The sum, of tidy terms."""
     axes, labels = _result_axes(c), unrolled(c)
@@ -108,23 +148,17 @@ def run(target: Target, c: Contraction, arrays: Sequence[jax.Array]) -> jax.Arra
     # Tied to the operands, or XLA would hoist every mask out of a loop and store it.
     zero, _ = lax.optimization_barrier((jnp.int32(0), arrays))
 
-    def product(taps: dict[int, Dim], shifts: Sequence[Dim]) -> jax.Array:
-        start = taps | {axis.label: -shift for axis, shift in zip(axes, shifts, strict=True)}
-        factors = [_shifted(operand, axes, start) for operand in operands]
-        y = jnp.broadcast_to(functools.reduce(jnp.multiply, factors), phase_shape)
-        for along, (axis, shift) in enumerate(zip(axes, shifts, strict=True)):
-            if axis.needs_mask:
-                cell = iota(y.ndim, along, axis.length) + zero
-                y = where((cell >= shift) & (cell < shift + c.sizes[axis.label]), y, 0)
-        return y
-
-    sums: dict[tuple[int, ...], jax.Array] = {}  # by phase
+    products: dict[Shape, list[_Product]] = {}  # by phase
     for values in itertools.product(*(range(c.sizes[label]) for label in labels)):
         taps = dict(zip(labels, values, strict=True))
         first_cell = list(map(fixed, _at(c.terms[-1], taps).origin))  # where position 0 lands
-        y = product(taps, shifts=list(map(operator.floordiv, first_cell, steps)))
+        shifts = tuple(map(operator.floordiv, first_cell, steps))
+        start = taps | {axis.label: -shift for axis, shift in zip(axes, shifts, strict=True)}
+        y = value(c, [_shifted(operand, axes, start) for operand in operands])
         phase = tuple(map(operator.mod, first_cell, steps))
-        sums[phase] = sums[phase] + y if phase in sums else y
+        products.setdefault(phase, []).append(_Product(shifts, jnp.broadcast_to(y, phase_shape)))
+
+    sums = {phase: _phase_sum(c, axes, of_phase, zero) for phase, of_phase in products.items()}
     if math.prod(steps) == 1:
         (total,) = sums.values()
         return total

@@ -4,6 +4,7 @@ A rewrite is a linear map of a term's array, such as padding 10 positions to 12.
 through it. The result is computed at 12, and comes back through its transpose, as 10.
 """
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import NamedTuple, TypeAlias
 
@@ -11,9 +12,12 @@ import jax
 import jax.numpy as jnp
 
 from jaxshape._jax.types import varying_like
+from jaxshape._kernels.basics.monoids import Monoid, from_zero
 from jaxshape._kernels.views import strided
+from jaxshape._kernels.views.recipes import follow
+from jaxshape._plan.contraction.tidy import tidied
 from jaxshape._types.contraction import Contraction
-from jaxshape._types.dtypes import DType, cast
+from jaxshape._types.dtypes import DType, accumulator, cast
 from jaxshape._types.layout import Layout
 
 
@@ -29,21 +33,43 @@ Rewrite: TypeAlias = Callable[[Term], Term]
 Runner: TypeAlias = Callable[[Contraction, Sequence[jax.Array]], jax.Array]
 
 
-def zero_result(c: Contraction, like: jax.Array) -> jax.Array:
-    """Zeros for the result of `c`, which under `shard_map` vary as `like` does."""
-    return varying_like(jnp.zeros(c.terms[-1].base, c.dtype), like)
+def monoid_of(c: Contraction) -> Monoid:
+    """How `c` combines its values."""
+    return from_zero(c.reduction, accumulator(c.dtype))
+
+
+def empty_result(c: Contraction, like: jax.Array) -> jax.Array:
+    """The result of `c` before it has any values. Under `shard_map` it varies as `like` does."""
+    return varying_like(jnp.full(c.terms[-1].base, monoid_of(c).identity, c.dtype), like)
+
+
+def value(c: Contraction, cells: Sequence[jax.Array]) -> jax.Array:
+    """The product or the formula of some cells of each operand, which broadcast together."""
+    if c.formula is None:
+        return functools.reduce(jnp.multiply, cells)
+    return cast(c.formula.fn(*cells), accumulator(c.dtype))
 
 
 def rewritten(
     run: Runner, c: Contraction, arrays: Sequence[jax.Array], rewrites: Sequence[Rewrite]
 ) -> jax.Array:
     """`run`, with one of `rewrites` on each term."""
-    zeros = zero_result(c, arrays[0])
-    old = map(Term, (*arrays, zeros), c.terms)
+    empty = empty_result(c, arrays[0])
+    old = map(Term, (*arrays, empty), c.terms)
     new = [rewrite(term) for rewrite, term in zip(rewrites, old, strict=True)]
     result = run(c.with_terms(term.layout for term in new), [term.array for term in new[:-1]])
-    back = jax.linear_transpose(lambda y: rewrites[-1](Term(y, c.terms[-1])).array, zeros)
+    back = jax.linear_transpose(lambda y: rewrites[-1](Term(y, c.terms[-1])).array, empty)
     return back(result)[0]
+
+
+def _tidy(term: Term) -> Term:
+    plan = tidied(term.layout)
+    return Term(follow(plan.recipe, term.array), plan.layout)
+
+
+def tidily(run: Runner, c: Contraction, arrays: Sequence[jax.Array]) -> jax.Array:
+    """`run`, with the slices and reshapes of each term done first."""
+    return rewritten(run, c, arrays, [_tidy] * len(c.terms))
 
 
 def windows_of(c: Contraction, arrays: Sequence[jax.Array]) -> list[jax.Array]:

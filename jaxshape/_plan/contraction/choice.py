@@ -18,13 +18,20 @@ from jaxshape._plan.contraction.loops import Loop
 from jaxshape._plan.contraction.pairs import Pair
 from jaxshape._plan.contraction.scratch import fits_built, room
 from jaxshape._plan.views.repeats import shows_twice
-from jaxshape._types.contraction import Contraction
+from jaxshape._types.contraction import Contraction, Formula
 from jaxshape._types.dims import symbolic
 from jaxshape._types.dtypes import DType
 
 # So many shifted products fuse into one loop. More take long to compile. Speed hardly depends on
 # it: at 16, a depthwise 7x7 takes 0.8 of the time, within the noise.
 MOST_PRODUCTS = 64
+# A formula's shifts fuse into one loop up to so many steps in all. This bounds the time to compile.
+MOST_STEPS = 3000
+# XLA:GPU computes a term of so many steps again for each sum that shares it, and stores a costlier
+# one. A bilateral filter's has 28. With a second exponential, it takes 25 times its arrays.
+MOST_STEPS_SHARED = 32
+# From so many steps, a formula's derivative is summed beside its values, where it can be.
+LEAST_STEPS_FOR_SLOPE = 10
 # So few stay in that one loop, and do not go by two steps with an array between. Two steps take 0.8
 # of the time for a separable 3x3 of a million cells, so this may be too high.
 FEW_PRODUCTS = 9
@@ -129,10 +136,25 @@ def _on_gpu(
     return Built(loops.to_build(c, operand_dtype))
 
 
+def _for_formula(c: Contraction, formula: Formula, target: Target) -> Formulation:
+    """No library knows a formula, and it cannot be taken in pairs. All else serves it."""
+    if target.gpu:
+        return Fused() if fused.suits(c) else Built(loops.to_build(c, c.dtype))
+    most = min(max(MOST_STEPS // max(formula.cost, 1), 1), MOST_PRODUCTS)
+    products = shifts.products(c)
+    if products is not None and products <= most:
+        return Shifts()
+    if target.cpu and (loop := loops.tap_by_tap(c)):
+        return loop
+    return loops.to_fit(c, most) or Built()
+
+
 def choose(
     c: Contraction, target: Target, operand_dtype: DType, may_add_zeros: bool = True
 ) -> Formulation:
     """The formulation for tidy terms. Unless it `may_add_zeros`, no NaN can spread in it."""
+    if c.formula:
+        return _for_formula(c, c.formula, target)
     if target.gpu:
         return _on_gpu(c, target, operand_dtype, may_add_zeros)
     products = shifts.products(c)

@@ -23,6 +23,7 @@ class Loop(NamedTuple):
     label: int
     block: int
     unrolled: bool = False
+    recomputed: bool = False  # JAX differentiates the loop itself, and must keep no block for that
 
 
 def _even(size: int, most: int) -> int:
@@ -73,12 +74,14 @@ def _label_to_block(c: Contraction) -> int | None:
     """The label whose blocks shrink the built windows, and go through the fewest cells again."""
     terms = range(len(c.terms))
 
-    def cost(label: int) -> tuple[bool, int, int]:
+    def cost(label: int) -> tuple[bool, bool, int, int]:
         in_vain = built_cells(c.resized(label, 1)) >= built_cells(c)
         repeated = sum(c.cells(term) for term in terms if label not in c.labels(term))
         # The blocks of a leading axis are contiguous.
         depth = sum(sum(c.terms[term].strides[label].array_axes) for term in terms)
-        return in_vain, repeated, depth
+        # The gradient of a running product keeps it at every trip.
+        keeps_results = c.reduction == "prod" and label in c.summed
+        return in_vain, keeps_results, repeated, depth
 
     return min(_loopable(c), key=cost, default=None)
 
