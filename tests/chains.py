@@ -102,3 +102,8 @@ def random_chain(rng, longest=5, shape=None):
 def shown(x, cells):
     """The values of `x` at `cells`, with 0 for padding."""
     return np.where(cells < 0, 0, np.ravel(x)[cells])
+
+
+def random_step(rng, cells, longest=3):
+    """A function that takes one step on a view, and which of its `cells` that shows."""
+    return _step(rng, cells, longest, INDICES[rng.integers(len(INDICES))])

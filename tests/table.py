@@ -76,6 +76,7 @@ def _add_reference(x):
 
 
 AROUND = {"padding": "same", "pad_mode": "reflect"}
+ENDS = np.array([True, False, True])
 
 
 def _taps(x):
@@ -177,6 +178,27 @@ OPS = [
         lambda x: x + ref.scatter(
             x.shape, ref.unfold(ref.cells(x.shape), 1, 3, **AROUND), x[..., None] * [1, 0, 1]
         ),
+    ),
+    Op(
+        "view-formula",
+        lambda x: (_windows(x) * x[..., None]).sum(-1, where=ENDS),
+        lambda x: (ref.unfold(x, 1, 3, **AROUND) * x[..., None])[..., ::2].sum(-1),
+        linear=False,
+    ),
+    *(
+        Op(
+            f"view-masked-{name}",
+            lambda x, name=name: getattr(_windows(x), name)(-1, where=ENDS),
+            lambda x, name=name: getattr(ref.unfold(x, 1, 3, **AROUND)[..., ::2], name)(-1),
+            linear=name in ("sum", "mean"),
+        )
+        for name in ("sum", "mean", "max", "var", "prod")
+    ),
+    Op(
+        "view-picked",
+        lambda x: _windows(x)[:, jnp.array([5, 0, 5])].get(),
+        lambda x: ref.unfold(x, 1, 3, **AROUND)[:, [5, 0, 5]],
+        moves=True,
     ),
 ]  # fmt: skip
 

@@ -9,13 +9,13 @@ from jaxshape._plan import subscripts, windows
 from jaxshape._plan.call import Call
 from jaxshape._plan.contraction import choice
 from jaxshape._plan.contraction.tidy import tidied
-from jaxshape._plan.views import normal_form, parts, recipes, reductions, stages, steps
+from jaxshape._plan.views import indexing, normal_form, parts, recipes, reductions, stages, steps
 from jaxshape._plan.windowing import Windowing
 from jaxshape._types.contraction import Contraction, Labels
 from jaxshape._types.geometry import Axis
 from jaxshape._types.layout import Layout
 from jaxshape._types.statistic import Statistic
-from jaxshape._types.view import Stage
+from jaxshape._types.view import Stage, Viewed
 
 CPU, GPU = Target("cpu", local=True), Target("gpu", local=True)
 
@@ -31,7 +31,8 @@ def unfold(chain, axis, size, step=1, padding="valid", mode="constant"):
 
 
 def index(chain, items):
-    return *chain[:-1], steps.indexed(Call("index", chain[-1].layout.shape), chain[-1], items)
+    call = Call("index", chain[-1].layout.shape)
+    return indexing.indexed(call, Viewed(None, chain), indexing.parse(call, items)).stages
 
 
 def lines(plan):

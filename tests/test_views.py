@@ -231,11 +231,13 @@ def test_dtypes_follow_at(method):
         jnp.sum,
         jnp.asarray,
         np.asarray,
-        jax.jit(abs),
         js.view,
         js.squeeze,
-        lambda v: v * 2,
-        lambda v: jnp.ones(3) + v,
+        lambda v: jnp.where(v > 0, 1, 0),
+        lambda v: jnp.ones(3) @ v,
+        np.exp,
+        list,
+        float,
     ],
 )
 def test_a_view_is_no_array(use):

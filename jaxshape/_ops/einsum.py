@@ -1,19 +1,29 @@
 """`einsum`."""
 
+import functools
+import operator
+
 import jax
 from jax.lax import PrecisionLike
 from jax.typing import ArrayLike, DTypeLike
 
 from jaxshape._jax.dispatch import compiled
 from jaxshape._jax.types import weakly
-from jaxshape._kernels.views.indices import settled
-from jaxshape._ops.views.view import View, as_operands
+from jaxshape._ops.views import computed
+from jaxshape._ops.views.arithmetic import as_expression
+from jaxshape._ops.views.computed import Wanted
+from jaxshape._ops.views.programs import as_data
+from jaxshape._ops.views.view import View
 from jaxshape._plan import einsum as plan
 from jaxshape._plan.call import Call
 from jaxshape._plan.subscripts import labels as labels_of
+from jaxshape._plan.views import expressions
 from jaxshape._run import einsum as run
-from jaxshape._types.dtypes import cast
-from jaxshape._types.view import Viewed
+from jaxshape._run.picked import resolved
+from jaxshape._types.dtypes import cast, working_dtype
+from jaxshape._types.expression import Expression
+from jaxshape._types.statistic import Statistic
+from jaxshape._types.view import Chain
 
 
 def einsum(
@@ -35,7 +45,8 @@ def einsum(
     Args:
         subscripts: As in `jnp.einsum`, with `...`, implicit results, repeated labels, and labels
             that broadcast from a size of 1.
-        operands: Arrays and [`View`][jaxshape.View]s.
+        operands: Arrays and [`View`][jaxshape.View]s. If one is computed from windows, the products
+            are taken cell by cell, and not by a matrix product.
         optimize: Any that `jnp.einsum` takes, so that this can stand in for it. It has no effect:
             the order of the products follows their cost and the bound on scratch.
         precision: Of any matrix product or dense convolution, as in `jnp.einsum`. Other work on
@@ -49,20 +60,48 @@ def einsum(
         >>> js.einsum("it,t->i", windows, jnp.array([1, 10, 100])).tolist()
         [100, 210, 321, 432, 43]
     """
+    given = [as_expression("einsum", "operands", operand) for operand in operands]
     settings = optimize, precision, preferred_element_type, out_sharding
-    return _einsum(as_operands("einsum", operands), subscripts, *settings)
+    if all(map(expressions.may_be_built, given)):
+        return _einsum([as_data(computed.as_chain(one)) for one in given], subscripts, *settings)
+    return _of_computed(given, subscripts, *settings)
 
 
-@compiled
-def _einsum(
-    data: list[Viewed],
+def _of_computed(
+    given: list[Expression],
     subscripts: str,
     optimize: object,
     precision: PrecisionLike,
     preferred: DTypeLike | None,
     out_sharding: object,
 ) -> jax.Array:
-    views = list(map(settled, data))
+    """The sum of one formula, which is the product of the operands' own."""
+    labels = labels_of(subscripts, [one.shape for one in given])
+    call, types = Call("einsum", given[0].shape), [one.type.scalar for one in given]
+    plan.check_optimize(call, len(given), optimize)
+    wanted = plan.result_type(call, types, precision, preferred)
+    dtype = working_dtype(wanted.dtype, *(one.dtype for one in types))
+
+    def product(*cells: jax.Array) -> jax.Array:
+        return functools.reduce(operator.mul, (cell.astype(dtype) for cell in cells))
+
+    pairs = zip(given, labels.operands, strict=True)
+    factors = [expressions.relabelled(one, names, labels.sizes) for one, names in pairs]
+    summed = Wanted(Statistic("sum"), labels.result)
+    result = computed.reduce(computed.applied(call, product, factors), summed)
+    return plan.resharded(call, weakly(cast(result, wanted.dtype), wanted), out_sharding)
+
+
+@compiled
+def _einsum(
+    data: list[Chain],
+    subscripts: str,
+    optimize: object,
+    precision: PrecisionLike,
+    preferred: DTypeLike | None,
+    out_sharding: object,
+) -> jax.Array:
+    views = list(map(resolved, data))
     labels = labels_of(subscripts, [view.shape for view in views])
     call, arrays = Call("einsum", views[0].shape), [view.x for view in views]
     plan.check_optimize(call, len(arrays), optimize)

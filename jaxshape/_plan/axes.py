@@ -66,6 +66,12 @@ def transpose(call: Call, axes: object) -> Axes:
     return order
 
 
+def swapaxes(call: Call, axis1: object, axis2: object) -> Axes:
+    """The permutation."""
+    one, other = call.arg("axis1", axis1).axis(call.rank), call.arg("axis2", axis2).axis(call.rank)
+    return tuple({one: other, other: one}.get(axis, axis) for axis in range(call.rank))
+
+
 def flip(call: Call, axis: object) -> Axes:
     """The axes to reverse; None is all of them."""
     if axis is None:

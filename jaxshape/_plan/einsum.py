@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from jax.lax import PrecisionLike
 from jax.typing import DTypeLike
 
+from jaxshape._jax.types import Typed, type_of
 from jaxshape._plan.call import Call
 from jaxshape._plan.values import check_numbers
 from jaxshape._types.contraction import ProductDtypes
@@ -42,14 +43,12 @@ def _inner_product(*xs: jax.Array, **settings: Any) -> jax.Array:
 
 
 def result_type(
-    call: Call, operands: Sequence[jax.Array], precision: PrecisionLike, preferred: DTypeLike | None
+    call: Call, operands: Sequence[Typed], precision: PrecisionLike, preferred: DTypeLike | None
 ) -> jax.ShapeDtypeStruct:
     """The type of `jnp.einsum`'s result, without its shape."""
     for x in operands:
         check_numbers(call, x.dtype)
-    cells = [
-        jax.ShapeDtypeStruct((1,), x.dtype, weak_type=jax.typeof(x).weak_type) for x in operands
-    ]
+    cells = [jax.ShapeDtypeStruct((1,), x.dtype, weak_type=type_of(x).weak_type) for x in operands]
     if preferred is None:
         jnp.result_type(*cells)  # JAX's own error, for dtypes that it will not promote
     try:

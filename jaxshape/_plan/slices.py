@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import jax
+import jax.numpy as jnp
+import numpy as np
 
 from jaxshape._jax import report
 from jaxshape._plan.call import Arg, Call
@@ -74,6 +76,21 @@ def select(call: Call, axis: object, index: object, mode: object) -> Located:
     if symbolic(limit):
         arg.require(limit, 1, "selects from an empty axis")
     return located
+
+
+def select_each(arg: Arg, axis: int, indices: jax.Array | np.ndarray) -> Located:
+    """As `select` with no mode, for an array of `indices`."""
+    span = Span(axis, arg.call.shape[axis], length=1)
+    problem = f"is out of range: {_valid(arg, span)}"
+    if isinstance(indices, jax.Array):
+        return _left_to_device(arg, span, indices, None, problem)
+    if indices.size:
+        arg.require(
+            span.limit, max(int(indices.max()) + 1, -int(indices.min())), problem, IndexError
+        )
+    arg.check_fits(span.limit)
+    # All are in range, so "wrap" only counts the negative ones from the end.
+    return Located(span._replace(mode="wrap"), jnp.asarray(indices))
 
 
 def narrow(call: Call, axis: object, start: object, length: object, mode: object) -> Located:

@@ -48,6 +48,10 @@ def _kernel(
     return contract(c, *arrays)
 
 
+def _added(shares: jax.Array, axes: Sequence[int]) -> jax.Array:
+    return shares.sum(tuple(axes), shares.dtype)
+
+
 def _sum_of_part(wanted: _Sum, operands: Sequence[Viewed], labels: Labels) -> jax.Array:
     # Where padding copies a cell, the gradients of its copies must add widely.
     dtypes = [
@@ -56,7 +60,7 @@ def _sum_of_part(wanted: _Sum, operands: Sequence[Viewed], labels: Labels) -> ja
     ]
     kernel = functools.partial(_kernel, wanted, labels)
     total = in_place.run(
-        kernel, operands, labels, dtypes, sums=True, first_is_linear=wanted.will_transpose
+        kernel, operands, labels, dtypes, merge=_added, first_is_linear=wanted.will_transpose
     )
     return cast(total, wanted.dtype)
 
@@ -67,7 +71,7 @@ def _sum(wanted: _Sum, operands: Sequence[Viewed], labels: Labels) -> jax.Array:
         of_part = wanted._replace(dtype=accumulator(wanted.dtype))
     work = parts.Work(
         compute=functools.partial(_sum_of_part, of_part),
-        merge=lambda sums, _: sums.sum(0, sums.dtype),
+        merge=lambda sums, _: _added(sums, [0]),
     )
     return cast(parts.run(work, operands, labels), wanted.dtype)
 

@@ -7,7 +7,7 @@ from jaxshape._kernels.views import forms as kernels
 from jaxshape._kernels.views.indices import blank_of
 from jaxshape._plan.views import normal_form
 from jaxshape._sharding import forms, mesh
-from jaxshape._sharding.forms import Kernel, Loaded, Result
+from jaxshape._sharding.forms import Kernel, Loaded, Merge, Result
 from jaxshape._sharding.specs import split_of
 from jaxshape._types.contraction import Labels
 from jaxshape._types.dtypes import DType, cast
@@ -31,12 +31,12 @@ def run(
     labels: Labels,
     dtypes: Sequence[DType],
     *,
-    sums: bool,
+    merge: Merge | None,
     first_is_linear: bool = False,
 ) -> Result:
     """`kernel` on `operands`, each in its dtype, and with an axis for every label.
 
-    It `sums` the labels that the result lacks, or else reduces them in some other way.
+    With a way to `merge` their parts, even the labels that the result lacks may be split.
     """
     split = split_of(operands, labels)
 
@@ -45,6 +45,6 @@ def run(
         for k, view in enumerate(views):
             view = view.with_layout(view.layout.relabelled(labels.operands[k], labels.sizes))
             loaded.append(_load(view, dtypes[k], is_linear=first_is_linear and k == 0))
-        return forms.run(kernel, loaded, labels.result, split.shards, sums)
+        return forms.run(kernel, loaded, labels.result, split.shards, merge)
 
     return mesh.run(on_any_mesh, split.spec, *operands)

@@ -25,7 +25,7 @@ def _at_once(how: Statistic, view: Viewed, labels: Labels) -> jax.Array:
             return of_views.narrow_variance(how, labels.reduced, layouts[0], arrays[0], dtype)
         return of_views.reduce(how, labels.reduced, layouts[0], arrays[0])
 
-    return in_place.run(kernel, [view], labels, [wide], sums=False)
+    return in_place.run(kernel, [view], labels, [wide], merge=None)
 
 
 def _by_summaries(how: Statistic, view: Viewed, labels: Labels) -> jax.Array:
@@ -40,7 +40,7 @@ def _by_summaries(how: Statistic, view: Viewed, labels: Labels) -> jax.Array:
 
             return way.summarise(reducer, arrays[0])
 
-        return in_place.run(kernel, part, part_labels, [accumulator(view.x.dtype)], sums=False)
+        return in_place.run(kernel, part, part_labels, [accumulator(view.x.dtype)], merge=None)
 
     return way.finish(parts.run(parts.Work(summarise, way.merge, how.has_ties), [view], labels))
 

@@ -14,7 +14,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from jaxshape._jax import shardings
-from jaxshape._kernels.windows.padding import pad_axes
+from jaxshape._kernels.windows.padding import pad_axes, pad_to_store
 from jaxshape._plan.views.normal_form import NormalForm
 from jaxshape._sharding.windows import Operand, part_counts, read_parts
 from jaxshape._types.dims import Axes, Shape
@@ -24,6 +24,8 @@ from jaxshape._types.layout import Layout
 Result = TypeVar("Result")
 # From the layouts of the operands, and their padded arrays, to an array or a pytree of them.
 Kernel: TypeAlias = Callable[[Sequence[Layout], Sequence[jax.Array]], Result]
+# Combines, along some axes, the results of the parts of a label that is reduced.
+Merge: TypeAlias = Callable[[jax.Array, Sequence[int]], jax.Array]
 # For each label that may be split, its windows in each operand, or None where that lacks it.
 _Positions: TypeAlias = dict[int, list[Axis | None]]
 
@@ -69,19 +71,23 @@ def _local_layout(layout: Layout, operand: Operand, counts: dict[int, int], shap
 
 
 def run(
-    kernel: Kernel[Result], operands: Sequence[Loaded], result: Axes, shards: Shape, sums: bool
+    kernel: Kernel[Result],
+    operands: Sequence[Loaded],
+    result: Axes,
+    shards: Shape,
+    merge: Merge | None,
 ) -> Result:
     """`kernel` of `operands`, inside `mesh.run`. It gives an axis for each label of `result`.
 
-    Only if it `sums` the other labels may those be split. `shards` are each label's for certain.
+    Only with a `merge` may the other labels be split. `shards` are each label's for certain.
     """
     forms = [operand.form for operand in operands]
     if shardings.mesh_of(*(operand.array for operand in operands)).empty:
-        arrays = [pad_axes(one.array, one.form.padding, one.form.fill) for one in operands]
+        arrays = [pad_to_store(one.array, one.form.padding, one.form.fill) for one in operands]
         return kernel([form.layout for form in forms], arrays)
 
     sizes = forms[0].layout.shape
-    candidates = [label for label in range(len(sizes)) if sums or label in result]
+    candidates = [label for label in range(len(sizes)) if merge or label in result]
     positions = {} if 0 in sizes else _positions(forms, candidates)
 
     # Each part gives one entry of a label that is summed, on an axis after the result's own.
@@ -107,8 +113,8 @@ def run(
         return jax.tree.map(lambda y: jnp.expand_dims(y, summed), kernel(layouts, arrays))
 
     def over_parts(y: jax.Array) -> jax.Array:
-        if all(y.shape[axis] == 1 for axis in summed):
+        if merge is None or all(y.shape[axis] == 1 for axis in summed):
             return lax.squeeze(y, summed)
-        return y.sum(summed, y.dtype)
+        return merge(y, summed)
 
     return jax.tree.map(over_parts, read_parts(of_part, geometry, tuple(parts), *windowed))

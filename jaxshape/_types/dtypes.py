@@ -85,12 +85,14 @@ def statistic_dtype(name: str, *dtypes: DType) -> DType:
     dtype = dtypes[0]
     if name in ("argmax", "argmin"):
         return widest()
-    if name in ("max", "min") or (name == "sum" and is_inexact(dtype)):
+    if name in ("any", "all"):
+        return jnp.dtype(bool)
+    if name in ("get", "max", "min") or (name in ("sum", "prod") and is_inexact(dtype)):
         return dtype
-    if name == "sum":
+    if name in ("sum", "prod"):
         return unsigned(widest()) if jnp.issubdtype(dtype, jnp.unsignedinteger) else widest()
     dtype = jnp.result_type(*map(inexact, dtypes))
-    return dtype if name in ("mean", "quantile") else jnp.finfo(dtype).dtype
+    return dtype if name in ("mean", "quantile", "logsumexp") else jnp.finfo(dtype).dtype
 
 
 def widest() -> DType:

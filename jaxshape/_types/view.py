@@ -5,7 +5,7 @@ Strides cannot pad. So padding ends a stage, and the next is a view of that stag
 """
 
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import jax
 
@@ -19,7 +19,10 @@ from jaxshape._types.values import Fill, Index, Mask
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Pick:
-    """An index that only the device can settle. It moves a stage's origin, by `steps` a cell."""
+    """An index that only the device can settle. It moves a stage's origin, by `steps` a cell.
+
+    In the source of a `Picked` view, `start` is an array that has an axis for each label.
+    """
 
     span: Span = field(metadata={"static": True})
     steps: Shape = field(metadata={"static": True})
@@ -98,3 +101,37 @@ class Viewed(NamedTuple):
     def with_layout(self, layout: Layout) -> "Viewed":
         """The view with another last layout."""
         return self.with_last(replace(self.stages[-1], layout=layout))
+
+
+class Picked(NamedTuple):
+    """A view that was indexed by arrays: one gather reads `source`, and `stages` show that."""
+
+    source: "Chain"
+    stages: tuple[Stage, ...]
+
+    @property
+    def x(self) -> jax.Array:
+        """The array underneath."""
+        return self.source.x
+
+    @property
+    def layout(self) -> Layout:
+        """That of the last stage."""
+        return self.stages[-1].layout
+
+    @property
+    def shape(self) -> Shape:
+        """The view's shape."""
+        return self.layout.shape
+
+    def with_last(self, *stages: Stage) -> "Picked":
+        """The view with `stages` in the place of its last."""
+        return Picked(self.source, (*self.stages[:-1], *stages))
+
+    def with_layout(self, layout: Layout) -> "Picked":
+        """The view with another last layout."""
+        return self.with_last(replace(self.stages[-1], layout=layout))
+
+
+# An array, and all the steps that have rearranged it.
+Chain: TypeAlias = Viewed | Picked

@@ -34,7 +34,7 @@ _PAIRS: dict[str, moments.Pairs] = {
 
 def root(x: jax.Array) -> jax.Array:
     """The square root, with a derivative of 0 at 0."""
-    return where(x != 0, jnp.sqrt(where(x != 0, x, 1)), 0)
+    return jnp.where(x != 0, jnp.sqrt(jnp.where(x != 0, x, 1)), 0)
 
 
 def _correlation(comoment: jax.Array, deviations: jax.Array) -> jax.Array:

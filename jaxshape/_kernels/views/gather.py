@@ -1,22 +1,26 @@
 """Reading a padded view with no stage built: follow each cell back to its source.
 
 Take windows of 3 on 9 cells, and wrap their 7 positions by 1. Row 0 of that is position 6, so its
-tap 2 is cell 8. Here that arithmetic runs on arrays of indices, and one gather ends it.
+tap 2 is cell 8. Here that arithmetic runs on arrays of indices, and one gather ends it. A
+view that was indexed by arrays is read so too, and written by one scatter.
 """
 
 import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+from jax import lax
 
 from jaxshape._kernels.basics.arrays import iota, where
+from jaxshape._kernels.basics.monoids import monoid
 from jaxshape._kernels.views.rows import Rows
 from jaxshape._kernels.windows.padding import source
 from jaxshape._types.dims import Shape, replaced
 from jaxshape._types.dtypes import DType, index_dtype
 from jaxshape._types.layout import Layout, Stride, row_major
-from jaxshape._types.values import Fill, Index
+from jaxshape._types.values import Fill, Index, Mask
 from jaxshape._types.view import Stage
 
 
@@ -49,22 +53,47 @@ def _unreshaped(layout: Layout, shape: Shape, dtype: DType) -> Layout:
     return Layout(shape, strides, tuple(at.astype(dtype) for at in origin))
 
 
-def gather(stages: Sequence[Stage], x: jax.Array, blank: Fill) -> jax.Array:
-    """What `stages` show of `x`. An index out of range shows `blank`."""
+class _Shown(NamedTuple):
+    """Where a stage shows a cell of its array, and what it shows elsewhere."""
+
+    mask: Mask
+    otherwise: Fill
+
+
+def _followed(stages: Sequence[Stage], blank: Fill) -> tuple[Layout, list[_Shown]]:
+    """The cell of the array behind each of the view's, and the masks from the last stage back."""
     dtype = index_dtype(*(n for stage in stages for n in stage.layout.base))
-    layout = stages[-1].layout
-    # From the last stage to the first: where the view shows a cell, and what it shows elsewhere.
-    masks = [(stages[-1].in_range, blank)]
+    layout, masks = stages[-1].layout, [_Shown(stages[-1].in_range, blank)]
     for stage in reversed(stages[:-1]):
         if layout.base != stage.padded_shape:
             layout = _unreshaped(layout, stage.padded_shape, dtype)
         for axis in stage.padding:
             found = source(axis, _coordinate(layout, axis.array_axis, dtype))
             layout = _at_coordinate(layout, axis.array_axis, found.cell)
-            masks.append((found.inside, stage.fill))
+            masks.append(_Shown(found.inside, stage.fill))
         layout = layout.through(stage.layout)
-        masks.append((stage.in_range, blank))
-    y = Rows(layout).gather(x.reshape(layout.base))
-    for shown, otherwise in reversed(masks):
-        y = where(shown, y, otherwise)
+        masks.append(_Shown(stage.in_range, blank))
+    return layout, masks
+
+
+def gather(stages: Sequence[Stage], x: jax.Array, blank: Fill) -> jax.Array:
+    """What `stages` show of `x`. An index out of range shows `blank`."""
+    layout, masks = _followed(stages, blank)
+    if layout.is_empty:
+        y = lax.full_like(x, 0, shape=layout.shape)
+    else:
+        y = Rows(layout).gather(x.reshape(layout.base))
+    for shown in reversed(masks):
+        y = where(shown.mask, y, shown.otherwise)
     return y
+
+
+def scatter_add(stages: Sequence[Stage], x: jax.Array, values: jax.Array) -> jax.Array:
+    """`x`, with `values` added to the cells that `stages` show."""
+    layout, masks = _followed(stages, None)
+    if layout.is_empty:
+        return x
+    for shown in masks:
+        values = where(shown.mask, values, monoid("sum", x.dtype).identity)
+    add = lax.scatter_max if x.dtype == jnp.bool_ else lax.scatter_add
+    return Rows(layout).scatter(add, x.reshape(layout.base), values, True).reshape(x.shape)

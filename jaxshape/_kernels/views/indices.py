@@ -10,12 +10,13 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.typing import ArrayLike
 
 from jaxshape._jax.report import report
 from jaxshape._jax.types import is_key
 from jaxshape._kernels.basics import integers
 from jaxshape._kernels.basics.arrays import scalar
-from jaxshape._types.dtypes import index_dtype
+from jaxshape._types.dtypes import DType, index_dtype
 from jaxshape._types.span import Span
 from jaxshape._types.values import Fill, Index, Mask
 from jaxshape._types.view import Stage, Viewed
@@ -69,14 +70,16 @@ def settled(view: Viewed) -> Viewed:
     return Viewed(view.x, tuple(map(_settled, view.stages)))
 
 
+def blank(dtype: DType) -> ArrayLike:
+    """What an index out of range shows of numbers. It is what `jnp.take` fills with."""
+    if jnp.issubdtype(dtype, jnp.integer):
+        info = jnp.iinfo(dtype)
+        return info.min if info.min < 0 else info.max
+    return np.nan  # which for booleans casts to True
+
+
 def blank_of(view: Viewed) -> Fill:
-    """What an index out of range shows, if there may be one. It is what `jnp.take` fills with."""
-    x = view.x
+    """The blank of `view`, if an index may be out of range."""
     if view.in_range:
         return None
-    if is_key(x):
-        return jnp.uint32(2**32 - 1)
-    if jnp.issubdtype(x.dtype, jnp.integer):
-        info = jnp.iinfo(x.dtype)
-        return scalar(x, info.min if info.min < 0 else info.max)
-    return scalar(x, np.nan)  # which for booleans casts to True
+    return jnp.uint32(2**32 - 1) if is_key(view.x) else scalar(view.x, blank(view.x.dtype))

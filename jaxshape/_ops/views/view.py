@@ -1,7 +1,6 @@
-"""`view`, and the half of `View` that ends a chain: in a read, a write or a reduction."""
+"""`view`, and the rest of `View`: reading and writing, and how JAX and Python see one."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NoReturn
 
 import jax
@@ -10,15 +9,18 @@ import numpy as np
 from jax.lax import PrecisionLike
 from jax.typing import ArrayLike
 
-from jaxshape._ops.views import programs
-from jaxshape._ops.views.chain import ViewSteps
+from jaxshape._ops.views import computed, programs
+from jaxshape._ops.views.arithmetic import as_expression
 from jaxshape._ops.views.programs import as_data
+from jaxshape._ops.views.reductions import ViewReductions
 from jaxshape._plan import values as value_plan
 from jaxshape._plan.inputs import as_array
-from jaxshape._plan.views import reductions
-from jaxshape._plan.views.repeats import check_distinct
-from jaxshape._types.dims import Ints
-from jaxshape._types.view import Viewed
+from jaxshape._plan.views import expressions, indexing, packing, steps
+from jaxshape._plan.views.packing import Packed, Skeleton
+from jaxshape._types.expression import Expression
+from jaxshape._types.view import Chain, Viewed
+
+_INSTEAD = "write v.map(fn) for fn(v), a method such as v.sum(axis), or call .get() for its values"
 
 
 def view(x: ArrayLike) -> "View":
@@ -33,16 +35,37 @@ def view(x: ArrayLike) -> "View":
         >>> js.view(jnp.arange(1_000_000)).unfold(0, 3).select(0, 500).get().tolist()
         [500, 501, 502]
     """
-    return View(Viewed.of(jnp.asarray(as_array("view", "x", x))), _fresh=True)
+    return View(Expression((Viewed.of(jnp.asarray(as_array("view", "x", x))),)), fresh=True)
 
 
-@dataclass(frozen=True, repr=False, eq=False)
-class View(ViewSteps):
-    """What [`view`][jaxshape.view] returns; not to be built directly.
+class _NamesTheWayOut(type):
+    """All that `jnp.exp(view)` says of its argument is its class. So the class says the rest.
 
-    Each method that returns a view takes the arguments of the function of its name, raises its
-    errors, and touches no data.
+    `__jax_array__` could raise that, but with it `array - view` never reaches `__rsub__`.
     """
+
+    def __repr__(cls) -> str:
+        return f"<class 'jaxshape.View', which is lazy: {_INSTEAD}>"
+
+
+class View(ViewReductions, metaclass=_NamesTheWayOut):
+    """What [`view`][jaxshape.view] returns: a lazy array. It is not to be built directly.
+
+    A method that rearranges takes the arguments of the function of its name, and raises its errors.
+    Those methods, `map`, `astype` and the operators `+ - * / // % ** & | ^ ~ << >> < <= > >= == !=`
+    and `abs` give another view, and compute nothing. Only a reduction, `get`, a write or
+    [`einsum`][jaxshape.einsum] does.
+
+    A view is a pytree, so it passes through `jit`, `checkpoint` and a loop's carry.
+
+    Examples:
+        >>> x = jnp.array([1, 4, 2, 8])
+        >>> w = js.view(x).unfold(0, 3, padding="same", pad_mode="edge")
+        >>> abs(w - x[:, None]).sum(-1).tolist()
+        [3, 5, 8, 6]
+    """
+
+    __slots__ = ()
 
     def get(self) -> jax.Array:
         """The values. It costs what this view holds, whatever the steps before it would.
@@ -51,7 +74,7 @@ class View(ViewSteps):
             >>> js.view(jnp.arange(6).reshape(2, 3)).flip(1).transpose().get().tolist()
             [[2, 5], [1, 4], [0, 3]]
         """
-        return programs.get(as_data(self._view))
+        return computed.get(self._expression)
 
     def set(self, values: ArrayLike) -> jax.Array:
         """A new array with `values` in the viewed cells. Raises if a cell is shown twice.
@@ -62,8 +85,8 @@ class View(ViewSteps):
             >>> js.view(jnp.arange(5)).narrow(0, 1, 2).set(0).tolist()
             [0, 0, 0, 3, 4]
         """
-        check_distinct(self._call("set"), self._view.stages)
-        return programs.write((as_data(self._view), self._written("set", values)))
+        cells = indexing.distinct_cells(self._call("set"), self._writable("set"))
+        return programs.write((as_data(cells), self._written("set", values)))
 
     def add(self, values: ArrayLike) -> jax.Array:
         """A new array with `values` added to the viewed cells. Overlaps sum.
@@ -75,7 +98,7 @@ class View(ViewSteps):
             [1, 2, 3, 2, 1]
         """
         value_plan.check_numbers(self._call("add"), self.dtype)
-        return programs.add((as_data(self._view), self._written("add", values)))
+        return programs.add((as_data(self._writable("add")), self._written("add", values)))
 
     def add_einsum(
         self, subscripts: str, *operands: "ArrayLike | View", precision: PrecisionLike = None
@@ -83,14 +106,16 @@ class View(ViewSteps):
         """`add` of what [`einsum`][jaxshape.einsum] would give, which is never built.
 
         Through windows this is a transposed convolution, or splatting. `precision` is `einsum`'s.
+        An operand that is a computed view is built.
 
         Examples:
             >>> windows = js.view(jnp.zeros(5, int)).unfold(0, 3, 2)
             >>> windows.add_einsum("i,t->it", jnp.array([1, 10]), jnp.array([1, 2, 3])).tolist()
             [1, 2, 13, 20, 30]
         """
-        views = as_operands("view.add_einsum", (self, *operands))
-        return programs.add_einsum(views, subscripts, precision)
+        given = [as_expression("view.add_einsum", "operands", one) for one in operands]
+        chains = [self._writable("add_einsum"), *map(computed.as_chain, given)]
+        return programs.add_einsum(list(map(as_data, chains)), subscripts, precision)
 
     def apply(self, fn: Callable[[jax.Array], ArrayLike]) -> jax.Array:
         """A new array with the viewed cells set to `fn(values)`. Raises if a cell is shown twice.
@@ -99,74 +124,65 @@ class View(ViewSteps):
             >>> js.view(jnp.arange(4)).unfold(0, 1, 2).apply(lambda v: v + 10).tolist()
             [10, 1, 12, 3]
         """
-        call, data = self._call("apply"), as_data(self._view)
-        check_distinct(call, self._view.stages)
+        call = self._call("apply")
+        data = as_data(indexing.distinct_cells(call, self._writable("apply")))
         call.arg("fn", fn).check_callable()
         return programs.write((data, self._written("apply", fn(programs.get_nearest(data)))))
 
-    def sum(self, axis: Ints | None = None, *, keepdims: bool = False) -> jax.Array:
-        """The sum over `axis`, or over all. Like the other reductions, it builds no windows.
-
-        Examples:
-            >>> js.view(jnp.arange(6)).unfold(0, 3).sum(-1).tolist()
-            [3, 6, 9, 12]
-        """
-        return self._reduced("sum", axis, keepdims)
-
-    def mean(self, axis: Ints | None = None, *, keepdims: bool = False) -> jax.Array:
-        """The mean over `axis`, as exact as that of [`reduce_windows`][jaxshape.reduce_windows]."""
-        return self._reduced("mean", axis, keepdims)
-
-    def max(self, axis: Ints | None = None, *, keepdims: bool = False) -> jax.Array:
-        """The maximum over `axis`. Its gradient goes to the first cell that attains it."""
-        return self._reduced("max", axis, keepdims)
-
-    def min(self, axis: Ints | None = None, *, keepdims: bool = False) -> jax.Array:
-        """The minimum over `axis`. Its gradient goes to the first cell that attains it."""
-        return self._reduced("min", axis, keepdims)
-
-    def var(self, axis: Ints | None = None, *, keepdims: bool = False, ddof: int = 0) -> jax.Array:
-        """The variance over `axis`, which divides by the number of cells less `ddof`."""
-        return self._reduced("var", axis, keepdims, ddof)
-
-    def std(self, axis: Ints | None = None, *, keepdims: bool = False, ddof: int = 0) -> jax.Array:
-        """The root of `var`. Its gradient is 0 where all cells are equal."""
-        return self._reduced("std", axis, keepdims, ddof)
-
     def __repr__(self) -> str:
-        where = "padded"
-        if len(self._view.stages) == 1:
+        try:
+            expression = self._expression
+        except (TypeError, ValueError):  # a transform has changed its arrays
+            return f"View(of {', '.join(map(_described, _flatten(self)[0]))})"
+        where = steps.why_no_strides(expression)
+        if where is None:
             offset = "<traced>" if isinstance(self.offset, jax.core.Tracer) else self.offset
             where = f"strides={self.strides}, offset={offset}"
-        array = self._view.x.shape
-        return f"View(shape={self.shape}, dtype={self.dtype}, {where}, of shape {array})"
+        shapes = dict.fromkeys(str(chain.x.shape) for chain in expression.operands if chain.x.ndim)
+        arrays = " and ".join(shapes) or "()"
+        return f"View(shape={self.shape}, dtype={self.dtype}, {where}, of shape {arrays})"
+
+    def _refuse(self, instead: str) -> NoReturn:
+        raise TypeError(f"{self!r} is lazy, and not an array: {instead}")
 
     def _not_an_array(self, *args: Any, **kwargs: object) -> NoReturn:
-        raise TypeError(f"{self!r} is lazy, and not an array: call .get() for its values")
+        self._refuse(_INSTEAD)
 
-    __array__ = __jax_array__ = __iter__ = __neg__ = _not_an_array
-    __add__ = __sub__ = __mul__ = __truediv__ = __matmul__ = __pow__ = _not_an_array
-    __radd__ = __rsub__ = __rmul__ = __rtruediv__ = __rmatmul__ = __rpow__ = _not_an_array
+    __array__ = __iter__ = __float__ = __int__ = __complex__ = _not_an_array
+
+    def __bool__(self) -> NoReturn:
+        self._refuse("write v.any() or v.all(), and & or | for `and` or `or`")
+
+    def __matmul__(self, other: object) -> NoReturn:
+        self._refuse("write js.einsum for a matrix product, or call .get() for its values")
+
+    __rmatmul__ = __matmul__
+
+    def _writable(self, method: str) -> Chain:
+        """The chain that `method` writes through."""
+        expressions.check_bare(self._call(method), self._expression)
+        return self._expression.operands[0]
 
     def _written(self, method: str, given: object) -> jax.Array | np.ndarray:
         """The values for `method` to write, once checked."""
         call = self._call(method)
         array = as_array(call.name, "values", given)
-        value_plan.check_written(call, array, self._view.x, adds=method == "add")
+        value_plan.check_written(call, array, self._writable(method).x, adds=method == "add")
         return array
 
-    def _reduced(self, name: str, axis: Ints | None, keepdims: bool, ddof: int = 0) -> jax.Array:
-        call = self._call(name)
-        value_plan.check_numbers(call, self.dtype)
-        how, reduced = reductions.statistic(call, name, axis, ddof)
-        return programs.reduce(as_data(self._view), how, reduced, bool(keepdims))
+
+def _described(leaf: object) -> str:
+    return jax.typeof(leaf).str_short() if isinstance(leaf, jax.Array | np.ndarray) else repr(leaf)
 
 
-def as_operands(name: str, operands: Sequence[ArrayLike | View]) -> list[Viewed]:
-    """Arrays and views, as a program's data."""
-    views = (x if isinstance(x, View) else view(as_array(name, "operands", x)) for x in operands)
-    return [as_data(one._view) for one in views]
+def _flatten(view: View) -> tuple[Sequence[object], tuple[Skeleton, bool]]:
+    held = view._held if isinstance(view._held, Packed) else packing.packed(view._held)
+    return held.arrays, (held.skeleton, view._fresh)
 
 
-# jit and the jnp functions flatten their arguments first, so this is where they meet a view.
-jax.tree_util.register_pytree_node(View, View._not_an_array, View._not_an_array)
+def _unflatten(structure: tuple[Skeleton, bool], arrays: Iterable[object]) -> View:
+    skeleton, fresh = structure
+    return View(Packed(tuple(arrays), skeleton), fresh)
+
+
+jax.tree_util.register_pytree_node(View, _flatten, _unflatten)

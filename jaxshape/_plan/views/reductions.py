@@ -11,7 +11,8 @@ from jaxshape._plan.call import Call
 from jaxshape._plan.views import recipes
 from jaxshape._plan.views.lines import Line, backward_labels, bounding_box, has_lines, lines_of
 from jaxshape._plan.views.recipes import Recipe
-from jaxshape._types.dims import Axes, symbolic
+from jaxshape._types.dims import Axes, broadcasts, symbolic
+from jaxshape._types.expression import Expression
 from jaxshape._types.geometry import Axis, Geometry
 from jaxshape._types.layout import Layout
 from jaxshape._types.statistic import Statistic
@@ -23,9 +24,21 @@ def statistic(call: Call, name: str, axis: object, ddof: object) -> tuple[Statis
     arg = call.arg("axis", axis)
     labels = range(call.rank) if axis is None else sorted(arg.distinct_axes(call.rank))
     how = Statistic(name, ddof=call.arg("ddof", ddof).at_least(0))
-    if how.has_ties and any(call.shape[label] == 0 for label in labels):
+    if (how.has_ties or how.gives_places) and any(call.shape[label] == 0 for label in labels):
         raise arg.error(f"includes an empty axis, which has no {name}")
+    if how.gives_places:
+        arg.check_fits(math.prod(call.shape[label] for label in labels) - 1)
+    call.result(tuple(size for label, size in enumerate(call.shape) if label not in labels))
     return how, tuple(labels)
+
+
+def check_mask(call: Call, given: object, mask: Expression) -> None:
+    """Raise unless `mask`, which was `given` as `where`, suits the view."""
+    arg = call.arg("where", given)
+    if mask.type.dtype != bool:
+        raise arg.error(f"has dtype {mask.type.dtype}; give booleans, such as `w > 0`", TypeError)
+    if not broadcasts(mask.shape, call.shape):
+        raise arg.error(f"has shape {mask.shape}, which does not broadcast to the view's")
 
 
 class Pass(NamedTuple):

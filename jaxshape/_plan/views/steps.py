@@ -5,20 +5,17 @@ On 10 cells, `[2::2]` has 4 by 2 from 2. Windows of 3 on that are a position of 
 """
 
 import math
-from collections.abc import Sequence
 from dataclasses import replace
 
-import jax
-
-from jaxshape._plan import slices
-from jaxshape._plan.call import Arg, Call, is_sequence
+from jaxshape._plan.call import Arg, Call
 from jaxshape._plan.slices import Located
 from jaxshape._plan.views.stages import padded
-from jaxshape._types.dims import Axes, Dim, Shape, at_least, broadcasts, ceil_div
+from jaxshape._types.dims import Axes, Dim, Shape, at_least, broadcasts
+from jaxshape._types.expression import Expression
 from jaxshape._types.geometry import Geometry
 from jaxshape._types.layout import Layout, Stride, row_major
 from jaxshape._types.values import Fill, fixed
-from jaxshape._types.view import Pick, Stage
+from jaxshape._types.view import Pick, Picked, Stage, Viewed
 
 
 def unfolded(stage: Stage, geometry: Geometry, fill: Fill = None) -> list[Stage]:
@@ -40,6 +37,21 @@ def unfolded(stage: Stage, geometry: Geometry, fill: Fill = None) -> list[Stage]
     labels[geometry.taps_at : geometry.taps_at] = taps
     stages[-1] = replace(stages[-1], layout=stages[-1].layout.with_strides(labels))
     return stages
+
+
+def unfolded_operand(stage: Stage, geometry: Geometry) -> list[Stage]:
+    """As `unfolded`, for an operand of a computed view, whose constant padding is never used.
+
+    So a label that only broadcasts needs no padding made. It just grows.
+    """
+    strides, axes = list(stage.layout.strides), []
+    for axis in geometry.axes:
+        if not strides[axis.array_axis].array_axes and axis.kept != 0:
+            axis = axis.after_padding()
+            strides[axis.array_axis] = stage.layout.still(axis.length)
+        axes.append(axis)
+    grown = replace(stage, layout=stage.layout.with_strides(strides))
+    return unfolded(grown, replace(geometry, axes=tuple(axes)))
 
 
 def narrowed(stage: Stage, located: Located) -> Stage:
@@ -72,67 +84,25 @@ def expanded(layout: Layout, labels: Axes) -> Layout:
     return layout.with_strides(strides)
 
 
-def _index_items(arg: Arg) -> list[object]:
-    """The entries of a basic index, with full slices for `...` and for the axes left at the end."""
-    items, rank = list(arg.value) if isinstance(arg.value, tuple) else [arg.value], arg.call.rank
-    dots = [k for k, item in enumerate(items) if item is ...]
-    spare = rank - len([item for item in items if item is not None and item is not ...])
-    if len(dots) > 1 or spare < 0:
-        raise arg.error(f"may have one `...`, and at most {rank} integers and slices", IndexError)
-    if any(map(is_sequence, items)):
-        raise arg.error("has an array, which strides cannot describe; call .get() first", TypeError)
-    at = dots[0] if dots else len(items)
-    return [*items[:at], *[slice(None)] * spare, *items[at + 1 :]]
+def first_length(call: Call) -> Dim:
+    """What `len` gives."""
+    if not call.shape:
+        raise call.error("a view with no axes has no length", TypeError)
+    return call.shape[0]
 
 
-def _sliced(call: Call, layout: Layout, label: int, item: slice) -> Layout:
-    """`layout` with a slice of one label, as NumPy takes it."""
-    arg, length = call.arg("index", item), layout.shape[label]
-    step = 1 if item.step is None else arg.parse(item.step)
-    if step == 0:
-        raise arg.error("has a step of 0; give any other")
-    low, high = (0, length) if step > 0 else (-1, length - 1)
-
-    def end(given: object, default: Dim) -> Dim:
-        if given is None:
-            return default
-        at = arg.parse(given, symbols=True)
-        if at_least(-1, at):
-            at += length
-        return jax.core.min_dim(jax.core.max_dim(at, low), high)
-
-    if step > 0:
-        first = end(item.start, low)
-        distance = end(item.stop, high) - first
-    else:
-        first = end(item.start, high)
-        distance = first - end(item.stop, low)
-    count = jax.core.max_dim(ceil_div(distance, abs(step)), 0)
-    return layout.sliced(label, 0 if count == 0 else first, count, 1 if count == 1 else step)
-
-
-def indexed(call: Call, stage: Stage, index: object) -> Stage:
-    """`stage` with NumPy's basic `index` applied."""
-    label = call.rank
-    for item in reversed(_index_items(call.arg("index", index))):  # so labels keep their numbers
-        if item is None:
-            stage = replace(stage, layout=expanded(stage.layout, (label,)))
-            continue
-        label -= 1
-        if isinstance(item, slice):
-            stage = replace(stage, layout=_sliced(call, stage.layout, label, item))
-        else:
-            stage = selected(stage, slices.select(call, label, item, None))
-    return stage
-
-
-def broadcast(call: Call, layout: Layout, shape: object) -> Layout:
-    """`layout`, repeated to `shape`."""
+def broadcast_shape(call: Call, shape: object) -> Shape:
+    """`shape`, to which the view must broadcast."""
     arg = call.arg("shape", shape)
     sizes = call.result(arg.sizes())
-    if not broadcasts(layout.shape, sizes):
+    if not broadcasts(call.shape, sizes):
         raise arg.error("is not a shape that the view broadcasts to")
-    layout = expanded(layout, tuple(range(len(sizes) - call.rank)))
+    return sizes
+
+
+def repeated(layout: Layout, sizes: Shape) -> Layout:
+    """`layout`, broadcast to `sizes`."""
+    layout = expanded(layout, tuple(range(len(sizes) - len(layout.strides))))
     pairs = zip(layout.strides, sizes, strict=True)
     return layout.with_strides(
         [stride if stride.size == n else layout.still(n) for stride, n in pairs]
@@ -162,6 +132,10 @@ def _collapsed(stage: Stage, first: int, stop: int) -> Stage:
     return replace(stage, layout=layout, picks=tuple(map(collapsed, stage.picks)))
 
 
+class UnevenError(ValueError):
+    """Strides cannot describe a reshape."""
+
+
 def reshaped(call: Call, stage: Stage, shape: object) -> Stage:
     """`stage` with the same cells in `shape`, if strides can describe that."""
     arg, layout = call.arg("shape", shape), stage.layout
@@ -185,7 +159,8 @@ def reshaped(call: Call, stage: Stage, shape: object) -> Stage:
             else:
                 raise arg.error(
                     "joins axes whose cells are not evenly spaced, which strides cannot describe; "
-                    "call .get() first"
+                    "call .get() first",
+                    UnevenError,
                 )
         new.insert(0, Stride(size, rest.steps))
         rest = rest.scaled(rest.size // size, size)
@@ -193,15 +168,28 @@ def reshaped(call: Call, stage: Stage, shape: object) -> Stage:
 
 
 class NoStridesError(ValueError, AttributeError):
-    """A padded view was asked for its strides or its offset."""
+    """A view that has none was asked for its strides or its offset."""
 
 
-def check_unpadded(call: Call, stages: Sequence[Stage]) -> None:
-    """Raise if the view has padding."""
-    if len(stages) > 1:
+def why_no_strides(expression: Expression) -> str | None:
+    """In a word, what keeps strides from describing a view, if anything does."""
+    chain = expression.operands[0]
+    if not expression.is_bare:
+        return "computed"
+    if isinstance(chain, Picked):
+        return "gathered"
+    return "padded" if len(chain.stages) > 1 else None
+
+
+def strided(call: Call, expression: Expression) -> Viewed:
+    """The one operand of a view that has strides."""
+    chain, why_not = expression.operands[0], why_no_strides(expression)
+    if why_not or isinstance(chain, Picked):
         raise call.error(
-            "a padded view has none, since padding is not part of the array", NoStridesError
+            f"a {why_not} view has none, since it is no pattern of the array's cells",
+            NoStridesError,
         )
+    return chain
 
 
 def check_first(call: Call, fresh: bool) -> None:

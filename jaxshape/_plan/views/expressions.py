@@ -1,0 +1,159 @@
+"""Joining the expressions of several views into one, with nothing in it twice.
+
+In `k * w`, where `k` was computed from `w`, both read the same operand. So a gradient makes one
+pass for it, and `v = v * v` can be repeated without the expression doubling.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.typing import DTypeLike
+
+from jaxshape._plan.call import Call
+from jaxshape._plan.views import steps
+from jaxshape._types.dims import Axes, Shape, rough
+from jaxshape._types.expression import CellType, Expression, Operation, Ref
+from jaxshape._types.values import PyTree
+from jaxshape._types.view import Chain, Viewed
+
+
+def common_shape(call: Call, expressions: Sequence[Expression]) -> Shape:
+    """The shape to which all of `expressions` broadcast."""
+    shapes = [expression.shape for expression in expressions]
+    try:
+        return tuple(jnp.broadcast_shapes(*shapes))
+    except (TypeError, ValueError):
+        raise call.error(
+            f"the shapes {', '.join(map(str, shapes))} do not broadcast together. To line an array "
+            "up with its windows, give it an axis for each of theirs, as in x[..., None]"
+        ) from None
+
+
+def broadcast(expression: Expression, shape: Shape) -> Expression:
+    """`expression`, repeated to `shape`."""
+    operands = (one.with_layout(steps.repeated(one.layout, shape)) for one in expression.operands)
+    return replace(expression, operands=tuple(operands))
+
+
+def relabelled(expression: Expression, labels: Axes, sizes: Shape) -> Expression:
+    """`expression`, with a label for each of `sizes`, among which its own become `labels`."""
+    operands = (
+        one.with_layout(one.layout.relabelled(labels, sizes)) for one in expression.operands
+    )
+    return replace(expression, operands=tuple(operands))
+
+
+def may_be_built(expression: Expression) -> bool:
+    """Whether it needs no building, or would be no larger than the arrays that it reads."""
+    held = sum(math.prod(map(rough, chain.x.shape)) for chain in expression.operands)
+    return expression.is_bare or math.prod(map(rough, expression.shape)) <= held
+
+
+def uniform(x: jax.Array, shape: Shape) -> Expression:
+    """The scalar `x`, in every cell of `shape`."""
+    return broadcast(Expression((Viewed.of(x),)), shape)
+
+
+def _same(a: PyTree, b: PyTree) -> bool:
+    """Whether two pytrees hold the very same arrays, and are otherwise equal."""
+
+    def same_leaf(one: object, other: object) -> bool:
+        if isinstance(one, jax.Array | np.ndarray) or isinstance(other, jax.Array | np.ndarray):
+            return one is other
+        return bool(one == other)
+
+    (leaves, tree), (other_leaves, other_tree) = jax.tree.flatten(a), jax.tree.flatten(b)
+    return tree == other_tree and all(map(same_leaf, leaves, other_leaves))  # type: ignore[operator]
+
+
+def _number_in(entries: list[PyTree], entry: PyTree) -> int:
+    """Where `entry` is among `entries`. If it is not, it is added."""
+    number = next((k for k, other in enumerate(entries) if _same(entry, other)), len(entries))
+    if number == len(entries):
+        entries.append(entry)
+    return number
+
+
+@dataclass
+class Joined:
+    """Several expressions of one shape, as they are added."""
+
+    operands: list[Chain] = field(default_factory=list)
+    constants: list[jax.Array] = field(default_factory=list)
+    operations: list[Operation] = field(default_factory=list)
+    _numbers: dict[tuple[int, tuple[Ref, ...]], int] = field(default_factory=dict)
+
+    def add_constant(self, constant: jax.Array) -> Ref:
+        """Add an array that is read whole."""
+        return Ref("constant", _number_in(self.constants, constant))
+
+    def add_operation(self, operation: Operation) -> Ref:
+        """Add an operation on what has been added."""
+        key = id(operation.fn), operation.inputs
+        if key not in self._numbers:
+            self._numbers[key] = len(self.operations)
+            self.operations.append(operation)
+        return Ref("result", self._numbers[key])
+
+    def add(self, expression: Expression) -> Ref:
+        """Add all of `expression`, and return its value."""
+        moved = {
+            "operand": [Ref("operand", _number_in(self.operands, x)) for x in expression.operands],
+            "constant": list(map(self.add_constant, expression.constants)),
+            "result": [],
+        }
+        for operation in expression.operations:
+            inputs = tuple(moved[ref.kind][ref.number] for ref in operation.inputs)
+            moved["result"].append(self.add_operation(operation._replace(inputs=inputs)))
+        return moved[expression.value.kind][expression.value.number]
+
+    def ending_in(self, operation: Operation) -> Expression:
+        """The expression whose value is a new `operation`."""
+        operations = (*self.operations, operation)
+        return Expression(tuple(self.operands), tuple(self.constants), operations)
+
+
+def cell_type(call: Call, fn: object, result: PyTree) -> CellType:
+    """The type of the `result` of a user's `fn`, which must be one number."""
+    if not isinstance(result, jax.core.ShapedArray) or result.shape != ():
+        shapes = jax.tree.map(lambda leaf: list(leaf.shape), result)
+        raise call.arg("fn", fn).error(
+            f"must return one scalar for each cell, but returns the shape {shapes}. For several "
+            "results, call .map once for each",
+            TypeError,
+        )
+    return CellType(result.dtype, result.weak_type)
+
+
+def check_dtype(call: Call, dtype: DTypeLike) -> None:
+    """Raise unless `dtype` is one of JAX's for numbers."""
+    try:
+        found = jnp.dtype(dtype)
+    except TypeError:
+        found = np.dtype(object)
+    if found != jnp.bool_ and not jnp.issubdtype(found, jnp.number):
+        raise call.arg("dtype", dtype).error("is no dtype of numbers, such as float", TypeError)
+
+
+def factors(expression: Expression) -> list[Chain] | None:
+    """The two operands, if `expression` is just their product, and they are floats of its dtype."""
+    if len(expression.operations) != 1 or not expression.operations[0].is_product:
+        return None
+    (product,) = expression.operations
+    pair = [expression.operands[ref.number] for ref in product.inputs]
+    same_dtype = all(chain.x.dtype == product.type.dtype for chain in pair)
+    return pair if same_dtype and jnp.issubdtype(product.type.dtype, jnp.inexact) else None
+
+
+def check_bare(call: Call, expression: Expression) -> None:
+    """Raise for a write through a computed view."""
+    if not expression.is_bare:
+        raise call.error(
+            "a computed view shows no cells of an array, so it cannot be written through. Write "
+            "through the view that it was computed from",
+            TypeError,
+        )

@@ -1,0 +1,166 @@
+"""Reducing a function of one cell of each of some views, by a monoid.
+
+This takes the way of `einsum`: by parts, to the normal forms, over the devices, to a contraction.
+"""
+
+import functools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jax.tree_util import Partial
+
+from jaxshape._jax import shardings
+from jaxshape._jax.stand_in import stand_in
+from jaxshape._kernels.basics.arrays import harmless, where
+from jaxshape._kernels.basics.monoids import from_zero
+from jaxshape._kernels.contraction import formula
+from jaxshape._plan.views.normal_form import copies_cells
+from jaxshape._run import in_place, parts
+from jaxshape._sharding import mesh
+from jaxshape._sharding.specs import split_of
+from jaxshape._types.contraction import Contraction, Formula, Labels, Reduction
+from jaxshape._types.dims import Axes, symbolic
+from jaxshape._types.dtypes import DType, accumulator, cast
+from jaxshape._types.layout import Layout
+from jaxshape._types.view import Viewed
+
+# Where JAX differentiates a block itself, about so many arrays are live for each that it makes.
+_LIVE_IN_GRADIENT = 2
+
+
+class Cell(NamedTuple):
+    """One `value` of a computed view. It counts if it is `present`, or if that is None."""
+
+    value: jax.Array
+    present: jax.Array | None = None
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Cells:
+    """A `Cell` for each value of the labels, which `fn` gives for one cell of each operand."""
+
+    operands: tuple[Viewed, ...]  # each has every label
+    fn: Partial  # a pytree, of the arrays that it closes over
+    kept: Axes = field(metadata={"static": True})  # the labels of the result
+    width: int | None = field(metadata={"static": True})  # see `_jax.cells.width_of`
+    masked: bool = field(metadata={"static": True})  # whether any cell may be left out
+
+    @property
+    def labels(self) -> Labels:
+        """Those of the operands and of the result."""
+        sizes = self.operands[0].shape
+        return Labels((tuple(range(len(sizes))),) * len(self.operands), self.kept, sizes)
+
+    def along(self, labels: Axes, x: jax.Array) -> Viewed:
+        """An array that has an axis for each of `labels`, as one more operand."""
+        view = Viewed.of(x)
+        return view.with_layout(view.layout.relabelled(labels, self.labels.sizes))
+
+    def _then(self, change: Callable[..., Cell], more: Sequence[Viewed]) -> "Cells":
+        count = len(self.operands)
+
+        def changed(fn: Partial, *cells: jax.Array) -> Cell:
+            return change(fn(*cells[:count]), *cells[count:])
+
+        return replace(self, operands=(*self.operands, *more), fn=Partial(changed, self.fn))
+
+    def map(self, fn: Callable[..., jax.Array], *more: Viewed) -> "Cells":
+        """With each value replaced by `fn` of it, and of one cell of each of `more`."""
+        return self._then(lambda cell, *others: cell._replace(value=fn(cell.value, *others)), more)
+
+    def only(self, test: Callable[..., jax.Array], *more: Viewed) -> "Cells":
+        """With a cell left out unless `test` holds, for one cell of each of `more`."""
+
+        def tested(cell: Cell, *others: jax.Array) -> Cell:
+            holds = test(*others)
+            return cell._replace(present=holds if cell.present is None else cell.present & holds)
+
+        return replace(self._then(tested, more), masked=True)
+
+
+def _value(cells: Cells, reduction: Reduction, dtype: DType, *given: jax.Array) -> jax.Array:
+    """What is reduced, for one cell of each operand. A cell that is left out is the identity."""
+    own = [cast(cell, view.x.dtype) for cell, view in zip(given, cells.operands, strict=True)]
+    cell = cells.fn(*own)
+    if cell.present is None:
+        return lax.convert_element_type(cell.value, dtype)
+    value = lax.convert_element_type(cells.fn(*harmless(cell.present, own)).value, dtype)
+    return where(cell.present, value, from_zero(reduction, dtype).identity)
+
+
+def _kernel(
+    cells: Cells,
+    reduction: Reduction,
+    dtype: DType,
+    layouts: Sequence[Layout],
+    arrays: Sequence[jax.Array],
+) -> jax.Array:
+    """The reduction on one device."""
+    sizes = layouts[0].shape
+    result = Layout.whole(tuple(sizes[k] for k in cells.kept)).relabelled(cells.kept, sizes)
+    fn = functools.partial(_value, cells, reduction, dtype)
+    c = Contraction((*layouts, result), dtype, formula=Formula(fn, reduction))
+    in_blocks = replace(c, formula=Formula(fn, reduction, _LIVE_IN_GRADIENT * (cells.width or 1)))
+    if cells.width is not None:
+        return formula.in_blocks(in_blocks, *arrays, is_plain=False)
+    if reduction == "prod":  # whose derivative is no sum of a formula, where a cell is 0
+        plain = functools.partial(formula.in_blocks, in_blocks, is_plain=True)
+        return stand_in(plain, lambda _, *xs: formula.contract(c, *xs), *arrays)
+    return formula.contract(c, *arrays)
+
+
+def _without_fillers(cells: Cells) -> Cells:
+    """Leave out the windows that fill a device's part, where a label does not split evenly.
+
+    Their results are dropped, but a derivative that is infinite there would still reach the array.
+    """
+    devices = shardings.open_devices(*(view.x for view in cells.operands))
+    layouts = [view.layout for view in cells.operands]
+    lines = [one.running_along(along) for one in layouts for along in range(len(one.base))]
+    for label in cells.kept:
+        size = cells.labels.sizes[label]
+        slides = any(label in line and len(line) > 1 for line in lines)
+        if slides and not symbolic(size) and size % devices != 0:
+            real = cells.along((label,), jnp.ones(size, bool))  # a part is filled with False
+            cells = cells.only(lambda is_real: is_real, real)
+    return cells
+
+
+def _reduced(cells: Cells, reduction: Reduction, dtype: DType) -> jax.Array:
+    merge = from_zero(reduction, dtype).reduce
+
+    def of_part(operands: Sequence[Viewed], labels: Labels) -> jax.Array:
+        part = _without_fillers(replace(cells, operands=tuple(operands)))
+        # Where padding copies a cell, the gradients of its copies must add widely.
+        dtypes = [
+            accumulator(view.x.dtype) if copies_cells(view.stages) else view.x.dtype
+            for view in part.operands
+        ]
+        kernel = functools.partial(_kernel, part, reduction, dtype)
+        return in_place.run(kernel, part.operands, part.labels, dtypes, merge=merge)
+
+    work = parts.Work(of_part, merge=lambda stack, _: merge(stack, [0]))
+    return parts.run(work, cells.operands, cells.labels)
+
+
+def _constant(leaf: object) -> object:
+    return lax.stop_gradient(leaf) if isinstance(leaf, jax.Array) else leaf
+
+
+def reduce(cells: Cells, reduction: Reduction, dtype: DType) -> jax.Array:
+    """The `reduction` of the values in `dtype`, which is not bool.
+
+    Only a sum and a product have derivatives.
+    """
+    if reduction not in ("sum", "prod"):
+        cells = jax.tree.map(_constant, cells)
+    if not jax.tree.leaves(cells.fn):
+        return _reduced(cells, reduction, dtype)
+    # The arrays that it closes over must enter an explicit mesh's kernel as arguments.
+    spec = split_of(cells.operands, cells.labels).spec
+    return mesh.run(lambda inside: _reduced(inside, reduction, dtype), spec, cells)

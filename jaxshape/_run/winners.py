@@ -1,0 +1,122 @@
+"""Finding the first cell of a computed view that attains its maximum or its minimum.
+
+XLA may round a formula differently each time that it computes it, so one pass cannot look for the
+value that another found. Instead each cell gets a key: its rank in the high bits, and its place in
+the low ones. The least key is the winner's. For a maximum:
+
+    cells      3      7      7      5
+    keys     2 | 0  0 | 1  0 | 2  1 | 3      the least is at place 1
+
+Usually the key has 64 bits, the rank is the cell's own, and one pass does. Otherwise, a first pass
+finds the extreme, the rank is a cell's distance from that, and each further pass finds 16 bits.
+"""
+
+import math
+from typing import Literal, NamedTuple, TypeAlias
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from jaxshape._jax.stand_in import stand_in
+from jaxshape._kernels.statistics.moments import difference
+from jaxshape._run.formulas import Cells, reduce
+from jaxshape._types.dims import symbolic
+from jaxshape._types.dtypes import DType, accumulator, index_dtype, widest
+
+Extreme: TypeAlias = Literal["max", "min"]
+
+_WORD, _TWO_WORDS = np.dtype(np.uint32), np.dtype(np.uint64)
+_SIGN = np.uint32(2**31)
+_DIGIT_BITS = 16
+
+
+class Winner(NamedTuple):
+    """Its `place`, row by row, and its coordinate on each reduced label."""
+
+    place: jax.Array  # which wraps if it is too large. `argmax` has checked that it is not.
+    coordinates: list[jax.Array]
+
+
+def _own_rank(name: Extreme, value: jax.Array) -> jax.Array:
+    """A word that is less for a better `value`, of at most 32 bits. NaN is best, as in NumPy."""
+    if jnp.issubdtype(value.dtype, jnp.floating):
+        wide = value.astype(jnp.float32)
+        size = lax.bitcast_convert_type(jnp.abs(wide), _WORD)  # so -0.0 is 0.0
+        is_better = wide > 0 if name == "max" else wide < 0
+        return jnp.where(jnp.isnan(wide), 0, jnp.where(is_better, _SIGN - size, _SIGN + size))
+    rising = value.astype(_WORD)
+    if jnp.issubdtype(value.dtype, jnp.signedinteger):
+        rising ^= _SIGN
+    return ~rising if name == "max" else rising
+
+
+def _in_one_pass(cells: Cells, name: Extreme) -> Winner:
+    sizes, reduced = cells.labels.sizes, cells.labels.reduced
+    place_dtype, coordinate_dtype = widest(), index_dtype(*sizes)
+    strides = {k: math.prod(sizes[later] for later in reduced if later > k) for k in reduced}
+
+    def key(value: jax.Array, *terms: jax.Array) -> jax.Array:
+        return sum(terms, _own_rank(name, value).astype(_TWO_WORDS) << 32)
+
+    def find(_: object, given: Cells) -> Winner:
+        with jax.enable_x64():
+            terms = [
+                given.along((k,), lax.iota(_TWO_WORDS, sizes[k]) * strides[k]) for k in reduced
+            ]
+            place = reduce(given.map(key, *terms), "min", _TWO_WORDS) & (2**32 - 1)
+            coordinates = [
+                (place // strides[k] % sizes[k]).astype(coordinate_dtype) for k in reduced
+            ]
+            return Winner(place.astype(place_dtype), coordinates)
+
+    return stand_in(None, find, cells)  # so no transform sees the 64 bits
+
+
+def _key_by_distance(value: jax.Array, extreme: jax.Array, digit: jax.Array) -> jax.Array:
+    """A key whose rank is 0 only where `value` attains the `extreme`."""
+    value, extreme = (y.astype(accumulator(extreme.dtype)) for y in (value, extreme))
+    attains = (value == extreme) | (jnp.isnan(value) & jnp.isnan(extreme))
+    distance = jnp.abs(difference(value, extreme, np.dtype(np.float32))).astype(jnp.float32)
+    # The bits of a positive float are in its order. Its sign bit leaves room to add 1.
+    rank = 1 + (lax.bitcast_convert_type(distance, _WORD) >> _DIGIT_BITS)
+    return jnp.where(attains, 0, rank) << _DIGIT_BITS | digit
+
+
+def _digit_by_digit(cells: Cells, name: Extreme, dtype: DType) -> Winner:
+    extreme, base = cells.along(cells.kept, reduce(cells, name, dtype)), 2**_DIGIT_BITS
+    place, coordinates = jnp.zeros(cells.labels.result_shape, widest()), []
+    for label in cells.labels.reduced:
+        size, coordinate = cells.labels.sizes[label], jnp.zeros((), _WORD)
+        for unit in [base, 1] if symbolic(size) or size > base else [1]:
+            digits = cells.along((label,), lax.iota(_WORD, size) // unit % base)
+            found = reduce(cells.map(_key_by_distance, extreme, digits), "min", _WORD) % base
+            cells = cells.only(jnp.equal, digits, cells.along(cells.kept, found))
+            coordinate += found * unit
+        coordinates.append(coordinate)
+        place = place * size + coordinate.astype(place.dtype)
+    return Winner(place, coordinates)
+
+
+def first(cells: Cells, name: Extreme, dtype: DType) -> Winner:
+    """The first cell that attains the extreme of values of `dtype`."""
+    labels = cells.labels
+    shapes = [labels.sizes, *(view.x.shape for view in cells.operands)]
+    # JAX cannot lower a symbolic shape where x64 is only enabled for a while.
+    is_fixed = not any(symbolic(*shape) for shape in shapes)
+    if (
+        is_fixed
+        and dtype.itemsize <= 4
+        and math.prod(labels.sizes[k] for k in labels.reduced) <= 2**32
+    ):
+        return _in_one_pass(cells, name)
+    return _digit_by_digit(cells, name, dtype)
+
+
+def only_first(cells: Cells, name: Extreme, dtype: DType) -> Cells:
+    """`cells`, with all left out but the `first`."""
+    for label, at in zip(cells.labels.reduced, first(cells, name, dtype).coordinates, strict=True):
+        own = lax.iota(at.dtype, cells.labels.sizes[label])
+        cells = cells.only(jnp.equal, cells.along((label,), own), cells.along(cells.kept, at))
+    return cells

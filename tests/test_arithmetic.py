@@ -1,0 +1,456 @@
+"""Arithmetic on views: its operators, reductions, gaps, errors and costs."""
+
+import gc
+import operator
+import weakref
+
+import compiles
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+import reference as ref
+from meshes import collectives, mesh, place, with_gradient
+from scipy import special
+from table import close, equal, same_bits
+from test_cliffs import check_scratch
+from test_einsum import floats
+
+import jaxshape as js
+
+X = np.float32([3, -1, 4, 1, -5, 9, 2, 6])
+BUILT = ref.unfold(X, 0, 3)
+EDGE = {"padding": "same", "pad_mode": "edge"}
+
+
+def windows(x=X, size=3):
+    return js.view(x).unfold(0, size)
+
+
+def exp(values):
+    return values.map(jnp.exp) if isinstance(values, js.View) else jnp.exp(values)
+
+
+def bilateral(x, size=3, width=2.0, unfold=lambda x, *args, **kw: js.view(x).unfold(*args, **kw)):
+    w = unfold(x, (0, 1), size, **EDGE)
+    k = exp(-((w - x[..., None, None]) ** 2) / width)
+    return (k * w).sum((2, 3)) / k.sum((2, 3))
+
+
+BINARY = [
+    *["add", "sub", "mul", "truediv", "floordiv", "mod", "pow"],
+    *["and_", "or_", "xor", "lshift", "rshift", "lt", "le", "gt", "ge", "eq", "ne"],
+]
+
+
+@pytest.mark.parametrize("name", BINARY)
+def test_each_operator_is_that_of_jnp(name):
+    fn = getattr(operator, name)
+    x = jnp.array([3, 1, 4, 1, 5, 2], jnp.int8)
+    w, built = windows(x), js.unfold(x, 0, 3)
+    column = np.int16([[2], [1], [3], [2]])
+    with jax.numpy_dtype_promotion("standard"):
+        for other in 2, jnp.asarray(column), column, np.uint8(2):
+            same_bits(fn(w, other).get(), fn(built, other))
+            same_bits(fn(other, w).get(), fn(jnp.asarray(other), built))
+        same_bits(jax.jit(lambda x: fn(2, windows(x)).get())(x), fn(2, built))
+        same_bits(fn(w, w.flip(1)).get(), fn(built, built[:, ::-1]))
+
+
+def test_unary_operators_and_astype():
+    equal((-abs(+windows())).get(), -abs(BUILT))
+    equal((~(windows() > 0)).get(), BUILT <= 0)
+    same_bits((windows() / 2).astype(jnp.int8).get(), (BUILT / 2).astype(np.int8))
+    equal((windows() ** -2).get(), jnp.asarray(BUILT) ** -2)
+
+
+def test_a_number_keeps_a_narrow_or_a_weak_type():
+    assert (windows(X.astype(jnp.bfloat16)) * 2.5).sum().dtype == jnp.bfloat16
+    assert (js.view(2.0) + 1).sum().weak_type
+    with pytest.raises(ValueError, match="promotion"):
+        windows() + jnp.int32(1)
+
+
+def test_narrow_floats_add_in_float32_in_the_gradient_too():
+    x = jnp.ones(4000, jnp.bfloat16)
+    equal((windows(x, 1024) + 0).sum(1), np.full(2977, 1024))
+    w = lambda x: js.view(x).unfold(0, 1023, padding="same", pad_mode="wrap")  # noqa: E731
+    equal(jax.grad(lambda x: abs(w(x)).sum())(x), np.full(4000, 1024))
+
+
+def test_a_view_hashes_by_identity():
+    w = windows()
+    assert {w: 1}[w] == 1
+    assert (w == None) is False  # noqa: E711
+
+
+def test_more_ways_to_rearrange():
+    x = np.arange(24).reshape(2, 3, 4)
+    for view in js.view(x), js.view(x) + 0:
+        equal(view.T.get(), x.T)
+        equal(view.swapaxes(0, -1).get(), x.swapaxes(0, -1))
+        equal(view.transpose(1, 2, 0).get(), x.transpose(1, 2, 0))
+        assert len(view) == 2
+    equal((js.view(x).T + 1).reshape(-1).get(), x.T.ravel() + 1)  # which strides cannot follow
+
+
+def test_a_computed_view_pads_with_the_fill_and_not_its_formula():
+    view = (1 / js.view(X)).unfold(0, 3, padding=1, fill_value=7)
+    close(view.get(), ref.unfold(1 / X, 0, 3, padding=1, fill_value=7))
+    gradient = jax.grad(lambda x: (1 / js.view(x)).unfold(0, 3, padding=2).sum())(X)
+    close(gradient, -3 / X**2)
+
+
+@pytest.mark.parametrize("index", [jnp.int32(9), jnp.array([9])], ids=["scalar", "array"])
+def test_a_computed_view_shows_its_own_blank(index):
+    assert (windows() > 100)[index].get().all()
+    assert ((windows(X.astype(int)) + 1)[index].get() == -(2**31)).all()
+    scaled = lambda s: jnp.nansum((windows() * windows() * s)[index].get())  # noqa: E731
+    assert jax.grad(scaled)(1.0) == 0
+
+
+def test_a_repeated_square_does_not_double():
+    view = js.view(jnp.float32([1, -1, 0.5]))
+    for _ in range(60):
+        view = view * view
+    equal(view.get(), [1, 1, 0])
+
+
+class TestGaps:
+    x = np.float32([1, np.nan, 2, np.inf, np.nan, -np.inf, 4, 0.5])
+    present = np.isfinite(ref.unfold(x, 0, 3))
+
+    @pytest.mark.parametrize(
+        ("name", "empty"),
+        [
+            *[("sum", 0), ("prod", 1), ("max", -np.inf), ("min", np.inf), ("logsumexp", -np.inf)],
+            *[("mean", np.nan), ("var", np.nan), ("std", np.nan)],
+        ],
+    )
+    def test_a_false_cell_has_no_part(self, name, empty):
+        def ours(x, scale, table):
+            w = windows(x)
+            values = (w * scale).map(
+                lambda cell: jnp.log(cell) * (table[1] if table.ndim else table)
+            )
+            return getattr(values, name)(1, where=w.map(jnp.isfinite))
+
+        def twin(x, scale, table):
+            fn = jax.nn.logsumexp if name == "logsumexp" else getattr(jnp, name)
+            rows = (np.arange(n, n + 3)[row] for n, row in enumerate(self.present) if n != 3)
+            each = [jnp.log(x[row] * scale) * table.ravel()[-1] for row in rows]
+            return jnp.stack([0 * y[0] if name == "std" and len(y) == 1 else fn(y) for y in each])
+
+        for table in np.float32(2), np.float32([5, 2]):
+            args = jnp.asarray(self.x), jnp.float32(3), jnp.asarray(table)
+            out, pull = jax.vjp(ours, *args)
+            expected, pull_twin = jax.vjp(twin, *args)
+            close(out, np.insert(expected, 3, empty))
+            pulled = pull(jnp.ones(6).at[3].set(np.nan))
+            for actual, wanted in zip(pulled, pull_twin(jnp.ones(5)), strict=True):
+                close(actual, wanted)
+
+    def test_any_and_all(self):
+        w = windows(self.x)
+        equal((w > 1).any(1, where=self.present), [1, 1, 1, 0, 1, 1])
+        equal((w > 1).all(1, where=self.present), [0, 1, 1, 1, 1, 0])
+
+    def test_a_nan_reaches_only_its_own_windows(self):
+        x = np.float32([1, 2, 3, 4, np.nan, 6, 7, 8, 9])
+        out, pull = jax.vjp(lambda x: (windows(x) ** 2).sum(1), x)
+        equal(np.isnan(out), [0, 0, 1, 1, 1, 0, 0])
+        equal(np.isnan(pull(jnp.ones(7))[0]), np.isnan(x))
+
+
+class TestStatistics:
+    @pytest.mark.parametrize("value", [0.1, 3e38, -3e38, 2e-38, 0.1 + 3e38j])
+    def test_the_mean_of_equal_cells(self, value):
+        x = jnp.full(40, value)
+        equal((-windows(x, 7)).mean(1), -x[6:])
+
+    @pytest.mark.parametrize("scale", [1e-37, 1, 3e38])
+    def test_a_mean_over_the_whole_range(self, scale):
+        x = (np.random.default_rng(0).uniform(0.5, 1, 300) * scale).astype(np.float32)
+        expected = ref.unfold(x.astype(float), 0, 200).mean(1)
+        close(np.asarray(abs(windows(x, 200)).mean(1), float) / scale, expected / scale, 1e-6)
+
+    def test_a_mean_of_whole_numbers_is_correctly_rounded(self):
+        x = np.random.default_rng(0).integers(0, 99, 400)
+        expected = ref.unfold(x, 0, 41).mean(1).astype(np.float32)
+        equal(abs(windows(x.astype(np.float32), 41)).mean(1), expected)
+        equal((windows(x, 41) + 2**30).mean(1), (expected.astype(float) + 2**30).astype(np.float32))
+
+    @pytest.mark.parametrize("dtype", [np.float32, np.int32])
+    def test_a_variance_far_from_zero(self, dtype):
+        x = np.random.default_rng(0).integers(0, 4, 50)
+        far = windows(x.astype(dtype), 9) + (2**22 if dtype == np.float32 else 2**30)
+        close(far.var(1, ddof=1), ref.unfold(x, 0, 9).var(1, ddof=1))
+        assert np.isnan(far.var(1, ddof=9)).all()
+
+    def test_a_flat_window_has_no_deviation_and_no_gradient(self):
+        out, pull = jax.vjp(lambda x: (windows(x) * 3).std(1), jnp.full(5, 0.1))
+        assert not out.any()
+        assert not pull(jnp.ones(3))[0].any()
+
+    def test_a_large_logsumexp(self):
+        close((windows() * 1e3).logsumexp(1), special.logsumexp(BUILT * 1e3, 1))
+
+    @pytest.mark.parametrize("name", ["argmax", "argmin"])
+    @pytest.mark.parametrize("dtype", ["bool", "int8", "uint32", "int64", "bfloat16", "float64"])
+    def test_the_first_extreme_in_each_dtype(self, name, dtype):
+        rng, dtype = np.random.default_rng(0), jnp.dtype(dtype)
+        if jnp.issubdtype(dtype, jnp.floating):
+            pool = [-np.inf, -1, -0.0, 0.0, 1, 1 + float(jnp.finfo(dtype).eps), np.inf, np.nan]
+        else:
+            info = np.iinfo(np.uint8 if dtype == np.bool_ else dtype)
+            pool = [info.min, info.min + 1, 0, info.max - 1, info.max]
+        x = np.array(pool, dtype)[rng.integers(len(pool), size=200)]
+        exact = x.astype(float) if dtype == jnp.bfloat16 else x
+        with jax.enable_x64():
+            equal(getattr(windows(x), name)(1), getattr(ref.unfold(exact, 0, 3), name)(1))
+
+    def test_the_first_extreme_of_many_wide_cells(self):
+        x = np.zeros(70_000)
+        x[[66_000, 69_000]] = 1e-300
+        with jax.enable_x64():
+            assert windows(x, 2).argmax() == 2 * 65_999 + 1
+            equal(jax.grad(lambda x: (windows(x, 2) * 2).max())(x).nonzero()[0], [66_000])
+
+    def test_the_derivatives_of_a_product_of_zeros(self):
+        x = jnp.float32([0, 2, 0, 0])
+        third = lambda fn: jax.jacrev(jax.jacfwd(jax.grad(fn)))(x)  # noqa: E731
+        expected = third(lambda x: x[0] * x[1] * x[2] + x[1] * x[2] * x[3])
+        equal(third(lambda x: windows(x).prod(1).sum()), expected)
+
+    def test_an_empty_axis(self):
+        empty = js.view(jnp.zeros((2, 0))) + 1
+        for name, value in {"sum": 0, "prod": 1, "any": 0, "all": 1, "mean": np.nan}.items():
+            equal(getattr(empty, name)(1), [value] * 2)
+
+
+class TestFunctions:
+    def test_it_is_used_as_it_is_at_the_call(self):
+        views = [windows().map(lambda cell: cell * scale) for scale in (2, 3)]  # noqa: B023
+        equal(views[0].get(), 2 * BUILT)
+        equal(views[1].get(), 3 * BUILT)
+
+    def test_each_has_its_own_derivative_rule(self):
+        def identity(rule):
+            return jax.custom_gradient(lambda cell: (cell, lambda g: (rule(g),)))
+
+        total = jax.jit(lambda view: 5 * exp(view * 0).map(jnp.add, view).sum(1).sum())
+        for rule, expected in (lambda g: jnp.clip(g, -0.5, 0.5), 0.5), (jnp.negative, -5):
+            fn = identity(rule)
+            gradient = jax.grad(lambda y, fn=fn: total((windows() - y).map(fn)))(jnp.zeros((6, 1)))
+            close(gradient, np.full((6, 1), -3 * expected))
+
+    def test_a_module_gets_its_gradients(self):
+        model = eqx.nn.MLP("scalar", "scalar", 8, 1, key=jax.random.key(0))
+        ours = eqx.filter_grad(lambda model: (windows().map(model).sum(1) ** 2).sum())(model)
+        plain = eqx.filter_grad(lambda model: (jnp.vectorize(model)(BUILT).sum(1) ** 2).sum())(
+            model
+        )
+        for actual, expected in zip(jax.tree.leaves(ours), jax.tree.leaves(plain), strict=True):
+            close(actual, expected, 1e-4)
+
+    def test_it_may_loop_and_branch(self):
+        def root(cell):
+            newton = jax.lax.fori_loop(0, 9, lambda _, y: (y + abs(cell) / y) / 2, abs(cell))
+            return jax.lax.cond(cell > 0, lambda: newton, lambda: cell)
+
+        close(windows().map(root).sum(1), np.where(BUILT > 0, abs(BUILT) ** 0.5, BUILT).sum(1))
+        slopes = np.where(X > 0, 0.5 / abs(X) ** 0.5, 1) * [1, 2, 3, 3, 3, 3, 2, 1]
+        close(jax.grad(lambda x: windows(x).map(root).sum())(X), slopes)
+
+    def test_it_is_not_kept_alive(self):
+        class Model:
+            def __call__(self, cell):
+                return jax.nn.relu(cell)
+
+        model = Model()
+        alive = weakref.ref(model)
+        equal(windows().map(model).sum(1), np.maximum(BUILT, 0).sum(1))
+        del model
+        gc.collect()
+        assert alive() is None
+
+
+class TestEinsum:
+    def test_a_computed_operand(self):
+        weights, x = jnp.float32([[1, 2], [3, 4], [5, 6]]), jnp.arange(80.0) / 80
+        ours = lambda x: js.einsum("nt,to->on", exp(windows(x)), weights)  # noqa: E731
+        plain = lambda x: jnp.einsum("nt,to->on", exp(js.unfold(x, 0, 3)), weights)  # noqa: E731
+        for actual, expected in zip(with_gradient(ours)(x), with_gradient(plain)(x), strict=True):
+            close(actual, expected)
+
+    def test_it_may_be_added(self):
+        expected = X + ref.scatter(X.shape, ref.unfold(ref.cells(X.shape), 0, 3), BUILT + 1)
+        equal(windows().add_einsum("nt->nt", windows() + 1), expected)
+
+    def test_a_plain_product_gets_the_librarys_kernel(self):
+        def convolved(x, kernel):
+            w = js.view(x).unfold((0, 1), 3)
+            return (w[..., None] * kernel).sum((2, 3, 4))
+
+        lowered = jax.jit(convolved).lower(floats(32, 32, 16), floats(16, 3, 3, 16))
+        assert "stablehlo.convolution" in lowered.as_text()
+
+
+class TestOnMeshes:
+    x = np.random.default_rng(0).normal(size=(64, 12)).astype(np.float32)
+
+    @pytest.mark.parametrize("kind", ["Auto", "Explicit"])
+    @pytest.mark.parametrize("size", [3, 9])
+    @pytest.mark.parametrize("name", ["bilateral", "mean", "max", "logsumexp", "prod", "closure"])
+    def test_only_edges_are_exchanged(self, kind, size, name):
+        def fn(x, scale):
+            if name == "bilateral":
+                return bilateral(x, (size, 9), scale)
+            w = js.view(x).unfold((0, 1), (size, 9), padding="same")
+            if name == "closure":
+                return w.map(lambda cell: jnp.exp(cell / scale)).sum((2, 3))
+            return getattr((w - x[..., None, None]) / 9 + 1, name)((2, 3))
+
+        grid = mesh(kind, (4,))
+        args = place(self.x, grid, "a"), place(np.float32(2), grid)
+        with jax.set_mesh(grid):
+            compiled = with_gradient(fn).lower(*args).compile()
+            found = compiled(*args)
+        assert {name for name, _ in collectives(compiled)} == {"collective-permute"}
+        for actual, expected in zip(found, with_gradient(fn)(self.x, np.float32(2)), strict=True):
+            close(actual, expected, 1e-4)
+
+    @pytest.mark.parametrize("kind", ["Auto", "Explicit"])
+    def test_windows_that_fill_a_part_spread_no_nan(self, kind):
+        def fn(x):
+            return (js.view(x).unfold(0, 4) / js.view(x)[3:, :, None]).sum(2)
+
+        split = place(self.x + 9, mesh(kind, (4,)), "a")
+        close(with_gradient(fn)(split)[1], with_gradient(fn)(self.x + 9)[1])
+
+    @pytest.mark.parametrize("kind", ["Auto", "Explicit"])
+    def test_a_sum_of_all_sends_no_more_than_edges(self, kind):
+        def loss(x):
+            return abs(js.view(x).unfold(0, 5, padding="same") - x[..., None]).std()
+
+        split = place(self.x, mesh(kind, (4,)), "a")
+        compiled = with_gradient(loss).lower(split).compile()
+        assert max(cells for _, cells in collectives(compiled)) <= 2 * 12
+        close(
+            compiled(split)[0],
+            abs(ref.unfold(self.x, 0, 5, padding="same") - self.x[..., None]).std(),
+        )
+
+    @pytest.mark.parametrize("kind", ["Auto", "Explicit"])
+    def test_a_table_that_is_closed_over(self, kind):
+        def loss(table, x):
+            return windows(x).map(lambda cell: cell * table[(cell > 0).astype(int)]).sum()
+
+        grid, built = mesh(kind, (4,)), ref.unfold(self.x, 0, 3)
+        with jax.set_mesh(grid):
+            found = jax.jit(jax.grad(loss))(
+                place(np.float32([1, 2]), grid), place(self.x, grid, "a")
+            )
+        close(found, [built[built < 0].sum(), built[built > 0].sum()])
+
+    @pytest.mark.parametrize("closed_over", ["shared", "own", "table"])
+    def test_shard_map(self, closed_over):
+        def loss(x, scale):
+            factor = {"shared": scale[0], "own": scale[0] * x[0, 0], "table": scale}[closed_over]
+            w = windows(x).map(lambda cell: jax.nn.softplus(cell * factor.sum()))
+            return (w * js.view(scale[1]).map(jnp.tanh)).prod(2).sum()[None]
+
+        specs = {"in_specs": (jax.P("a"), jax.P()), "out_specs": jax.P("a")}
+        each = jax.shard_map(loss, mesh=mesh("Auto", (2,)), **specs)
+        halves = lambda x, scale: loss(x[:32], scale) + loss(x[32:], scale)  # noqa: E731
+        gradients = [
+            jax.jit(jax.grad(lambda *args, fn=fn: fn(*args).sum(), (0, 1)))(self.x, X[2:4] / 9)
+            for fn in (each, halves)
+        ]
+        for actual, expected in zip(*gradients, strict=True):
+            close(actual, expected)
+
+
+def _edged(x, size):
+    return js.view(x).unfold((0, 1), size, **EDGE)
+
+
+TABLE = np.float32([1, 2, 3])
+COSTLY = {
+    "bilateral": lambda x, k: bilateral(x, k),
+    "dilation": lambda x, k: (_edged(x, k) + x[:k, :k]).max((2, 3)),
+    "variance": lambda x, k: abs(_edged(x, k)).var((2, 3), where=_edged(x, k) > 0),
+    "logsumexp": lambda x, k: (_edged(x, k) * x[..., None, None]).logsumexp((2, 3)),
+    "product": lambda x, k: (_edged(x, k) + 1).prod((2, 3)),
+    "table": lambda x, k: _edged(x, k).map(lambda c: jnp.polyval(TABLE, c)).mean((2, 3)),
+    "for each tap": lambda x, k: abs(_edged(x, k) - x[..., None, None]).sum((0, 1)),
+    "einsum": lambda x, k: js.einsum("hwij,hwij->hw", exp(_edged(x, k)), _edged(x, k)),
+}
+
+
+@pytest.mark.parametrize("size", [3, 8, 21])
+@pytest.mark.parametrize("name", COSTLY)
+def test_scratch(name, size):
+    check_scratch(lambda x: COSTLY[name](x, size), floats(256, 256), forward=4, backward=8)
+
+
+@pytest.mark.parametrize("size", [3, 8])
+def test_sums_that_share_their_weights_do_not_store_them(size):
+    def guided(guide, *images):
+        k = exp(_edged(guide, size) - guide[..., None, None])
+        return jnp.stack([(k * _edged(image, size)).sum((2, 3)) for image in images])
+
+    check_scratch(guided, *[floats(256, 256)] * 4, forward=4, backward=8)
+
+
+def test_an_eager_loop_over_numbers_compiles_once():
+    def use(n):
+        return ((windows() - n / 2) ** 2)[n].map(jnp.add, n * 1.5).sum(where=windows()[n] > -n / 2)
+
+    use(0)
+    with compiles.counted() as count:
+        found = [use(n) for n in (1, 2)]
+    assert count() == 0
+    close(found[1], ((BUILT[2] - 1) ** 2 + 3)[BUILT[2] > -1].sum())
+
+
+@pytest.mark.parametrize(
+    ("use", "kind", "words"),
+    [
+        (lambda w: bool(w > 0), TypeError, r"v\.any\(\) or v\.all\(\)"),
+        (lambda w: jnp.exp(w), TypeError, r"v\.map\(fn\)"),
+        (lambda w: w @ w.T, TypeError, "js.einsum"),
+        (lambda w: w - X[:6], ValueError, r"\(6, 3\), \(6,\) do not broadcast.*x\[\.\.\., None\]"),
+        (lambda w: w + "one", TypeError, "other='one' is not an array"),
+        (lambda w: w + jax.random.key(0), TypeError, "needs numbers"),
+        (lambda w: w.map(3), TypeError, "fn=3 must be a function"),
+        (lambda w: w.map(lambda c: (c, c)), TypeError, "one scalar for each cell"),
+        (lambda w: w.map(lambda c: c * X), TypeError, r"the shape \[8\]"),
+        (lambda w: w.astype("text"), TypeError, "dtype='text'"),
+        (lambda w: w.sum(where=w), TypeError, "give booleans"),
+        (lambda w: w.sum(where=X > 0), ValueError, "does not broadcast"),
+        (lambda w: w[:0].argmax(0), ValueError, "empty axis"),
+        (lambda w: (w + 1).add(1), TypeError, "cannot be written through"),
+        (lambda w: (w + 1).T.reshape(-1).set(1), TypeError, "cannot be written through"),
+        (lambda w: w.add(w + 1), TypeError, r"\.get\(\)"),
+        (lambda w: (w + 1).strides, ValueError, "a computed view has none"),
+        (lambda w: len(w[0, 0]), TypeError, "no length"),
+    ],
+)
+def test_errors_say_what_to_write(use, kind, words):
+    with pytest.raises(kind, match=words):
+        use(windows())
+
+
+def test_symbolic_sizes():
+    def fn(x):
+        w = js.view(x).unfold(0, 3, **EDGE) - x[:, None]
+        return w.mean(0), w.argmax(), w.var(1), jax.grad(lambda y: (windows(y) ** 2).max())(x)
+
+    (n,) = jax.export.symbolic_shape("n", constraints=["n >= 3"])
+    exported = jax.export.export(jax.jit(fn))(jax.ShapeDtypeStruct((n,), np.float32))
+    built = ref.unfold(X, 0, 3, **EDGE) - X[:, None]
+    expected = built.mean(0), built.argmax(), built.var(1), 18 * (X == 9)
+    for actual, wanted in zip(exported.call(X), expected, strict=True):
+        close(actual, wanted)
