@@ -24,6 +24,8 @@ class Case:
     # Forms that people write, but that break a rule of the contract. They are shown, and no bound.
     inexact: dict[str, Callable] = field(default_factory=dict)
     on_view: bool = False  # it computes on a view, so the bounds on scratch hold
+    formula: bool = False  # it is arithmetic on a view, which has bounds of its own
+    slowdown: float = 1  # of such a forward pass in bfloat16, where the manual owns to one
     differentiable: bool = True
     # The manual lists the work that may do each of these.
     atomic_gradient: bool = False  # add in no fixed order

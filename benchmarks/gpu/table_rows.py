@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from table import OPS
+from table import ENDS, OPS
 
 from benchmarks import idioms
 from benchmarks.gpu import maps, plain
@@ -15,7 +15,7 @@ from benchmarks.gpu.case import Case, all_wide
 
 BATCH, LENGTH = 4096, 1020
 # The manual lists these among the gradients that add in no fixed order.
-ATOMIC_GRADIENTS = "reduce_windows-median", "map_windows", "map_tiles"
+ATOMIC_GRADIENTS = "reduce_windows-median", "map_windows", "map_tiles", "view-picked"
 
 
 def _padded(x, amount, **how):
@@ -94,6 +94,11 @@ def _roll_along_axis(x):
     return jax.vmap(partial(jnp.roll, axis=1), (2, 0), 2)(x, np.array([1, -2, 15]))
 
 
+def _masked(name):
+    options = {"initial": -np.inf} if name == "max" else {}
+    return _reflected(lambda windows, x: getattr(windows(x), name)(-1, where=ENDS, **options))
+
+
 def _exact_forms():
     taps, usual_mean = np.float32([1, 0, 1]), partial(_fold_mean, exact=False)
     strided = 20 - 6 * np.arange(3)[:, None, None] + 2 * np.arange(4)[:, None] + np.zeros(2, int)
@@ -132,6 +137,12 @@ def _exact_forms():
             name: partial(_view_add, fn) for name, fn in idioms.unfolds((1,), 3, 2).items()
         },
         "view-max": _reflected(lambda windows, x: windows(x).max((2, 3))),
+        "view-formula": _reflected(
+            lambda windows, x: (windows(x) * x[..., None]).sum(-1, where=ENDS)
+        ),
+        **{f"view-masked-{name}": _masked(name) for name in ("sum", "max", "prod")},
+        **{f"view-masked-{name}": {} for name in ("mean", "var")},
+        "view-picked": {},
         "einsum": _reflected(lambda windows, x: jnp.einsum("bnct,t->bnc", windows(x), taps)),
         "einsum-pair": _reflected(
             lambda windows, x: jnp.einsum("bnct,bnc->bnt", windows(x[..., :1]), x)
@@ -147,6 +158,9 @@ def _inexact_forms():
         "reduce_windows-mean": _statistic("mean")[1],
         "reduce_windows-gaps": _footprint_mean(plain.mean),
         "map_tiles": maps.looped_tiles(lambda tile: tile[:, ::-1], (1,), 5, 3)[1],
+        **{f"view-masked-{name}": _masked(name) for name in ("mean", "var")},
+        # This clips an index that is out of range.
+        "view-picked": _reflected(lambda windows, x: windows(x)[:, jnp.array([5, 0, 5])]),
     }
 
 
@@ -161,8 +175,9 @@ def table():
             all_wide({"jnp": forms} if callable(forms) else forms),
             all_wide(inexact.get(op.name, {})),
             on_view="einsum" in op.name or op.name == "view-max",
+            formula=op.name.startswith(("view-formula", "view-masked")),
             atomic_gradient=op.name in ATOMIC_GRADIENTS,
-            loops=op.name.startswith("map_"),
+            loops=op.name.startswith(("map_", "view-masked-prod")),
         )
 
 

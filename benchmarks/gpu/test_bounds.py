@@ -5,17 +5,20 @@ import itertools
 import jax
 import pytest
 
-from benchmarks.gpu import contractions, maps, moves, report, statistics, table_rows
+from benchmarks.gpu import arithmetic, contractions, maps, moves, report, statistics, table_rows
 from benchmarks.gpu.compiler import compile_for_h100
 
 MOST_SCRATCH = {"forward": 3, "gradient": 4}
+MOST_SCRATCH_OF_FORMULA = {"forward": 4, "gradient": 8}
 MOST_SLOWDOWN = 1.15
+# A formula's forward pass is no slower than built windows, unless those break its bound on scratch.
+SAME_ESTIMATE = 1.03
 # Scratch that differs by less is a few small tables, or a kernel's weights.
 SAME_SCRATCH = 0.05
 
 
 def parameters():
-    modules = table_rows, contractions, statistics, moves, maps
+    modules = table_rows, contractions, arithmetic, statistics, moves, maps
     numbers = itertools.count()
     for suite in (suite for module in modules for suite in module.SUITES):
         for case in suite():
@@ -58,9 +61,15 @@ def test_bounds(number, suite, case, dtype, direction, record_property):
         assert ours.conditionals == 0
     if case.on_view:
         assert ours.scratch <= MOST_SCRATCH[direction]
+    if case.formula:
+        assert ours.scratch <= MOST_SCRATCH_OF_FORMULA[direction]
     for name, peer in plain.items():
         if ours.estimate is None or peer.estimate is None:
             continue
-        assert ours.estimate <= MOST_SLOWDOWN * peer.estimate, name
+        if not case.formula:
+            assert ours.estimate <= MOST_SLOWDOWN * peer.estimate, name
+        elif not gradient and peer.scratch <= MOST_SCRATCH_OF_FORMULA[direction]:
+            slowdown = case.slowdown if dtype == "bfloat16" else 1
+            assert ours.estimate <= SAME_ESTIMATE * slowdown * peer.estimate, name
         if case.on_view and peer.estimate <= ours.estimate:
             assert ours.scratch <= peer.scratch + SAME_SCRATCH, name

@@ -83,13 +83,28 @@ class Cells:
         return replace(self._then(tested, more), masked=True)
 
 
+@jax.custom_jvp
+def _harmless_in_derivatives(keep: jax.Array, cells: list[jax.Array]) -> list[jax.Array]:
+    """`cells`, which are only made `harmless` for a derivative. A value needs just its own mask."""
+    return cells
+
+
+@_harmless_in_derivatives.defjvp
+def _harmless_jvp(
+    primals: tuple[jax.Array, list[jax.Array]], tangents: tuple[object, list[jax.Array]]
+) -> tuple[list[jax.Array], list[jax.Array]]:
+    (keep, cells), (_, directions) = primals, tangents
+    return jax.jvp(functools.partial(harmless, keep), (cells,), (directions,))
+
+
 def _value(cells: Cells, reduction: Reduction, dtype: DType, *given: jax.Array) -> jax.Array:
     """What is reduced, for one cell of each operand. A cell that is left out is the identity."""
-    own = [cast(cell, view.x.dtype) for cell, view in zip(given, cells.operands, strict=True)]
-    cell = cells.fn(*own)
+    cell = cells.fn(*given)
     if cell.present is None:
         return lax.convert_element_type(cell.value, dtype)
-    value = lax.convert_element_type(cells.fn(*harmless(cell.present, own)).value, dtype)
+    # JAX cannot differentiate that rule under `vmap`, which `in_blocks` would ask of it.
+    guard = _harmless_in_derivatives if cells.width is None else harmless
+    value = lax.convert_element_type(cells.fn(*guard(cell.present, list(given))).value, dtype)
     return where(cell.present, value, from_zero(reduction, dtype).identity)
 
 
@@ -101,6 +116,7 @@ def _kernel(
     arrays: Sequence[jax.Array],
 ) -> jax.Array:
     """The reduction on one device."""
+    arrays = [cast(x, view.x.dtype) for x, view in zip(arrays, cells.operands, strict=True)]
     sizes = layouts[0].shape
     result = Layout.whole(tuple(sizes[k] for k in cells.kept)).relabelled(cells.kept, sizes)
     fn = functools.partial(_value, cells, reduction, dtype)
@@ -136,7 +152,8 @@ def _reduced(cells: Cells, reduction: Reduction, dtype: DType) -> jax.Array:
 
     def of_part(operands: Sequence[Viewed], labels: Labels) -> jax.Array:
         part = _without_fillers(replace(cells, operands=tuple(operands)))
-        # Where padding copies a cell, the gradients of its copies must add widely.
+        # Where padding copies a cell, the gradients of its copies must add widely. So it is
+        # padded in a wide dtype, and the kernel narrows it again.
         dtypes = [
             accumulator(view.x.dtype) if copies_cells(view.stages) else view.x.dtype
             for view in part.operands

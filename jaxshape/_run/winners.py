@@ -11,6 +11,7 @@ Usually the key has 64 bits, the rank is the cell's own, and one pass does. Othe
 finds the extreme, the rank is a cell's distance from that, and each further pass finds 16 bits.
 """
 
+import functools
 import math
 from typing import Literal, NamedTuple, TypeAlias
 
@@ -23,12 +24,12 @@ from jaxshape._jax.stand_in import stand_in
 from jaxshape._kernels.statistics.moments import difference
 from jaxshape._run.formulas import Cells, reduce
 from jaxshape._types.dims import symbolic
-from jaxshape._types.dtypes import DType, accumulator, index_dtype, widest
+from jaxshape._types.dtypes import DType, accumulator, widest
 
 Extreme: TypeAlias = Literal["max", "min"]
 
 _WORD, _TWO_WORDS = np.dtype(np.uint32), np.dtype(np.uint64)
-_SIGN = np.uint32(2**31)
+_SIGN, _INFINITY = np.uint32(2**31), np.float32(np.inf).view(np.uint32)
 _DIGIT_BITS = 16
 
 
@@ -44,8 +45,9 @@ def _own_rank(name: Extreme, value: jax.Array) -> jax.Array:
     if jnp.issubdtype(value.dtype, jnp.floating):
         wide = value.astype(jnp.float32)
         size = lax.bitcast_convert_type(jnp.abs(wide), _WORD)  # so -0.0 is 0.0
-        is_better = wide > 0 if name == "max" else wide < 0
-        return jnp.where(jnp.isnan(wide), 0, jnp.where(is_better, _SIGN - size, _SIGN + size))
+        is_worse = wide <= 0 if name == "max" else wide >= 0
+        # Every NaN must have one size, and that is just above infinity's.
+        return jnp.where(is_worse, _SIGN + size, _SIGN - jnp.minimum(size, _INFINITY + 1))
     rising = value.astype(_WORD)
     if jnp.issubdtype(value.dtype, jnp.signedinteger):
         rising ^= _SIGN
@@ -53,23 +55,22 @@ def _own_rank(name: Extreme, value: jax.Array) -> jax.Array:
 
 
 def _in_one_pass(cells: Cells, name: Extreme) -> Winner:
-    sizes, reduced = cells.labels.sizes, cells.labels.reduced
-    place_dtype, coordinate_dtype = widest(), index_dtype(*sizes)
+    sizes, reduced, place_dtype = cells.labels.sizes, cells.labels.reduced, widest()
     strides = {k: math.prod(sizes[later] for later in reduced if later > k) for k in reduced}
 
     def key(value: jax.Array, *terms: jax.Array) -> jax.Array:
-        return sum(terms, _own_rank(name, value).astype(_TWO_WORDS) << 32)
+        return functools.reduce(lax.add, terms, _own_rank(name, value).astype(_TWO_WORDS) << 32)
+
+    def coordinate(place: jax.Array, label: int) -> jax.Array:
+        narrowest = np.min_scalar_type(sizes[label] - 1)  # since a gradient stores it
+        return (place // strides[label] % sizes[label]).astype(narrowest)
 
     def find(_: object, given: Cells) -> Winner:
         with jax.enable_x64():
-            terms = [
-                given.along((k,), lax.iota(_TWO_WORDS, sizes[k]) * strides[k]) for k in reduced
-            ]
+            offsets = {k: lax.iota(_TWO_WORDS, sizes[k]) * strides[k] for k in reduced}
+            terms = (given.along((k,), offsets[k]) for k in reduced)
             place = reduce(given.map(key, *terms), "min", _TWO_WORDS) & (2**32 - 1)
-            coordinates = [
-                (place // strides[k] % sizes[k]).astype(coordinate_dtype) for k in reduced
-            ]
-            return Winner(place.astype(place_dtype), coordinates)
+            return Winner(place.astype(place_dtype), [coordinate(place, k) for k in reduced])
 
     return stand_in(None, find, cells)  # so no transform sees the 64 bits
 
