@@ -15,7 +15,7 @@ demo: $(VENV)/.examples
 	$(BIN)/python examples/photo.py $(ARGS)
 
 examples: demo
-	for name in series stft tiles longformer neighbourhood stencil; do $(BIN)/python examples/$$name.py || exit; done
+	for name in denoise series stft tiles longformer neighbourhood stencil; do $(BIN)/python examples/$$name.py || exit; done
 
 models: $(VENV)/.models
 	$(BIN)/python examples/check_models.py $(ARGS)

@@ -49,7 +49,7 @@ def _rows(table, name, case, size, peers=True, backward=False):
 def arithmetic():
     table = Table(f"Arithmetic on windows of {IMAGES}", "built", "torch", "torch.compile")
     _rows(table, "bilateral filter", cases.bilateral, 7, backward=True)
-    _rows(table, "sum of absolute differences", cases.absolute_differences, 7, backward=True)
+    _rows(table, "sum of absolute differences", cases.absolute_differences, 7)
     _rows(table, "dilation by a shaped element", cases.dilation, 7)
     _rows(table, "rank", cases.rank, 7)
     _rows(table, "bilateral filter", cases.bilateral, 21, peers=False, backward=True)

@@ -15,6 +15,7 @@ import jax.numpy as jnp
 import numpy as np
 
 import jaxshape as js
+from benchmarks.arithmetic_cases import absolute_differences, bilateral, on_view
 from benchmarks.harness import race, sample
 
 NEVER, NO_LIMIT = range(0), 10**9
@@ -189,6 +190,17 @@ def contractions():
     yield Trial(name, 1, "a 7x7 correlation", correlation, shapes)
 
 
+def formulas():
+    def pulled(x, shape):
+        return jax.grad(lambda x: on_view(bilateral)(x, shape).sum())(x)
+
+    shapes, choice = ((4, 512, 512), (7, 7)), "_plan.contraction.choice"
+    name = "_kernels.contraction.shifts.RUNNING_SUMS"
+    yield Trial(name, 1, "7x7 absolute differences", on_view(absolute_differences), shapes)
+    yield Trial(f"{choice}.MOST_STEPS", 300, "a bilateral gradient", pulled, shapes)
+    yield Trial(f"{choice}.LEAST_STEPS_FOR_SLOPE", NO_LIMIT, "a bilateral gradient", pulled, shapes)
+
+
 def measure(trial):
     """How many times as long the trial takes with its threshold moved."""
     arrays = [sample(*shape) for shape in trial.shapes]
@@ -207,7 +219,7 @@ def measure(trial):
 
 if __name__ == "__main__":
     print("| threshold | moved to | case | times as long |\n|---|---|---|---|")
-    for suite in windows, statistics, moves, contractions:
+    for suite in windows, statistics, moves, contractions, formulas:
         for trial in suite():
             if all(word in trial.threshold for word in sys.argv[1:]):
                 row = trial.threshold, trial.other, trial.case, f"{measure(trial):.2f}"

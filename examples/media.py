@@ -76,6 +76,11 @@ def read_sound(path):
     return samples.mean(1), rate
 
 
+def psnr(photo, clean):
+    """The peak signal-to-noise ratio, in decibels."""
+    return float(-10 * np.log10(((photo - clean) ** 2).mean()))
+
+
 def save_panels(path, panels):
     """Save `panels`, a dict of titles to equally large images with values from 0 to 1, in a row."""
     images = [Image.fromarray(np.uint8(np.clip(p, 0, 1) * 255 + 0.5)) for p in panels.values()]

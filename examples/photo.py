@@ -34,10 +34,6 @@ def denoise(noisy):
     return jax.lax.fori_loop(0, STEPS, lambda _, photo: photo - 0.06 * gradient(photo), noisy)
 
 
-def psnr(photo, clean):
-    return float(-10 * jnp.log10(((photo - clean) ** 2).mean()))
-
-
 def main():
     args = media.arguments(__doc__, media.PHOTOS / "astronaut.png", "photo.png")
     clean = jnp.asarray(media.read_photo(args.path, smallest=PATCH))
@@ -53,7 +49,8 @@ def main():
     start = time.perf_counter()
     denoised = denoise(noisy).block_until_ready()
     print(f"{STEPS} gradient steps in {time.perf_counter() - start:.1f} s, compiling included")
-    print(f"PSNR {psnr(noisy, clean):.1f} dB before, {psnr(denoised, clean):.1f} dB after")
+    before, after = media.psnr(noisy, clean), media.psnr(denoised, clean)
+    print(f"PSNR {before:.1f} dB before, {after:.1f} dB after")
 
     found = js.view(noisy).narrow(0, row, PATCH).narrow(1, column, PATCH)
     marked = found.apply(lambda pixels: pixels * jnp.array([[[0.3, 2.0, 0.3]]]))

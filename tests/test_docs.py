@@ -8,9 +8,10 @@ from pathlib import Path
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pandas as pd
 import pytest
 import reference as ref
-from scipy import ndimage, special
+from scipy import ndimage, signal, special, stats
 from table import close, equal
 
 import jaxshape as js
@@ -53,16 +54,41 @@ def test_pages(page):
 # The rest check the examples that print only a shape, or nothing.
 
 
-def test_the_readmes_products():
+def test_the_readmes_filter_and_convolution():
     found = run_page("README.md")
-    windows = ref.unfold(found["x"], (1, 2), 7, padding="same")
+    image = found["image"].astype(float)
+    windows = ref.unfold(image, (1, 2), 7, padding="same", pad_mode="edge")[0, :20, -20:]
+    k = found["bell"] * np.exp(-((windows - image[0, :20, -20:, None, None]) ** 2) / 0.02)
+    close(found["smooth"][0, :20, -20:], (k * windows).sum((2, 3)) / k.sum((2, 3)))
     equal(found["y"], ndimage.convolve(found["x"], np.ones((1, 7, 7, 1)), mode="constant"))
-    equal(found["scores"], np.einsum("bhwcij,bhwc->bhwij", windows, found["y"]))
-    equal(found["z"], np.einsum("bhwcij,bhwij->bhwc", windows, found["scores"]))
+
+
+def test_the_recipes():
+    found = run_page("docs/recipes.md")
+    for disparity in range(8):
+        shifted = found["right"][:, np.maximum(np.arange(40) - disparity, 0)]
+        close(found["costs"][..., disparity], abs(found["left"] - shifted).sum(2))
+
+    series = pd.Series(found["series"].astype(float))
+    rolling = series.rolling(4, min_periods=1)
+    equal(found["count"], rolling.count())
+    equal(found["rank"], rolling.rank())
+    count = found["count"][3:]
+    close(found["skew"][3:], rolling.apply(lambda w: stats.skew(w.dropna()))[3:])
+    close(found["skew"][3:] * np.sqrt(count * (count - 1)) / (count - 2), rolling.skew()[3:])
+    close(found["expanding"], series.expanding().mean())
+    close(found["exponential"], series.ewm(alpha=0.3, ignore_na=True).mean())
+    for n, window in enumerate(rolling):
+        window = window.dropna()
+        close(found["weighted"][n], np.average(window, weights=window.index - n + 4))
+        close(found["attended"][n], special.softmax(-abs(window - 4)) @ window)
+    close(
+        found["filtered"].ravel(), signal.lfilter(found["taps"][::-1], 1, found["chunks"].ravel())
+    )
 
 
 def test_the_first_pages_convolution_and_attention():
-    found = run_page("docs/index.md", until="## Roll a statistic")
+    found = run_page("docs/index.md", until="## Do arithmetic")
     x = found["x"].astype(float)
     for channel in 0, 95:
         image, kernel = x[1, ..., channel], found["filters"][..., channel]

@@ -43,6 +43,14 @@ def test_photo(run, tmp_path):
     assert media.read_photo(tmp_path / "out.png").shape == (92, 136, 3)
 
 
+def test_denoise(run, tmp_path):
+    text = run("denoise", cropped(tmp_path, "astronaut.png", 40), "--out", tmp_path / "out.png")
+    noisy, *denoised = map(float, re.findall(r"(\S+) dB", text))
+    assert min(denoised) > noisy + 4
+    assert [float(error) < 1e-5 for error in re.findall(r"within (\S+)", text)] == [True, True]
+    assert media.read_photo(tmp_path / "out.png").shape == (68, 136, 3)
+
+
 def test_stft(run, tmp_path):
     text = run("stft", "--out", tmp_path / "out.png")
     assert figures(r"round trip error (\S+)", text)[0] < 1e-6

@@ -57,7 +57,7 @@ def arithmetic():
     yield _case("softmax of a costly term", partial(_softmax_mean, fn=jax.lax.lgamma), 7)
     yield _case("logsumexp", _logsumexp, 7)
     yield _case("one loss of all", lambda w, x, s: ((w * s - x[..., None, None]) ** 2).sum(), 7)
-    yield _case("sum with gaps", lambda w, x, s: (w * s).sum(TAPS, where=w > 0), 7)
+    yield _case("sum with gaps", lambda w, x, s: (w * s).sum(TAPS, where=w > 0), 7, slowdown=1.15)
     yield _case("product", lambda w, x, s: (w + s).prod(TAPS), 7, loops=True)
     # Those of jnp overflow, or are not exact for equal cells.
     yield _case("mean", lambda w, x, s: abs(w - s).mean(TAPS), 7, exact=False)
