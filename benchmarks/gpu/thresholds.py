@@ -54,13 +54,13 @@ def trials():
     name, shapes = "_kernels.contraction.fused.LARGE_ARRAY", ((64, 8, 172, 172),) * 2
     yield Trial(name, NO_LIMIT, "a 3x3 correlation of 8 planes", correlation, shapes), "bfloat16"
 
-    def costly_mean(x):
-        w = js.view(x).unfold((1, 2), 7, padding="same")
-        k = (-((w - x[..., None, None]) ** 2) / 0.02).map(jnp.exp) * (-abs(w)).map(jnp.exp)
+    def costly_mean(x, bell):
+        w = js.view(x).unfold((1, 2), 7, padding="same", pad_mode="edge")
+        k = bell * (-((w - x[..., None, None]) ** 2) / 0.02).map(jnp.exp) * (-abs(w)).map(jnp.exp)
         return (k * w).sum((3, 4)) / k.sum((3, 4))
 
     name, case = "_plan.contraction.choice.MOST_STEPS_SHARED", "weights of two exponentials"
-    yield Trial(name, NO_LIMIT, case, costly_mean, ((4, 512, 512),)), "float32"
+    yield Trial(name, NO_LIMIT, case, costly_mean, ((4, 512, 512), (7, 7))), "float32"
 
     def depthwise(x, kernel):
         return on_same("bhwcij,ijc->bhwc", x, (1, 2), 29, kernel)

@@ -32,7 +32,7 @@ from jaxshape._types.dims import Dim, Shape, ceil_div, replaced
 from jaxshape._types.layout import Layout, Stride
 from jaxshape._types.values import fixed
 
-# With one running sum, 7x7 absolute differences take 1.7 times as long.
+# With one running sum, 7x7 absolute differences take 1.6 times as long.
 RUNNING_SUMS = 4
 
 
