@@ -197,8 +197,8 @@ def formulas():
     shapes, choice = ((4, 512, 512), (7, 7)), "_plan.contraction.choice"
     name = "_kernels.contraction.shifts.RUNNING_SUMS"
     yield Trial(name, 1, "7x7 absolute differences", on_view(absolute_differences), shapes)
-    yield Trial(f"{choice}.MOST_STEPS", 300, "a bilateral gradient", pulled, shapes)
-    yield Trial(f"{choice}.LEAST_STEPS_FOR_SLOPE", NO_LIMIT, "a bilateral gradient", pulled, shapes)
+    yield Trial(f"{choice}.MOST_COST", 300, "a bilateral gradient", pulled, shapes)
+    yield Trial(f"{choice}.LEAST_COST_FOR_SLOPE", NO_LIMIT, "a bilateral gradient", pulled, shapes)
 
 
 def measure(trial):

@@ -76,13 +76,14 @@ def test_narrow_floats_add_in_float32_in_the_gradient_too():
     x = jnp.ones(4000, jnp.bfloat16)
     equal((windows(x, 1024) + 0).sum(1), np.full(2977, 1024))
     w = lambda x: js.view(x).unfold(0, 1023, padding="same", pad_mode="wrap")  # noqa: E731
-    equal(jax.grad(lambda x: abs(w(x)).sum())(x), np.full(4000, 1024))
+    # A padded cell's share is rounded before it joins its source's. Added narrowly, this is 256.
+    close(jax.grad(lambda x: abs(w(x)).sum())(x).astype(float), np.full(4000, 1023), 2**-7)
 
 
 def test_a_view_hashes_by_identity():
     w = windows()
     assert {w: 1}[w] == 1
-    assert (w == None) is False  # noqa: E711
+    assert w not in [None, "text", object()]
 
 
 def test_more_ways_to_rearrange():
@@ -150,6 +151,20 @@ class TestGaps:
             pulled = pull(jnp.ones(6).at[3].set(np.nan))
             for actual, wanted in zip(pulled, pull_twin(jnp.ones(5)), strict=True):
                 close(actual, wanted)
+
+    @pytest.mark.parametrize(
+        ("use", "weights"),
+        [
+            (lambda v: v.max(), [1, 0, 0]),
+            (lambda v: v.sum(where=np.array([False, True, True])), [0, 1, 1]),
+            (lambda v: v.sum(where=False), [0, 0, 0]),
+            (lambda v: v.unfold(0, 3, padding="same").sum(), [2, 3, 2]),
+        ],
+    )
+    def test_a_function_is_differentiated_only_at_real_cells(self, use, weights):
+        x = np.float32([6, 3, 4])
+        found = jax.grad(lambda t: use(js.view(x).map(lambda c: jnp.sqrt(c - 2) * t[0])))(X[:2])
+        close(found, [np.sqrt(x - 2) @ weights, 0])
 
     def test_any_and_all(self):
         w = windows(self.x)
@@ -408,7 +423,7 @@ def test_an_eager_loop_over_numbers_compiles_once():
     def use(n):
         return ((windows() - n / 2) ** 2)[n].map(jnp.add, n * 1.5).sum(where=windows()[n] > -n / 2)
 
-    use(0)
+    use(3)
     with compiles.counted() as count:
         found = [use(n) for n in (1, 2)]
     assert count() == 0

@@ -46,10 +46,20 @@ def test_it_passes_through_transforms(name):
 def test_jit_traces_once_for_equal_expressions():
     traces = []
     total = jax.jit(lambda view: traces.append(1) or view.sum())
-    for scale in 2.0, 3.0:
-        close(total(abs(padded(X) * scale)), abs(PADDED * scale).sum())
+    for scale in np.float32([2, 3]):
+        close(total(abs(padded(X) * scale + 1)), abs(PADDED * scale + 1).sum())
     assert len(traces) == 1
-    close(total(-(padded(X) * 2.0)), -2 * PADDED.sum())
+    close(total(abs(padded(X) * scale + 2)), abs(PADDED * scale + 2).sum())
+    close(total(-(padded(X) * scale + 2)), -(PADDED * scale + 2).sum())
+
+
+def test_only_the_users_arrays_are_leaves():
+    view = (js.view(X) * 2).unfold(0, 3, padding=1)
+    equal(jax.tree.map(lambda x: 10 * x, view).get(), ref.unfold(20 * X, 0, 3, padding=1))
+    (gradient,) = jax.tree.leaves(jax.grad(lambda view: view.sum())(view))
+    equal(gradient, [4, 6, 6, 6, 6, 6, 6, 4])
+    doubled = jax.lax.fori_loop(0, 2, lambda _, v: js.view(v.get()) * 2.0, js.view(X) * 2.0)
+    equal(doubled.get(), 8 * X)
 
 
 def test_a_transform_that_changes_the_array_is_named():

@@ -59,7 +59,7 @@ def trials():
         k = bell * (-((w - x[..., None, None]) ** 2) / 0.02).map(jnp.exp) * (-abs(w)).map(jnp.exp)
         return (k * w).sum((3, 4)) / k.sum((3, 4))
 
-    name, case = "_plan.contraction.choice.MOST_STEPS_SHARED", "weights of two exponentials"
+    name, case = "_plan.contraction.choice.MOST_COST_SHARED", "weights of two exponentials"
     yield Trial(name, NO_LIMIT, case, costly_mean, ((4, 512, 512), (7, 7))), "float32"
 
     def depthwise(x, kernel):

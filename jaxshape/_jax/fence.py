@@ -36,20 +36,20 @@ def apart(
     target: Target,
     kernel: Callable[[Sequence[jax.Array]], jax.Array],
     arrays: Sequence[jax.Array],
-    blank: jax.Array,
+    unused: jax.Array,
     name: str,
 ) -> jax.Array:
     """`kernel(arrays)`, which shares no step with a kernel of other arrays or of another `name`.
 
-    Given two kernels that compute the same term for each tap, XLA would compute it once, and store
-    it for all taps. `blank` is any array of the result's type.
+    Given two kernels that compute the same value for each tap, XLA would compute it once, and store
+    it for all taps. `unused` is any array of the result's type.
     """
     if not target.gpu:  # XLA:CPU merges steps through a barrier, but not through a conditional
-        return lax.cond(lax.optimization_barrier(True), lambda: kernel(arrays), lambda: blank)
+        return lax.cond(lax.optimization_barrier(True), lambda: kernel(arrays), lambda: unused)
     # Equal barriers would be merged too. So each holds a number of its own, and must keep it.
     number = np.uint32(zlib.crc32(name.encode()))
     hidden, tied = lax.optimization_barrier((number, list(arrays)))
-    return jnp.where(hidden == number, kernel(tied), blank)
+    return jnp.where(hidden == number, kernel(tied), unused)
 
 
 # From so many reads of a cell, a CPU is faster if it stores a computed input. Unstored, windows of

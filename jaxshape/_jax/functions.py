@@ -16,8 +16,8 @@ from typing import TypeAlias
 import jax
 from jax.extend import core
 
-from jaxshape._jax.cells import width_of
 from jaxshape._jax.dispatch import compiled
+from jaxshape._jax.scalar_traces import Demands, demands_of
 from jaxshape._jax.traces import Fingerprint, calls_back, without_rules
 from jaxshape._types.values import PyTree
 
@@ -54,9 +54,9 @@ class Traced:
         return calls_back(self._closed.jaxpr)
 
     @property
-    def width(self) -> int | None:
-        """See `width_of`."""
-        return width_of(self._closed.jaxpr)
+    def demands(self) -> Demands:
+        """What it needs of a kernel, if it is a function of scalars."""
+        return demands_of(self._closed.jaxpr)
 
     def run(self, program: Callable[..., PyTree], data: object, *static: object) -> PyTree:
         """`program(fn, data, *static)`, compiled. There `fn` is a pytree of its arrays."""

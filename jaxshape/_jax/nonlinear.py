@@ -1,7 +1,7 @@
 """Ops of any arithmetic, whose every derivative is another op of the same kind.
 
 `linear` needs only a gradient, since the product rule gives its JVP. Here an op gives both. So no
-transform looks inside a kernel, and a gradient keeps nothing of it but its operands.
+transform looks inside a kernel, and a gradient keeps only what the op's own rule does.
 """
 
 from collections.abc import Sequence

@@ -9,9 +9,9 @@ from jax.typing import ArrayLike, DTypeLike
 
 from jaxshape._jax.dispatch import compiled
 from jaxshape._jax.types import weakly
-from jaxshape._ops.views import computed
+from jaxshape._ops.views import computed, evaluation
 from jaxshape._ops.views.arithmetic import as_expression
-from jaxshape._ops.views.computed import Wanted
+from jaxshape._ops.views.evaluation import Wanted
 from jaxshape._ops.views.programs import as_data
 from jaxshape._ops.views.view import View
 from jaxshape._plan import einsum as plan
@@ -63,7 +63,7 @@ def einsum(
     given = [as_expression("einsum", "operands", operand) for operand in operands]
     settings = optimize, precision, preferred_element_type, out_sharding
     if all(map(expressions.may_be_built, given)):
-        return _einsum([as_data(computed.as_chain(one)) for one in given], subscripts, *settings)
+        return _einsum([as_data(evaluation.as_chain(one)) for one in given], subscripts, *settings)
     return _of_computed(given, subscripts, *settings)
 
 
@@ -88,7 +88,7 @@ def _of_computed(
     pairs = zip(given, labels.operands, strict=True)
     factors = [expressions.relabelled(one, names, labels.sizes) for one, names in pairs]
     summed = Wanted(Statistic("sum"), labels.result)
-    result = computed.reduce(computed.applied(call, product, factors), summed)
+    result = evaluation.reduce(computed.applied(call, product, factors), summed)
     return plan.resharded(call, weakly(cast(result, wanted.dtype), wanted), out_sharding)
 
 

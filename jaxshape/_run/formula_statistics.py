@@ -14,10 +14,9 @@ import numpy as np
 from jax import lax
 
 from jaxshape._jax.stand_in import stand_in
-from jaxshape._kernels.basics.arrays import where
 from jaxshape._kernels.basics.division import divide, times
 from jaxshape._kernels.basics.means import Common, ExactMean
-from jaxshape._kernels.basics.monoids import HEADROOM
+from jaxshape._kernels.basics.monoids import HEADROOM, found_large, survey_of
 from jaxshape._kernels.statistics.moments import difference
 from jaxshape._kernels.statistics.named import root
 from jaxshape._run import winners
@@ -58,9 +57,9 @@ def _over(total: jax.Array, count: Count) -> jax.Array:
 
 def _surveyed_mean(cells: Cells, count: Count, dtype: DType) -> jax.Array:
     """The mean of floats. A first pass finds where they are equal, and where they are large."""
-    entering = cells.map(lambda value: where(value != np.inf, value.astype(dtype), -np.inf))
+    entering = cells.map(lambda value: survey_of(value.astype(dtype)))
     survey = reduce(entering, "survey", dtype)
-    unit = jnp.where(survey == -np.inf, 1 / HEADROOM, 1).astype(jnp.finfo(dtype).dtype)
+    unit = jnp.where(found_large(survey), 1 / HEADROOM, 1).astype(jnp.finfo(dtype).dtype)
     scaled = cells.map(lambda v, by: times(v.astype(dtype), by), cells.along(cells.kept, unit))
     mean = times(divide(reduce(scaled, "sum", dtype), count), 1 / unit)
     return Common.of(survey).or_else(mean)
@@ -153,6 +152,7 @@ def statistic(how: Statistic, cells: Cells, dtype: DType) -> jax.Array:
             found = _variance(cells, number, how.ddof)
         case "std":
             found = root(_variance(cells, number, how.ddof))
-        case _:
+        case name:
+            assert name == "logsumexp"
             found = _logsumexp(cells, dtype)
     return lax.convert_element_type(found, result)

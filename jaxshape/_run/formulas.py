@@ -6,7 +6,6 @@ This takes the way of `einsum`: by parts, to the normal forms, over the devices,
 import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -14,10 +13,11 @@ from jax import lax
 from jax.tree_util import Partial
 
 from jaxshape._jax import shardings
+from jaxshape._jax.scalar_traces import Demands
 from jaxshape._jax.stand_in import stand_in
-from jaxshape._kernels.basics.arrays import harmless, where
 from jaxshape._kernels.basics.monoids import from_zero
-from jaxshape._kernels.contraction import formula
+from jaxshape._kernels.contraction import formula, masks
+from jaxshape._kernels.contraction.masks import Masked
 from jaxshape._plan.views.normal_form import copies_cells
 from jaxshape._run import in_place, parts
 from jaxshape._sharding import mesh
@@ -32,22 +32,18 @@ from jaxshape._types.view import Viewed
 _LIVE_IN_GRADIENT = 2
 
 
-class Cell(NamedTuple):
-    """One `value` of a computed view. It counts if it is `present`, or if that is None."""
-
-    value: jax.Array
-    present: jax.Array | None = None
-
-
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Cells:
-    """A `Cell` for each value of the labels, which `fn` gives for one cell of each operand."""
+    """What is to be reduced: a `Masked` value for each value of the labels.
+
+    `fn` gives it, for one cell of each operand.
+    """
 
     operands: tuple[Viewed, ...]  # each has every label
     fn: Partial  # a pytree, of the arrays that it closes over
     kept: Axes = field(metadata={"static": True})  # the labels of the result
-    width: int | None = field(metadata={"static": True})  # see `_jax.cells.width_of`
+    demands: Demands = field(metadata={"static": True})
     masked: bool = field(metadata={"static": True})  # whether any cell may be left out
 
     @property
@@ -61,10 +57,10 @@ class Cells:
         view = Viewed.of(x)
         return view.with_layout(view.layout.relabelled(labels, self.labels.sizes))
 
-    def _then(self, change: Callable[..., Cell], more: Sequence[Viewed]) -> "Cells":
+    def _then(self, change: Callable[..., Masked], more: Sequence[Viewed]) -> "Cells":
         count = len(self.operands)
 
-        def changed(fn: Partial, *cells: jax.Array) -> Cell:
+        def changed(fn: Partial, *cells: jax.Array) -> Masked:
             return change(fn(*cells[:count]), *cells[count:])
 
         return replace(self, operands=(*self.operands, *more), fn=Partial(changed, self.fn))
@@ -76,36 +72,11 @@ class Cells:
     def only(self, test: Callable[..., jax.Array], *more: Viewed) -> "Cells":
         """With a cell left out unless `test` holds, for one cell of each of `more`."""
 
-        def tested(cell: Cell, *others: jax.Array) -> Cell:
+        def tested(cell: Masked, *others: jax.Array) -> Masked:
             holds = test(*others)
             return cell._replace(present=holds if cell.present is None else cell.present & holds)
 
         return replace(self._then(tested, more), masked=True)
-
-
-@jax.custom_jvp
-def _harmless_in_derivatives(keep: jax.Array, cells: list[jax.Array]) -> list[jax.Array]:
-    """`cells`, which are only made `harmless` for a derivative. A value needs just its own mask."""
-    return cells
-
-
-@_harmless_in_derivatives.defjvp
-def _harmless_jvp(
-    primals: tuple[jax.Array, list[jax.Array]], tangents: tuple[object, list[jax.Array]]
-) -> tuple[list[jax.Array], list[jax.Array]]:
-    (keep, cells), (_, directions) = primals, tangents
-    return jax.jvp(functools.partial(harmless, keep), (cells,), (directions,))
-
-
-def _value(cells: Cells, reduction: Reduction, dtype: DType, *given: jax.Array) -> jax.Array:
-    """What is reduced, for one cell of each operand. A cell that is left out is the identity."""
-    cell = cells.fn(*given)
-    if cell.present is None:
-        return lax.convert_element_type(cell.value, dtype)
-    # JAX cannot differentiate that rule under `vmap`, which `in_blocks` would ask of it.
-    guard = _harmless_in_derivatives if cells.width is None else harmless
-    value = lax.convert_element_type(cells.fn(*guard(cell.present, list(given))).value, dtype)
-    return where(cell.present, value, from_zero(reduction, dtype).identity)
 
 
 def _kernel(
@@ -119,15 +90,24 @@ def _kernel(
     arrays = [cast(x, view.x.dtype) for x, view in zip(arrays, cells.operands, strict=True)]
     sizes = layouts[0].shape
     result = Layout.whole(tuple(sizes[k] for k in cells.kept)).relabelled(cells.kept, sizes)
-    fn = functools.partial(_value, cells, reduction, dtype)
-    c = Contraction((*layouts, result), dtype, formula=Formula(fn, reduction))
-    in_blocks = replace(c, formula=Formula(fn, reduction, _LIVE_IN_GRADIENT * (cells.width or 1)))
-    if cells.width is not None:
-        return formula.in_blocks(in_blocks, *arrays, is_plain=False)
-    if reduction == "prod":  # whose derivative is no sum of a formula, where a cell is 0
-        plain = functools.partial(formula.in_blocks, in_blocks, is_plain=True)
-        return stand_in(plain, lambda _, *xs: formula.contract(c, *xs), *arrays)
-    return formula.contract(c, *arrays)
+
+    def contraction(fn: Callable[..., jax.Array], scratch: int = 1) -> Contraction:
+        return Contraction((*layouts, result), dtype, formula=Formula(fn, reduction, scratch))
+
+    identity = from_zero(reduction, dtype).identity
+    if not cells.demands.is_plain:
+        of_blocks = functools.partial(masks.of_blocks, cells.fn, identity, dtype)
+        c = contraction(of_blocks, _LIVE_IN_GRADIENT * cells.demands.widest)
+        return formula.in_blocks(c, *arrays)
+    of_scalars = functools.partial(masks.of_scalars, cells.fn, identity, dtype)
+    fused = functools.partial(formula.contract, contraction(of_scalars))
+    if reduction != "prod":
+        return fused(*arrays)
+    # Where a cell is 0, a product's derivative is no sum of a formula. So JAX derives it.
+    twin = contraction(
+        functools.partial(formula.of_each_cell, of_scalars, dtype), _LIVE_IN_GRADIENT
+    )
+    return stand_in(functools.partial(formula.in_blocks, twin), lambda _, *xs: fused(*xs), *arrays)
 
 
 def _without_fillers(cells: Cells) -> Cells:

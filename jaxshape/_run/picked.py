@@ -28,7 +28,7 @@ def resolved(chain: Chain) -> Viewed:
     if isinstance(chain, Viewed):
         return settled(chain)
     source = resolved(chain.source)
-    Call("view.__getitem__", source.x.shape).result(source.shape)
+    Call("view.__getitem__", source.x.shape).result(source.shape)  # which may be too large
     cells = mesh.run_move(_gather, spec_through(source), source, blank_of(source), shares=True)
     return settled(Viewed(weakly(cells, source.x), chain.stages))
 
@@ -40,7 +40,10 @@ def _scatter(values: jax.Array, view: Viewed) -> jax.Array:
 
 
 def added(add: Callable[[Viewed], jax.Array], chain: Chain) -> jax.Array:
-    """The array of `chain`, after `add`, which gives a view's array with something added."""
+    """The array of `chain`, with something added through it. `add` does that for a plain view.
+
+    For a picked one, it adds to patches of nothing, and those are then added through the source.
+    """
     if isinstance(chain, Viewed):
         return add(settled(chain))
     dtype = accumulator(chain.x.dtype)

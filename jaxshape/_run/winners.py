@@ -1,14 +1,15 @@
 """Finding the first cell of a computed view that attains its maximum or its minimum.
 
 XLA may round a formula differently each time that it computes it, so one pass cannot look for the
-value that another found. Instead each cell gets a key: its rank in the high bits, and its place in
-the low ones. The least key is the winner's. For a maximum:
+value that another found. Instead each cell gets a key. Its high bits hold a grade, which is less
+for a better cell, and its low bits hold its place. The least key is the winner's. For a maximum:
 
-    cells      3      7      7      5
-    keys     2 | 0  0 | 1  0 | 2  1 | 3      the least is at place 1
+    cell     3    7    7    5
+    grade    4    0    0    2
+    place    0    1    2    3      the least key has grade 0 and place 1
 
-Usually the key has 64 bits, the rank is the cell's own, and one pass does. Otherwise, a first pass
-finds the extreme, the rank is a cell's distance from that, and each further pass finds 16 bits.
+Usually the key has 64 bits, the grade is the cell's own, and one pass does. Otherwise, a first pass
+finds the extreme, the grade is a cell's distance from that, and each further pass finds 16 bits.
 """
 
 import functools
@@ -36,11 +37,11 @@ _DIGIT_BITS = 16
 class Winner(NamedTuple):
     """Its `place`, row by row, and its coordinate on each reduced label."""
 
-    place: jax.Array  # which wraps if it is too large. `argmax` has checked that it is not.
+    place: jax.Array  # which may wrap, unless the plan of an `argmax` has checked its range
     coordinates: list[jax.Array]
 
 
-def _own_rank(name: Extreme, value: jax.Array) -> jax.Array:
+def _own_grade(name: Extreme, value: jax.Array) -> jax.Array:
     """A word that is less for a better `value`, of at most 32 bits. NaN is best, as in NumPy."""
     if jnp.issubdtype(value.dtype, jnp.floating):
         wide = value.astype(jnp.float32)
@@ -58,8 +59,8 @@ def _in_one_pass(cells: Cells, name: Extreme) -> Winner:
     sizes, reduced, place_dtype = cells.labels.sizes, cells.labels.reduced, widest()
     strides = {k: math.prod(sizes[later] for later in reduced if later > k) for k in reduced}
 
-    def key(value: jax.Array, *terms: jax.Array) -> jax.Array:
-        return functools.reduce(lax.add, terms, _own_rank(name, value).astype(_TWO_WORDS) << 32)
+    def key(value: jax.Array, *place: jax.Array) -> jax.Array:
+        return functools.reduce(lax.add, place, _own_grade(name, value).astype(_TWO_WORDS) << 32)
 
     def coordinate(place: jax.Array, label: int) -> jax.Array:
         narrowest = np.min_scalar_type(sizes[label] - 1)  # since a gradient stores it
@@ -68,21 +69,21 @@ def _in_one_pass(cells: Cells, name: Extreme) -> Winner:
     def find(_: object, given: Cells) -> Winner:
         with jax.enable_x64():
             offsets = {k: lax.iota(_TWO_WORDS, sizes[k]) * strides[k] for k in reduced}
-            terms = (given.along((k,), offsets[k]) for k in reduced)
-            place = reduce(given.map(key, *terms), "min", _TWO_WORDS) & (2**32 - 1)
+            parts = (given.along((k,), offsets[k]) for k in reduced)
+            place = reduce(given.map(key, *parts), "min", _TWO_WORDS) & (2**32 - 1)
             return Winner(place.astype(place_dtype), [coordinate(place, k) for k in reduced])
 
     return stand_in(None, find, cells)  # so no transform sees the 64 bits
 
 
 def _key_by_distance(value: jax.Array, extreme: jax.Array, digit: jax.Array) -> jax.Array:
-    """A key whose rank is 0 only where `value` attains the `extreme`."""
+    """A key whose grade is 0 only where `value` attains the `extreme`."""
     value, extreme = (y.astype(accumulator(extreme.dtype)) for y in (value, extreme))
     attains = (value == extreme) | (jnp.isnan(value) & jnp.isnan(extreme))
     distance = jnp.abs(difference(value, extreme, np.dtype(np.float32))).astype(jnp.float32)
     # The bits of a positive float are in its order. Its sign bit leaves room to add 1.
-    rank = 1 + (lax.bitcast_convert_type(distance, _WORD) >> _DIGIT_BITS)
-    return jnp.where(attains, 0, rank) << _DIGIT_BITS | digit
+    grade = 1 + (lax.bitcast_convert_type(distance, _WORD) >> _DIGIT_BITS)
+    return jnp.where(attains, 0, grade) << _DIGIT_BITS | digit
 
 
 def _digit_by_digit(cells: Cells, name: Extreme, dtype: DType) -> Winner:

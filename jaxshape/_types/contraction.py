@@ -54,8 +54,8 @@ class Formula(NamedTuple):
 
     fn: Callable[..., jax.Array]
     reduction: Reduction = "sum"  # only a sum may have windows in its result
-    width: int = 1  # how many cells it may store for each value, in its gradient too
-    cost: int = 1  # how many steps of arithmetic it takes
+    scratch: int = 1  # how many cells it may store for each value, in its gradient too
+    cost: int = 1  # roughly how many instructions it takes
 
 
 @dataclass(frozen=True)

@@ -10,13 +10,40 @@ A step such as `flip` only moves cells, so it is taken on every operand, and the
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Literal, NamedTuple
+from typing import ClassVar, Literal, NamedTuple, cast
 
 import jax
+import numpy as np
 
 from jaxshape._types.dims import Shape
 from jaxshape._types.dtypes import DType
 from jaxshape._types.view import Chain
+
+
+@jax.tree_util.register_static
+@dataclass(frozen=True)
+class Number:
+    """A scalar in the place of an operand's array: a Python number, or one of the library's own.
+
+    It is no leaf, so a transform of a view sees only the user's arrays.
+    """
+
+    value: complex | np.generic = field(compare=False)
+    text: str  # which, unlike the value, tells 1 from 1.0 and 0.0 from -0.0
+    type: "CellType"
+    shape: ClassVar[Shape] = ()
+    ndim: ClassVar[int] = 0
+
+    @classmethod
+    def as_array(cls, value: complex | np.generic) -> jax.Array:
+        """`value`, typed as the array that a program gets for it."""
+        found = jax.typeof(value)
+        return cast(jax.Array, cls(value, repr(value), CellType(found.dtype, found.weak_type)))
+
+    @property
+    def dtype(self) -> DType:
+        """That of the array."""
+        return self.type.dtype
 
 
 class CellType(NamedTuple):
@@ -26,9 +53,9 @@ class CellType(NamedTuple):
     weak_type: bool
 
     @classmethod
-    def of(cls, x: jax.Array) -> "CellType":
+    def of(cls, x: jax.Array | Number) -> "CellType":
         """That of the cells of `x`."""
-        return cls(x.dtype, jax.typeof(x).weak_type)
+        return x.type if isinstance(x, Number) else cls(x.dtype, jax.typeof(x).weak_type)
 
     @property
     def scalar(self) -> jax.ShapeDtypeStruct:

@@ -38,12 +38,22 @@ def _survey(a: jax.Array, b: jax.Array) -> jax.Array:
     """The survey of some cells is what their mean needs to know first. This combines two.
 
     It is their value, if they are equal. If not, it is -inf where one is large, and otherwise NaN.
-    For no cells it is +inf, so a cell of +inf must enter as -inf.
+    For no cells it is +inf.
     """
     least_large = np.finfo(a.dtype).max / HEADROOM
     is_large = (jnp.abs(a) >= least_large) | (jnp.abs(b) >= least_large)
     unequal = jnp.where(is_large, a.dtype.type(-np.inf), a.dtype.type(np.nan))
     return jnp.where((a == b) | (b == np.inf), a, jnp.where(a == np.inf, b, unequal))
+
+
+def survey_of(cell: jax.Array) -> jax.Array:
+    """The survey of one cell. An infinite one counts as large, and as equal to no other."""
+    return jnp.where(cell == np.inf, cell.dtype.type(-np.inf), cell)
+
+
+def found_large(survey: jax.Array) -> jax.Array:
+    """Whether the cells must be scaled by `HEADROOM` in order to be added."""
+    return survey == -np.inf
 
 
 def _range(dtype: DType) -> tuple[complex, complex]:

@@ -2,5 +2,5 @@
 
 `op` is the way in; or `dense`, if no windows overlap; or `formula`, for anything but a product.
 `_plan/contraction/` picks a formulation from the strides and the back end. `terms` serves them all,
-and each other file is one formulation.
+`masks` leaves cells out of a formula, and each other file is one formulation.
 """

@@ -1,7 +1,8 @@
 """A contraction whose windows are few enough to build.
 
 For "nt,t->n" with 3 taps on 10 cells, build the (8, 3) windows, multiply, and sum. If the result is
-the one with windows, the product is added back through them.
+the one with windows, the product is added back through them. A formula and its reduction take the
+places of the product and the sum, here as in `shifts` and `fused`.
 """
 
 import functools

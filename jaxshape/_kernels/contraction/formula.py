@@ -6,7 +6,8 @@ For y[n] = sum over t of f(x[n + t], c[n]), and a cotangent g, the gradients are
     for x[n + t]    g[n] * df/dx(x[n + t], c[n]), added through the windows
 
 JAX derives each new formula from the old, on scalars. Each is computed again from the arrays, so no
-value of f is ever kept.
+value of f is kept. The first is also g[n] times a slope, the sum of df/dc, which has no g in it. So
+where f is costly, the forward pass adds up that slope beside y.
 """
 
 import functools
@@ -19,7 +20,7 @@ import numpy as np
 from jax import lax
 
 from jaxshape._jax import fence, nonlinear
-from jaxshape._jax.cells import Trace, cost_of, has_slopes, trace_of
+from jaxshape._jax.scalar_traces import Trace, cost_of, pulls_by_multiplying, trace_of
 from jaxshape._jax.stand_in import of_some
 from jaxshape._jax.target import ANYWHERE, Target
 from jaxshape._jax.types import varying_like
@@ -39,11 +40,11 @@ def contract(c: Contraction, *arrays: jax.Array) -> jax.Array:
     return nonlinear.apply(_Contract(c, tuple(x.dtype for x in arrays)), *arrays)
 
 
-def in_blocks(c: Contraction, *arrays: jax.Array, is_plain: bool) -> jax.Array:
+def in_blocks(c: Contraction, *arrays: jax.Array) -> jax.Array:
     """As `contract`, in a loop that JAX itself differentiates, one built block at a time.
 
-    That is slower. But a product has derivatives too, and unless the formula `is_plain`, it may be
-    any function of scalars, and close over arrays.
+    That is slower. But a product has derivatives too, and the formula may be any function that
+    takes whole blocks, such as one that closes over arrays.
     """
     arrays = tuple(varying_like(x, *arrays) for x in arrays)
     if 0 in c.sizes:
@@ -53,29 +54,18 @@ def in_blocks(c: Contraction, *arrays: jax.Array, is_plain: bool) -> jax.Array:
         nested = [one._replace(recomputed=True) for one in loops.to_build(tidy, tidy.dtype)]
         return built.in_loops(ANYWHERE, nested, tidy, tidy_arrays)
 
-    if is_plain:  # under shard_map, only the op can run its trace
-        return terms.tidily(of_tidy, _with_fn(c, functools.partial(_of_each_cell, c)), arrays)
-    return terms.tidily(of_tidy, _on_arrays(c), arrays)
+    return terms.tidily(of_tidy, c, arrays)
 
 
-def _with_fn(c: Contraction, fn: Callable[..., jax.Array]) -> Contraction:
-    assert c.formula
-    return replace(c, formula=c.formula._replace(fn=fn))
+def of_each_cell(fn: Callable[..., jax.Array], dtype: DType, *arrays: jax.Array) -> jax.Array:
+    """`jnp.vectorize(fn)` of arrays of one rank, for an `fn` as in `contract`.
 
-
-def _on_arrays(c: Contraction) -> Contraction:
-    """`c`, with a formula that takes arrays of cells. Under `jit`, many taps share one trace."""
-    assert c.formula
-    return _with_fn(c, jax.jit(jnp.vectorize(c.formula.fn)))
-
-
-def _of_each_cell(c: Contraction, *arrays: jax.Array) -> jax.Array:
-    """The formula of arrays that broadcast together, with nothing reduced."""
-    assert c.formula
+    Such a function was traced off any mesh, and only `nonlinear.apply` takes its arrays off theirs.
+    """
     shape = jnp.broadcast_shapes(*(x.shape for x in arrays))
     layouts = [Layout.whole(x.shape).relabelled(tuple(range(x.ndim)), shape) for x in arrays]
-    each = Contraction((*layouts, Layout.whole(shape)), c.dtype, formula=Formula(c.formula.fn))
-    return contract(each, *arrays)
+    c = Contraction((*layouts, Layout.whole(shape)), dtype, formula=Formula(fn))
+    return contract(c, *arrays)
 
 
 @dataclass(frozen=True)
@@ -108,19 +98,20 @@ class _Contract(nonlinear.NonlinearOp):
         trace = self._trace()
         cost = cost_of(trace)
         # One GPU kernel can then do both sums of a weighted mean.
-        may_share = target.gpu and not self.is_derivative and cost <= choice.MOST_STEPS_SHARED
+        may_share = target.gpu and not self.is_derivative and cost <= choice.MOST_COST_SHARED
 
         def of_tidy(c: Contraction, tidy: Sequence[jax.Array]) -> jax.Array:
             kernel = functools.partial(op.run, target, c)
-            is_built = not c.taps or not (c.summed or c.windows(-1))
-            if may_share or is_built:
+            # Otherwise, whatever XLA may store is no larger than an operand or the result.
+            adds_over_taps = c.taps and (c.summed or c.windows(-1))
+            if may_share or not adds_over_taps:
                 return kernel(tidy)
-            blank = terms.empty_result(c, tidy[0])
-            return fence.apart(target, kernel, tidy, blank, name=f"{trace} {c.terms}")
+            unused = terms.empty_result(c, tidy[0])
+            return fence.apart(target, kernel, tidy, unused, name=f"{trace} {c.terms}")
 
-        assert self.c.formula
-        weighed = replace(self.c, formula=self.c.formula._replace(cost=cost))
-        return terms.tidily(of_tidy, _on_arrays(weighed), arrays)
+        on_arrays = jax.jit(jnp.vectorize(self._fn))  # under `jit`, all taps share one trace
+        formula = Formula(on_arrays, self.c.reduction, cost=cost)
+        return terms.tidily(of_tidy, replace(self.c, formula=formula), arrays)
 
     def jvp(
         self, operands: Sequence[jax.Array], tangents: dict[int, jax.Array]
@@ -152,12 +143,13 @@ class _Contract(nonlinear.NonlinearOp):
         if not steady:
             return None
         trace = self._trace()
-        pays = cost_of(trace) >= choice.LEAST_STEPS_FOR_SLOPE
-        return max(steady, key=c.cells) if pays and has_slopes(trace) else None
+        pays = cost_of(trace) >= choice.LEAST_COST_FOR_SLOPE
+        return max(steady, key=c.cells) if pays and pulls_by_multiplying(trace) else None
 
     def _with_slope(self, k: int, operands: Sequence[jax.Array]) -> tuple[jax.Array, jax.Array]:
-        """The result, and its derivative for operand `k`. A CPU's loop has only one result, so the
-        two are the parts of a complex number.
+        """The result, and its slope for operand `k`.
+
+        A CPU's loop has only one result, so the two are the parts of a complex number.
         """
 
         def both(*cells: jax.Array) -> jax.Array:
@@ -173,9 +165,9 @@ class _Contract(nonlinear.NonlinearOp):
 
         def derivative(*cells: jax.Array) -> jax.Array:
             at, directions = cells[:count], cells[count:]
-            return jax.jvp(of_some(self._fn, at, varied), tuple(at[k] for k in varied), directions)[
-                1
-            ]
+            primals = tuple(at[k] for k in varied)
+            _, tangent = jax.jvp(of_some(self._fn, at, varied), primals, directions)
+            return tangent
 
         *read, result = self.c.terms
         layouts = [*read, *(read[k] for k in varied), result]

@@ -1,7 +1,8 @@
 """A contraction as a loop over blocks of one label, each of which is a smaller contraction.
 
 For "nt,t->n" with 100 taps in blocks of 50, the first trip reads `x[:-50]` and `kernel[:50]`, and
-the second `x[50:]` and `kernel[50:]`. Their results are added.
+the second `x[50:]` and `kernel[50:]`. Their results are added, or for a formula, combined by its
+own reduction.
 """
 
 from collections.abc import Sequence
@@ -64,7 +65,7 @@ class _Blocks:
         return stored(self.target, x) if self.target.cpu else x  # fused, it would not be vectorised
 
     def _tied(self, first: Index) -> Sequence[jax.Array]:
-        """The operands. XLA would hoist any term of a formula that it can, and store each tap's."""
+        """The operands. XLA would hoist any step of a formula that it can, and store each tap's."""
         if self.c.formula is None or self.loop.recomputed or not isinstance(first, jax.Array):
             return self.arrays
         _, arrays = lax.optimization_barrier((first, list(self.arrays)))

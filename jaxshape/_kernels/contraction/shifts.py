@@ -8,6 +8,8 @@ operands are read at the mirrored shifts instead. With a step of 2, tap t of win
 
     even cells    result[2i]     = y[i] * k[0] + y[i - 1] * k[2]
     odd cells     result[2i + 1] = y[i] * k[1]
+
+A formula and its reduction may take the places of the product and the sum.
 """
 
 import functools
@@ -126,6 +128,7 @@ def _phase_sum(
     """The sum of one phase's products, each only where its position is in range.
 
     An axis at a time, those with the same shifts on later axes are added, and share those masks.
+    A mask shows 0, since only a true sum has windows in its result.
     """
     for along, axis in enumerate(axes):
         if not axis.needs_mask:

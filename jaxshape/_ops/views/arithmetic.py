@@ -13,19 +13,20 @@ from jaxshape._ops.views import computed
 from jaxshape._ops.views.chain import ViewSteps
 from jaxshape._plan.inputs import as_array
 from jaxshape._plan.views import expressions
-from jaxshape._types.expression import Expression
+from jaxshape._types.expression import Expression, Number
 from jaxshape._types.view import Viewed
 
 Operand: TypeAlias = ArrayLike | ViewSteps
-
-_NUMBERS = bool, int, float, complex
 
 
 def as_expression(name: str, argument: str, value: object) -> Expression:
     """A view, an array or a number, which is the `argument` of the function `name`."""
     if isinstance(value, ViewSteps):
         return value._expression
-    return Expression((Viewed.of(jnp.asarray(as_array(name, argument, value))),))
+    array = as_array(name, argument, value)
+    if isinstance(value, int | float | complex):
+        return Expression((Viewed.of(Number.as_array(value)),))
+    return Expression((Viewed.of(jnp.asarray(array)),))
 
 
 class ViewArithmetic(ViewSteps):
@@ -62,15 +63,7 @@ class ViewArithmetic(ViewSteps):
         return type(self)(computed.applied(self._call(name), fn, [self._expression]))
 
     def _binary(self, fn: Callable[..., jax.Array], left: object, right: object) -> Self:
-        name = f"__{fn.__name__.rstrip('_')}__"
-        # Under `jit` a Python number is a constant, so that XLA can turn `/ 2` into `* 0.5`.
-        # Eagerly it is an operand, so that a loop over it compiles once.
-        if isinstance(self._expression.operands[0].x, jax.core.Tracer):
-            if type(right) in _NUMBERS:
-                return self._unary(name, lambda cell: fn(cell, right))
-            if type(left) in _NUMBERS:
-                return self._unary(name, lambda cell: fn(left, cell))
-        call = self._call(name)
+        call = self._call(f"__{fn.__name__.rstrip('_')}__")
         both = [as_expression(call.name, "other", side) for side in (left, right)]
         return type(self)(computed.applied(call, fn, both, is_product=fn is operator.mul))
 
@@ -174,8 +167,10 @@ class ViewArithmetic(ViewSteps):
 
     def _compared(self, fn: Callable[..., jax.Array], other: object) -> Self:
         # As for an array, `view == None` is just False.
-        is_no_number = other is None or isinstance(other, str)
-        return NotImplemented if is_no_number else self._binary(fn, self, other)
+        is_numbers = isinstance(other, int | float | complex | list | tuple) or hasattr(
+            other, "shape"
+        )
+        return self._binary(fn, self, other) if is_numbers else NotImplemented
 
     def __eq__(self, other: object) -> Self:  # type: ignore[override]
         return self._compared(operator.eq, other)

@@ -11,7 +11,7 @@ import numpy as np
 from jax.typing import ArrayLike
 
 from jaxshape._kernels.views.indices import blank, settled
-from jaxshape._ops.views import computed
+from jaxshape._ops.views import computed, evaluation
 from jaxshape._plan import axes as axis_plan
 from jaxshape._plan import slices, values, windows
 from jaxshape._plan.call import Call
@@ -20,7 +20,7 @@ from jaxshape._plan.views.packing import Packed
 from jaxshape._plan.windowing import Padding, PadMode, ViewTail, WindowAxis, Windowing
 from jaxshape._types.dims import Ints, Shape
 from jaxshape._types.dtypes import DType
-from jaxshape._types.expression import Expression
+from jaxshape._types.expression import Expression, Number
 from jaxshape._types.geometry import Geometry
 from jaxshape._types.layout import Layout, row_major
 from jaxshape._types.span import Mode
@@ -193,7 +193,7 @@ class ViewSteps:
         except steps.UnevenError:
             if self._expression.is_bare:
                 raise
-            built = computed.of_built(call, computed.get(self._expression))
+            built = computed.of_built(call, evaluation.get(self._expression))
             return type(self)(built).reshape(shape, *more)
         return type(self)(moved)
 
@@ -215,9 +215,11 @@ class ViewSteps:
     def _indexed(self, call: Call, step: Callable[[Chain], Chain]) -> Self:
         """After a step whose index may be out of range."""
         moved = self._each(step)
-        if not moved.is_bare and indexing.may_be_blank(flag := step(computed.new_flag(self.shape))):
-            # It shows the blank there, and not its formula of the operands' blanks.
-            shown = jnp.asarray(np.asarray(blank(self.dtype)).astype(self.dtype))
+        if moved.is_bare:
+            return type(self)(moved)
+        flag = step(computed.new_flag(self.shape))
+        if indexing.may_be_blank(flag):  # where it shows the blank, and not a formula of blanks
+            shown = Number.as_array(np.asarray(blank(self.dtype)).astype(self.dtype).flat[0])
             moved = computed.guarded(call, moved, flag, shown)
         return type(self)(moved)
 
@@ -225,12 +227,16 @@ class ViewSteps:
         def with_fill(chain: Chain, constant: Fill) -> Chain:
             return chain.with_last(*steps.unfolded(chain.stages[-1], geometry, constant))
 
-        if self._expression.is_bare:
+        call, expression = self._call("unfold"), self._expression
+        if expression.is_bare:
             return type(self)(self._each(lambda chain: with_fill(chain, fill)))
+        shows_fill = any(axis.pad != (0, 0) and not axis.copies for axis in geometry.axes)
+        if shows_fill and expression.constants:  # whose gradient must never meet the padding
+            built = computed.of_built(call, evaluation.get(expression))
+            return type(self)(built)._unfolded(geometry, fill)
         moved = self._each(lambda c: c.with_last(*steps.unfolded_operand(c.stages[-1], geometry)))
-        if any(axis.pad != (0, 0) and not axis.copies for axis in geometry.axes):
-            # Constant padding shows the fill, and not the formula of it.
+        if shows_fill:  # and not the formula of it
             flag = with_fill(computed.new_flag(self.shape), None)
-            shown = jnp.zeros((), self.dtype) if fill is None else jnp.asarray(fill)
-            moved = computed.guarded(self._call("unfold"), moved, flag, shown)
+            zero = Number.as_array(self.dtype.type(0))
+            moved = computed.guarded(call, moved, flag, zero if fill is None else jnp.asarray(fill))
         return type(self)(moved)

@@ -1,6 +1,7 @@
 """The compiled program behind each of a bare view's reads, writes and reductions."""
 
 import math
+import typing
 from dataclasses import replace
 
 import jax
@@ -20,6 +21,7 @@ from jaxshape._run.picked import added, resolved
 from jaxshape._types.contraction import Labels, ProductDtypes
 from jaxshape._types.dims import Axes
 from jaxshape._types.dtypes import accumulator, cast
+from jaxshape._types.expression import Number
 from jaxshape._types.statistic import Statistic
 from jaxshape._types.view import Chain, Picked, Stage, Viewed
 
@@ -48,7 +50,8 @@ def as_data(view: Chain) -> Chain:
     stages.append(_stage_as_data(view.x, last, fixes_origin=reads_many))
     if isinstance(view, Picked):
         return Picked(as_data(view.source), tuple(stages))
-    return Viewed(view.x, tuple(stages))
+    x = typing.cast(jax.Array, view.x.value) if isinstance(view.x, Number) else view.x
+    return Viewed(x, tuple(stages))
 
 
 @compiled

@@ -2,9 +2,9 @@
 
 import jax
 
-from jaxshape._ops.views import computed, programs
+from jaxshape._ops.views import evaluation, programs
 from jaxshape._ops.views.arithmetic import Operand, ViewArithmetic, as_expression
-from jaxshape._ops.views.computed import Wanted
+from jaxshape._ops.views.evaluation import Wanted
 from jaxshape._ops.views.programs import as_data
 from jaxshape._plan.values import check_numbers
 from jaxshape._plan.views import expressions, reductions
@@ -15,7 +15,7 @@ _SLIDING = "sum", "mean", "max", "min", "var", "std"
 
 
 class ViewReductions(ViewArithmetic):
-    """The reductions. None builds the view, and nor does any gradient."""
+    """The reductions. None builds the whole view, and nor does any gradient."""
 
     __slots__ = ()
 
@@ -132,4 +132,4 @@ class ViewReductions(ViewArithmetic):
         elif name == "sum" and (pair := expressions.factors(expression)):
             return programs.sum_of_product(list(map(as_data, pair)), reduced, keepdims)
         kept = tuple(label for label in range(self.ndim) if label not in reduced)
-        return computed.reduce(expression, Wanted(how, kept, reduced if keepdims else ()), mask)
+        return evaluation.reduce(expression, Wanted(how, kept, reduced if keepdims else ()), mask)

@@ -9,13 +9,13 @@ import numpy as np
 from jax.lax import PrecisionLike
 from jax.typing import ArrayLike
 
-from jaxshape._ops.views import computed, programs
+from jaxshape._ops.views import evaluation, programs
 from jaxshape._ops.views.arithmetic import as_expression
 from jaxshape._ops.views.programs import as_data
 from jaxshape._ops.views.reductions import ViewReductions
 from jaxshape._plan import values as value_plan
 from jaxshape._plan.inputs import as_array
-from jaxshape._plan.views import expressions, indexing, packing, steps
+from jaxshape._plan.views import expressions, packing, steps
 from jaxshape._plan.views.packing import Packed, Skeleton
 from jaxshape._types.expression import Expression
 from jaxshape._types.view import Chain, Viewed
@@ -74,7 +74,7 @@ class View(ViewReductions, metaclass=_NamesTheWayOut):
             >>> js.view(jnp.arange(6).reshape(2, 3)).flip(1).transpose().get().tolist()
             [[2, 5], [1, 4], [0, 3]]
         """
-        return computed.get(self._expression)
+        return evaluation.get(self._expression)
 
     def set(self, values: ArrayLike) -> jax.Array:
         """A new array with `values` in the viewed cells. Raises if a cell is shown twice.
@@ -85,7 +85,7 @@ class View(ViewReductions, metaclass=_NamesTheWayOut):
             >>> js.view(jnp.arange(5)).narrow(0, 1, 2).set(0).tolist()
             [0, 0, 0, 3, 4]
         """
-        cells = indexing.distinct_cells(self._call("set"), self._writable("set"))
+        cells = expressions.distinct_cells(self._call("set"), self._writable("set"))
         return programs.write((as_data(cells), self._written("set", values)))
 
     def add(self, values: ArrayLike) -> jax.Array:
@@ -114,7 +114,7 @@ class View(ViewReductions, metaclass=_NamesTheWayOut):
             [1, 2, 13, 20, 30]
         """
         given = [as_expression("view.add_einsum", "operands", one) for one in operands]
-        chains = [self._writable("add_einsum"), *map(computed.as_chain, given)]
+        chains = [self._writable("add_einsum"), *map(evaluation.as_chain, given)]
         return programs.add_einsum(list(map(as_data, chains)), subscripts, precision)
 
     def apply(self, fn: Callable[[jax.Array], ArrayLike]) -> jax.Array:
@@ -125,7 +125,7 @@ class View(ViewReductions, metaclass=_NamesTheWayOut):
             [10, 1, 12, 3]
         """
         call = self._call("apply")
-        data = as_data(indexing.distinct_cells(call, self._writable("apply")))
+        data = as_data(expressions.distinct_cells(call, self._writable("apply")))
         call.arg("fn", fn).check_callable()
         return programs.write((data, self._written("apply", fn(programs.get_nearest(data)))))
 

@@ -25,15 +25,14 @@ from jaxshape._types.dtypes import DType
 # So many shifted products fuse into one loop. More take long to compile. Speed hardly depends on
 # it: at 16, a depthwise 7x7 takes 0.8 of the time, within the noise.
 MOST_PRODUCTS = 64
-# A formula's shifts fuse into one loop up to so many steps in all. This bounds the time to compile.
-# At 300, a bilateral filter's gradient takes 1.5 times as long to run.
-MOST_STEPS = 3000
-# XLA:GPU computes a term of so many steps again for each sum that shares it, and stores a costlier
-# one. A bilateral filter's has 28. With a second exponential, it takes 25 times its arrays.
-MOST_STEPS_SHARED = 32
-# From so many steps, a formula's derivative is summed beside its values, where it can be. Otherwise,
-# that gradient takes 1.4 times as long.
-LEAST_STEPS_FOR_SLOPE = 10
+# A formula's cost counts its instructions. Its shifts fuse into one loop up to this cost in all,
+# which bounds the time to compile. At 300, a bilateral gradient runs 1.5 times as long.
+MOST_COST = 3000
+# Where sums share a value of this cost, XLA:GPU computes it for each. It stores a costlier one: a
+# bilateral filter with a second exponential takes 25 times its arrays.
+MOST_COST_SHARED = 32
+# From this cost, a slope is summed beside the values. If not, that gradient runs 1.4 times as long.
+LEAST_COST_FOR_SLOPE = 10
 # So few stay in that one loop, and do not go by two steps with an array between. Two steps take 0.8
 # of the time for a separable 3x3 of a million cells, so this may be too high.
 FEW_PRODUCTS = 9
@@ -142,7 +141,7 @@ def _for_formula(c: Contraction, formula: Formula, target: Target) -> Formulatio
     """No library knows a formula, and it cannot be taken in pairs. All else serves it."""
     if target.gpu:
         return Fused() if fused.suits(c) else Built(loops.to_build(c, c.dtype))
-    most = min(max(MOST_STEPS // max(formula.cost, 1), 1), MOST_PRODUCTS)
+    most = min(max(MOST_COST // max(formula.cost, 1), 1), MOST_PRODUCTS)
     products = shifts.products(c)
     if products is not None and products <= most:
         return Shifts()

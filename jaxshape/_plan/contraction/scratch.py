@@ -25,7 +25,7 @@ def subscripts(c: Contraction) -> str:
 def built_cells(c: Contraction) -> int:
     """The most cells that building the windows would hold in one array."""
     if c.formula:
-        return c.count(c.held) * c.formula.width
+        return c.count(c.held) * c.formula.scratch
     operands = range(len(c.terms) - 1)
     largest = max(c.count(c.labels(term)) for term in range(len(c.terms)))
     if len(operands) < 3:

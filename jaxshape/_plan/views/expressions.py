@@ -1,12 +1,8 @@
-"""Joining the expressions of several views into one, with nothing in it twice.
-
-In `k * w`, where `k` was computed from `w`, both read the same operand. So a gradient makes one
-pass for it, and `v = v * v` can be repeated without the expression doubling.
-"""
+"""Rules of arithmetic on views: its shapes, its errors, and when a simpler kernel will do."""
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 
 import jax
 import jax.numpy as jnp
@@ -15,10 +11,11 @@ from jax.typing import DTypeLike
 
 from jaxshape._plan.call import Call
 from jaxshape._plan.views import steps
+from jaxshape._plan.views.repeats import check_distinct
 from jaxshape._types.dims import Axes, Shape, rough
-from jaxshape._types.expression import CellType, Expression, Operation, Ref
+from jaxshape._types.expression import CellType, Expression
 from jaxshape._types.values import PyTree
-from jaxshape._types.view import Chain, Viewed
+from jaxshape._types.view import Chain, Picked, Viewed
 
 
 def common_shape(call: Call, expressions: Sequence[Expression]) -> Shape:
@@ -56,65 +53,6 @@ def may_be_built(expression: Expression) -> bool:
 def uniform(x: jax.Array, shape: Shape) -> Expression:
     """The scalar `x`, in every cell of `shape`."""
     return broadcast(Expression((Viewed.of(x),)), shape)
-
-
-def _same(a: PyTree, b: PyTree) -> bool:
-    """Whether two pytrees hold the very same arrays, and are otherwise equal."""
-
-    def same_leaf(one: object, other: object) -> bool:
-        if isinstance(one, jax.Array | np.ndarray) or isinstance(other, jax.Array | np.ndarray):
-            return one is other
-        return bool(one == other)
-
-    (leaves, tree), (other_leaves, other_tree) = jax.tree.flatten(a), jax.tree.flatten(b)
-    return tree == other_tree and all(map(same_leaf, leaves, other_leaves))  # type: ignore[operator]
-
-
-def _number_in(entries: list[PyTree], entry: PyTree) -> int:
-    """Where `entry` is among `entries`. If it is not, it is added."""
-    number = next((k for k, other in enumerate(entries) if _same(entry, other)), len(entries))
-    if number == len(entries):
-        entries.append(entry)
-    return number
-
-
-@dataclass
-class Joined:
-    """Several expressions of one shape, as they are added."""
-
-    operands: list[Chain] = field(default_factory=list)
-    constants: list[jax.Array] = field(default_factory=list)
-    operations: list[Operation] = field(default_factory=list)
-    _numbers: dict[tuple[int, tuple[Ref, ...]], int] = field(default_factory=dict)
-
-    def add_constant(self, constant: jax.Array) -> Ref:
-        """Add an array that is read whole."""
-        return Ref("constant", _number_in(self.constants, constant))
-
-    def add_operation(self, operation: Operation) -> Ref:
-        """Add an operation on what has been added."""
-        key = id(operation.fn), operation.inputs
-        if key not in self._numbers:
-            self._numbers[key] = len(self.operations)
-            self.operations.append(operation)
-        return Ref("result", self._numbers[key])
-
-    def add(self, expression: Expression) -> Ref:
-        """Add all of `expression`, and return its value."""
-        moved = {
-            "operand": [Ref("operand", _number_in(self.operands, x)) for x in expression.operands],
-            "constant": list(map(self.add_constant, expression.constants)),
-            "result": [],
-        }
-        for operation in expression.operations:
-            inputs = tuple(moved[ref.kind][ref.number] for ref in operation.inputs)
-            moved["result"].append(self.add_operation(operation._replace(inputs=inputs)))
-        return moved[expression.value.kind][expression.value.number]
-
-    def ending_in(self, operation: Operation) -> Expression:
-        """The expression whose value is a new `operation`."""
-        operations = (*self.operations, operation)
-        return Expression(tuple(self.operands), tuple(self.constants), operations)
 
 
 def cell_type(call: Call, fn: object, result: PyTree) -> CellType:
@@ -157,3 +95,13 @@ def check_bare(call: Call, expression: Expression) -> None:
             "through the view that it was computed from",
             TypeError,
         )
+
+
+def distinct_cells(call: Call, chain: Chain) -> Viewed:
+    """`chain`, which must show no cell twice."""
+    if isinstance(chain, Picked):
+        raise call.error(
+            "the view was indexed by arrays, which may repeat a cell: use .add, which sums them"
+        )
+    check_distinct(call, chain.stages)
+    return chain

@@ -18,16 +18,19 @@ from jaxshape._plan.call import Arg, Call, is_sequence
 from jaxshape._plan.inputs import as_array
 from jaxshape._plan.slices import Located
 from jaxshape._plan.views import steps
-from jaxshape._plan.views.repeats import check_distinct
 from jaxshape._types.dims import Dim, Shape, at_least, ceil_div
 from jaxshape._types.layout import Layout, Stride
-from jaxshape._types.view import Chain, Pick, Picked, Stage, Viewed
+from jaxshape._types.view import Chain, Pick, Picked, Stage
 
 
 class Arrays(NamedTuple):
-    """The arrays in an index. Their common `shape` goes before the label `at`, of those left."""
+    """The arrays in an index. New labels of their common `shape` follow `at` of the other labels.
 
-    located: list[Located]  # each start has an axis for every label of the result
+    In `v[:, ys, xs]`, `at` is 1.
+    """
+
+    # The span of each names the label that it picks from. Its start has an axis for every label.
+    located: list[Located]
     shape: Shape
     at: int
 
@@ -52,8 +55,7 @@ def _written_out(arg: Arg, items: list[object]) -> list[object]:
     return [*items[:at], *[slice(None)] * spare, *items[at + 1 :]]
 
 
-def _picks(item: object) -> bool:
-    """Whether an entry of an index is an array or an integer."""
+def _is_array_or_integer(item: object) -> bool:
     return item is not None and item is not ... and not isinstance(item, slice)
 
 
@@ -62,7 +64,7 @@ def _index_array(call: Call, item: object) -> jax.Array | np.ndarray:
         return np.zeros(0, int)
     if not is_sequence(item):
         item = call.arg("index", item).operand(item)
-    if isinstance(item, list | tuple | range | int):
+    if isinstance(item, list | tuple | range | int):  # in a list, an integer stays on the host
         item = as_array(call.name, "index", [item])[0]
     if getattr(item, "dtype", None) == np.bool_:
         raise call.arg("index", item).error(
@@ -81,7 +83,9 @@ def _arrays(arg: Arg, given: Sequence[object], items: Sequence[object]) -> Array
     As in NumPy, integers count too. Their labels go first, unless all stand side by side.
     """
     call = arg.call
-    arrays = {k: _index_array(call, item) for k, item in enumerate(items) if _picks(item)}
+    arrays = {
+        k: _index_array(call, item) for k, item in enumerate(items) if _is_array_or_integer(item)
+    }
     try:
         shape = tuple(jnp.broadcast_shapes(*(array.shape for array in arrays.values())))
     except (TypeError, ValueError):
@@ -89,7 +93,7 @@ def _arrays(arg: Arg, given: Sequence[object], items: Sequence[object]) -> Array
         raise arg.error(
             f"has arrays of shapes {shapes}, which do not broadcast", IndexError
         ) from None
-    places = [k for k, item in enumerate(given) if _picks(item)]
+    places = [k for k, item in enumerate(given) if _is_array_or_integer(item)]
     side_by_side = places[-1] - places[0] == len(places) - 1
     at = min(arrays) if side_by_side else 0
     after = len(items) - len(arrays) - at
@@ -109,7 +113,7 @@ def parse(call: Call, index: object) -> Indexing:
     items = _written_out(arg, given)
     if not any(map(is_sequence, items)):
         return Indexing(items, None)
-    basic = [slice(None) if _picks(item) else item for item in items]
+    basic = [slice(None) if _is_array_or_integer(item) else item for item in items]
     return Indexing(basic, _arrays(arg, given, items))
 
 
@@ -182,13 +186,3 @@ def may_be_blank(chain: Chain) -> bool:
     if any(pick.start is None or pick.span.mode == "fill" for pick in picks):
         return True
     return isinstance(chain, Picked) and may_be_blank(chain.source)
-
-
-def distinct_cells(call: Call, chain: Chain) -> Viewed:
-    """`chain`, which must show no cell twice."""
-    if isinstance(chain, Picked):
-        raise call.error(
-            "the view was indexed by arrays, which may repeat a cell: use .add, which sums them"
-        )
-    check_distinct(call, chain.stages)
-    return chain

@@ -1,0 +1,94 @@
+"""Computing a view's expression: the one program behind every reduction of a formula."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jax.tree_util import Partial
+
+from jaxshape._jax import shardings
+from jaxshape._jax.functions import Traced
+from jaxshape._jax.scalar_traces import Demands
+from jaxshape._jax.types import weakly
+from jaxshape._kernels.contraction.masks import Masked
+from jaxshape._ops.views import programs
+from jaxshape._ops.views.programs import as_data
+from jaxshape._plan.call import Call
+from jaxshape._plan.views import expressions, indexing
+from jaxshape._plan.views.joining import Joined
+from jaxshape._run import formula_statistics
+from jaxshape._run.formulas import Cells
+from jaxshape._run.picked import resolved
+from jaxshape._types.dims import Axes
+from jaxshape._types.expression import CellType, Expression, Number, evaluate
+from jaxshape._types.statistic import Statistic
+from jaxshape._types.view import Chain, Viewed
+
+
+class Wanted(NamedTuple):
+    """A statistic, whose result has the labels `kept`, and then new axes at `expanded`."""
+
+    how: Statistic
+    kept: Axes
+    expanded: Axes = ()
+
+
+def _reduce(
+    fn: Partial,
+    chains: list[Chain],
+    wanted: Wanted,
+    shown: CellType,
+    demands: Demands,
+    masked: bool,
+) -> jax.Array:
+    cells = Cells(tuple(map(resolved, chains)), fn, wanted.kept, demands, masked)
+    result = formula_statistics.statistic(wanted.how, cells, shown.dtype)
+    if not wanted.how.gives_places:
+        result = weakly(result, shown.scalar)
+    return lax.expand_dims(result, wanted.expanded)
+
+
+def _as_constant(chain: Chain, cell: jax.Array) -> jax.Array:
+    """The number that `chain` shows everywhere, if it does; or else its `cell`."""
+    shows_only_array = len(chain.stages) == 1 and not indexing.may_be_blank(chain)
+    if isinstance(chain.x, Number) and isinstance(chain, Viewed) and shows_only_array:
+        return jnp.asarray(chain.x.value)
+    return cell
+
+
+def reduce(expression: Expression, wanted: Wanted, mask: Expression | None = None) -> jax.Array:
+    """A statistic of the cells of `expression` that any `mask` keeps."""
+    joined = Joined()
+    refs = [joined.add(expression)]
+    if mask is not None:
+        refs.append(joined.add(expressions.broadcast(mask, expression.shape)))
+
+    # Under `jit` a Python number is a constant, so that XLA can turn `/ 2` into `* 0.5`. Eagerly it
+    # is an operand, so that a loop over it compiles once.
+    is_traced = any(isinstance(chain.x, jax.core.Tracer) for chain in joined.operands)
+
+    def formula(*cells: jax.Array) -> Masked:
+        given = list(map(_as_constant, joined.operands, cells)) if is_traced else cells
+        return Masked(*evaluate(joined.operations, refs, joined.constants, given))
+
+    types = [CellType.of(chain.x).scalar for chain in joined.operands]
+    # A program that holds something of a user's function lives only as long as the view.
+    owner = joined.operations[-1].fn if joined.operations else None
+    with shardings.off_mesh():
+        traced = Traced(owner, formula, *types)
+    data = list(map(as_data, joined.operands))
+    return traced.run(_reduce, data, wanted, expression.type, traced.demands, mask is not None)
+
+
+def get(expression: Expression) -> jax.Array:
+    """What any view shows."""
+    if expression.is_bare:
+        return programs.get(as_data(expression.operands[0]))
+    shape = Call("view.get", expression.shape).result(expression.shape)
+    return reduce(expression, Wanted(Statistic("get"), tuple(range(len(shape)))))
+
+
+def as_chain(expression: Expression) -> Chain:
+    """A bare view of the same values. A computed one is built for that."""
+    return expression.operands[0] if expression.is_bare else Viewed.of(get(expression))
