@@ -203,6 +203,11 @@ class TestStatistics:
         close(far.var(1, ddof=1), ref.unfold(x, 0, 9).var(1, ddof=1))
         assert np.isnan(far.var(1, ddof=9)).all()
 
+    def test_a_narrow_variance_in_blocks(self):
+        x = np.random.default_rng(0).integers(0, 9, 70_001)
+        found = (windows(x.astype(jnp.bfloat16), 5) + 1).std(1)
+        close(found.astype(float), ref.unfold(x, 0, 5).std(1), 2**-7)
+
     def test_a_flat_window_has_no_deviation_and_no_gradient(self):
         out, pull = jax.vjp(lambda x: (windows(x) * 3).std(1), jnp.full(5, 0.1))
         assert not out.any()
@@ -417,6 +422,36 @@ def test_sums_that_share_their_weights_do_not_store_them(size):
         return jnp.stack([(k * _edged(image, size)).sum((2, 3)) for image in images])
 
     check_scratch(guided, *[floats(256, 256)] * 4, forward=4, backward=8)
+
+
+def _past(x, size):
+    return js.view(x).unfold(0, size, padding="causal")
+
+
+LONG = {
+    "a series": lambda x, k: _past(x, k).map(jax.lax.lgamma).sum(1),
+    "differences": lambda x, k: abs(_past(x, k) - x[:, None]).sum(1),
+    "variance": lambda x, k: abs(_past(x, k)).var(1),
+    "with gaps": lambda x, k: (_past(x, k) - x[:, None]).var(1, where=_past(x, k) > 0),
+}
+
+
+@pytest.mark.parametrize("dtype", [np.float32, jnp.bfloat16])
+@pytest.mark.parametrize("size", [9, 1001])
+@pytest.mark.parametrize("name", LONG)
+def test_scratch_along_one_axis(name, size, dtype):
+    x = jax.ShapeDtypeStruct((2**18,), dtype)
+    check_scratch(lambda x: LONG[name](x, size), x, forward=4, backward=8)
+
+
+@pytest.mark.parametrize("size", [3, 7, 15])
+def test_scratch_of_a_convolution_of_a_computed_view(size):
+    def convolved(x, kernel):
+        return js.einsum("hwcij,ijco->hwo", _edged(x, size).map(jax.nn.relu), kernel)
+
+    check_scratch(
+        convolved, floats(128, 128, 32), floats(size, size, 32, 32), forward=4, backward=8
+    )
 
 
 def test_an_eager_loop_over_numbers_compiles_once():

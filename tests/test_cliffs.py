@@ -15,7 +15,7 @@ import jaxshape as js
 def check_scratch(fn, *args, forward=4, backward=6):
     """`fn` and its gradient need at most so many times the arguments and the result."""
     out = jax.eval_shape(fn, *args)
-    size = 4 * sum(x.size for x in (out, *args))
+    size = sum(x.size * x.dtype.itemsize for x in (out, *args))
     gradient = jax.jit(lambda g, *xs: jax.vjp(fn, *xs)[1](g)).lower(out, *args)
     for lowered, most in (jax.jit(fn).lower(*args), forward), (gradient, backward):
         assert lowered.compile().memory_analysis().temp_size_in_bytes <= most * size

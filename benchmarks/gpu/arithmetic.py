@@ -61,7 +61,7 @@ def arithmetic():
     yield _case("product", lambda w, x, s: (w + s).prod(TAPS), 7, loops=True)
     # Those of jnp overflow, or are not exact for equal cells.
     yield _case("mean", lambda w, x, s: abs(w - s).mean(TAPS), 7, exact=False)
-    yield _case("variance", lambda w, x, s: abs(w - s).var(TAPS), 7, exact=False)
+    yield _case("variance", lambda w, x, s: abs(w - s).var(TAPS), 7, exact=False, loops=True)
     yield Case(
         "stereo costs, 64 shifts of 32 channels",
         ((4, 128, 256, 32),) * 2,

@@ -177,7 +177,7 @@ def table():
             on_view="einsum" in op.name or op.name == "view-max",
             formula=op.name.startswith(("view-formula", "view-masked")),
             atomic_gradient=op.name in ATOMIC_GRADIENTS,
-            loops=op.name.startswith(("map_", "view-masked-prod")),
+            loops=op.name.startswith(("map_", "view-masked-prod", "view-masked-var")),
         )
 
 

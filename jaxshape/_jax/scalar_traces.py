@@ -64,15 +64,20 @@ def demands_of(jaxpr: Trace) -> Demands:
     return Demands(all(map(_is_plain, _within(jaxpr.eqns))), max(sizes))
 
 
-# Roughly how many instructions each primitive takes, if it is not one of the long series.
+# Roughly how many instructions each primitive takes.
 _INSTRUCTIONS = {
     **dict.fromkeys(["add", "add_any", "sub", "mul", "neg", "abs", "sign", "max", "min"], 1),
     **dict.fromkeys(["eq", "ne", "lt", "le", "gt", "ge", "and", "or", "xor", "not", "select_n"], 1),
     **dict.fromkeys(["integer_pow", "square", "floor", "ceil", "is_finite", "shift_left"], 1),
     **dict.fromkeys(["convert_element_type", "bitcast_convert_type", "broadcast_in_dim"], 0),
     **dict.fromkeys(["div", "exp", "exp2", "sqrt", "rsqrt"], 10),
+    **dict.fromkeys(["log", "log1p", "expm1", "logistic", "tanh", "erf", "erfc"], 40),
+    **dict.fromkeys(["sin", "cos", "pow", "rem", "round", "atan2"], 40),
+    **dict.fromkeys(["shift_right_logical", "shift_right_arithmetic", "clamp"], 1),
+    **dict.fromkeys(["complex", "real", "imag", "conj", "copy", "stop_gradient"], 0),
 }
-_INSTRUCTIONS_OF_SERIES = 40
+# Any other may be a long series, such as lgamma, which XLA does not always fuse.
+_INSTRUCTIONS_OF_SERIES = 1500
 
 
 def cost_of(jaxpr: core.Jaxpr) -> int:

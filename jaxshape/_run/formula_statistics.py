@@ -6,25 +6,29 @@ No pass stores a cell. A later one computes them again, beside the earlier one's
 
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from jaxshape._jax import shardings
 from jaxshape._jax.stand_in import stand_in
 from jaxshape._kernels.basics.division import divide, times
 from jaxshape._kernels.basics.means import Common, ExactMean
 from jaxshape._kernels.basics.monoids import HEADROOM, found_large, survey_of
 from jaxshape._kernels.statistics.moments import difference
 from jaxshape._kernels.statistics.named import root
-from jaxshape._run import winners
+from jaxshape._kernels.statistics.of_views import VARIANCE_BLOCKS
+from jaxshape._run import parts, winners
 from jaxshape._run.formulas import Cells, reduce
 from jaxshape._types.dims import Dim, symbolic
 from jaxshape._types.dtypes import (
     DType,
     accumulator,
+    cast,
     index_dtype,
     inexact,
     is_inexact,
@@ -32,6 +36,7 @@ from jaxshape._types.dtypes import (
 )
 from jaxshape._types.statistic import Statistic
 from jaxshape._types.values import Count
+from jaxshape._types.view import Viewed
 
 _BYTE = np.dtype(np.uint8)  # a kernel's booleans
 
@@ -103,14 +108,34 @@ def _variance(cells: Cells, dtype: DType, ddof: int) -> jax.Array:
     """Cells are measured from the largest, so a flat window gives 0, and none loses digits."""
     wide, count = accumulator(inexact(dtype)), _count(cells)
     exact = wide if is_inexact(dtype) else dtype  # integers are subtracted as they are
-    largest = cells.along(cells.kept, reduce(cells, "max", exact))
-    offsets = cells.map(lambda value, top: difference(value.astype(exact), top, wide), largest)
+
+    def offset(value: jax.Array, largest: jax.Array) -> jax.Array:
+        return difference(value.astype(exact), largest.astype(exact), wide)
+
+    offsets = cells.map(offset, cells.along(cells.kept, reduce(cells, "max", dtype)))
     mean = offsets.along(cells.kept, _over(reduce(offsets, "sum", wide), count))
 
-    def square(offset: jax.Array, centre: jax.Array) -> jax.Array:
-        return ((offset - centre) * (offset - centre).conj()).real
+    def square(value: jax.Array, centre: jax.Array) -> jax.Array:
+        return ((value - centre) * (value - centre).conj()).real
 
     return _over(reduce(offsets.map(square, mean), "sum", jnp.finfo(wide).dtype), count - ddof)
+
+
+def _spread(how: Statistic, cells: Cells, dtype: DType, result: DType) -> jax.Array:
+    """A variance or a deviation.
+
+    Its passes keep three wide arrays, which is too much beside narrow ones. So those go in blocks,
+    unless that might cut across devices.
+    """
+
+    def of_block(operands: Sequence[Viewed], _: object) -> jax.Array:
+        variance = _variance(replace(cells, operands=tuple(operands)), dtype, how.ddof)
+        return cast(root(variance) if how.name == "std" else variance, result)
+
+    devices = shardings.open_devices(*(view.x for view in cells.operands))
+    if dtype.itemsize >= 4 or devices > 1:
+        return of_block(cells.operands, cells.labels)
+    return parts.in_blocks(of_block, cells.operands, cells.labels, VARIANCE_BLOCKS)
 
 
 def _logsumexp(cells: Cells, dtype: DType) -> jax.Array:
@@ -148,10 +173,8 @@ def statistic(how: Statistic, cells: Cells, dtype: DType) -> jax.Array:
             found = winners.first(cells, "max" if how.name == "argmax" else "min", number).place
         case "mean":
             found = _mean(cells, dtype)
-        case "var":
-            found = _variance(cells, number, how.ddof)
-        case "std":
-            found = root(_variance(cells, number, how.ddof))
+        case "var" | "std":
+            found = _spread(how, cells, number, result)
         case name:
             assert name == "logsumexp"
             found = _logsumexp(cells, dtype)

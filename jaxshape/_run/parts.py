@@ -125,6 +125,21 @@ def run(work: Work[Result], operands: Sequence[Viewed], labels: Labels) -> Resul
     return mesh.run(lambda *views: _run(work, views, labels), spec, *operands)
 
 
+def in_blocks(
+    compute: Callable[[Sequence[Viewed], Labels], jax.Array],
+    operands: Sequence[Viewed],
+    labels: Labels,
+    number: int,
+) -> jax.Array:
+    """`compute`, for about `number` blocks of the result's longest label, one at a time."""
+    parting = parts.evenly(labels, number)
+    if parting is None:
+        return compute(operands, labels)
+    work = Work(compute, merge=None)
+    stacks = (_stacked(work, operands, labels, parting.label, blocks) for blocks in parting.parts)
+    return _joined(labels.result.index(parting.label), *stacks)
+
+
 def in_turn(
     update: Callable[[jax.Array, Sequence[Viewed], Labels], jax.Array],
     total: jax.Array,

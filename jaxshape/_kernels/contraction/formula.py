@@ -24,7 +24,7 @@ from jaxshape._jax.scalar_traces import Trace, cost_of, pulls_by_multiplying, tr
 from jaxshape._jax.stand_in import of_some
 from jaxshape._jax.target import ANYWHERE, Target
 from jaxshape._jax.types import varying_like
-from jaxshape._kernels.contraction import built, op, terms
+from jaxshape._kernels.contraction import built, loop, op, terms
 from jaxshape._plan.contraction import choice, loops
 from jaxshape._types.contraction import Contraction, Formula
 from jaxshape._types.dims import Shape
@@ -101,7 +101,7 @@ class _Contract(nonlinear.NonlinearOp):
         may_share = target.gpu and not self.is_derivative and cost <= choice.MOST_COST_SHARED
 
         def of_tidy(c: Contraction, tidy: Sequence[jax.Array]) -> jax.Array:
-            kernel = functools.partial(op.run, target, c)
+            kernel = functools.partial(_on_target, target, c)
             # Otherwise, whatever XLA may store is no larger than an operand or the result.
             adds_over_taps = c.taps and (c.summed or c.windows(-1))
             if may_share or not adds_over_taps:
@@ -191,6 +191,15 @@ class _Contract(nonlinear.NonlinearOp):
         lengths = tuple(x.shape[0] for x in arrays)
         size = next((n for n in lengths if n != 1), 1)
         return nonlinear.apply(replace(self, c=self.c.batched(lengths, size)), *arrays)
+
+
+def _on_target(target: Target, c: Contraction, arrays: Sequence[jax.Array]) -> jax.Array:
+    run = functools.partial(op.run, target)
+    # A GPU copies no operand. On a mesh, the label that it would loop over may be split.
+    makes_copies = c.taps and target.local and not target.gpu
+    if makes_copies and (blocks := loops.to_copy_less(c, [x.dtype for x in arrays])):
+        return loop.run(target, run, blocks, c, arrays)
+    return run(c, arrays)
 
 
 def _scaled(slope: jax.Array, tangent: jax.Array) -> jax.Array:

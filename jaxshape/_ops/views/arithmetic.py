@@ -42,6 +42,7 @@ class ViewArithmetic(ViewSteps):
             fn: Any JAX function from scalars to one scalar. It is traced now, and arrays that it
                 closes over get gradients. It is fastest if it is plain arithmetic: one that loops,
                 or that holds or makes any array but a scalar, runs on built blocks of the view.
+                It may make no weights of its own: call a layer of Flax's linen once before.
             others: Views, arrays and numbers.
 
         Examples:

@@ -145,9 +145,13 @@ def _for_formula(c: Contraction, formula: Formula, target: Target) -> Formulatio
     products = shifts.products(c)
     if products is not None and products <= most:
         return Shifts()
-    if target.cpu and (loop := loops.tap_by_tap(c)):
+    if products is not None:
+        return loops.to_fit(c, most) or Built()
+    # With no matrix product to sum them, even one tap's values may be too many to build.
+    one_tap_fits = c.count(c.held - c.taps) <= room(c)
+    if target.cpu and one_tap_fits and (loop := loops.tap_by_tap(c)):
         return loop
-    return loops.to_fit(c, most) or Built()
+    return Built(loops.to_build(c, c.dtype))
 
 
 def choose(

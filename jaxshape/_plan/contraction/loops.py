@@ -1,12 +1,13 @@
 """Which label to loop over, and in what blocks, where a contraction is too large for one step."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from jaxshape._plan.contraction import shifts
 from jaxshape._plan.contraction.scratch import FEW_CELLS, built_cells, room
 from jaxshape._types.contraction import Contraction
 from jaxshape._types.dims import ceil_div, symbolic
-from jaxshape._types.dtypes import DType
+from jaxshape._types.dtypes import DType, accumulator
 
 # On a CPU, a tap is worth a pass of its own if it has so many cells, and the windows would fill
 # this share of their room. Otherwise, a 7x7 correlation takes 1.4 times as long.
@@ -15,6 +16,9 @@ MANY_CELLS, _LEAST_ROOM_FILLED = 2**15, 0.6
 MOST_UNROLLED = 8
 # A block's windows get this share of the room. A pass holds their product too, and its input.
 _SHARE_OF_ROOM = 4
+# A formula may copy terms of so many times the smallest large one, or else it takes so many blocks.
+# These bound scratch, and were not tuned for speed.
+_MOST_COPIED, _BLOCKS_TO_COPY = 4.5, 4
 
 
 class Loop(NamedTuple):
@@ -100,3 +104,19 @@ def to_build(c: Contraction, operand_dtype: DType) -> tuple[Loop, ...]:
         loops.append(Loop(label, block))
         c = c.resized(label, block)
     return tuple(loops)
+
+
+def to_copy_less(c: Contraction, operand_dtypes: Sequence[DType]) -> Loop | None:
+    """A loop over a few blocks, if a formula has so many large terms that their copies add up.
+
+    Shifts pad each operand, and a loop over taps slices it. A variance's gradient has five.
+    """
+    cells = list(map(c.cells, range(len(c.terms))))
+    pairs = zip(cells, (*operand_dtypes, c.dtype), strict=True)
+    large = [(n, dtype) for n, dtype in pairs if 2 * n >= max(cells)]
+    smallest = min(n * dtype.itemsize for n, dtype in large)
+    copied = sum(n * accumulator(dtype).itemsize for n, dtype in large)  # as XLA:CPU widens them
+    label = _label_to_block(c)
+    if label is None or copied <= _MOST_COPIED * smallest:
+        return None
+    return Loop(label, _even(c.sizes[label], ceil_div(c.sizes[label], _BLOCKS_TO_COPY)))

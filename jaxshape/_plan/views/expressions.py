@@ -58,10 +58,10 @@ def uniform(x: jax.Array, shape: Shape) -> Expression:
 def cell_type(call: Call, fn: object, result: PyTree) -> CellType:
     """The type of the `result` of a user's `fn`, which must be one number."""
     if not isinstance(result, jax.core.ShapedArray) or result.shape != ():
-        shapes = jax.tree.map(lambda leaf: list(leaf.shape), result)
+        shapes = ", ".join(str(list(leaf.shape)) for leaf in jax.tree.leaves(result))
         raise call.arg("fn", fn).error(
-            f"must return one scalar for each cell, but returns the shape {shapes}. For several "
-            "results, call .map once for each",
+            f"must return one scalar for each cell, but returns the shape {shapes}. Give .map any "
+            "other view or array of cells after fn, and call it once for each result",
             TypeError,
         )
     return CellType(result.dtype, result.weak_type)

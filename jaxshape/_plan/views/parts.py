@@ -89,9 +89,21 @@ def _in_blocks(
     if not shorter:
         return None
     label = min(shorter, key=built_in_all)
-    number, left = divmod(layout.shape[label], sizes[label])
-    parts = Blocks(0, sizes[label], number), Blocks(number * sizes[label], left)
+    return _equal_blocks(label, layout.shape[label], sizes[label])
+
+
+def _equal_blocks(label: int, length: int, size: int) -> Parting:
+    number, left = divmod(length, size)
+    parts = Blocks(0, size, number), Blocks(number * size, left)
     return Parting(label, [part for part in parts if part.size])
+
+
+def evenly(labels: Labels, number: int) -> Parting | None:
+    """The result's longest label in about `number` blocks, unless the result is small."""
+    if symbolic(*labels.sizes) or math.prod(labels.result_shape) <= stages.MOST_BUILT_CELLS:
+        return None
+    label = max(labels.result, key=lambda k: labels.sizes[k])
+    return _equal_blocks(label, labels.sizes[label], ceil_div(labels.sizes[label], number))
 
 
 def reduced_before(labels: Labels, label: int) -> list[int]:
