@@ -3,6 +3,7 @@
 Padding with that identity lets a kernel treat an edge like the middle: max([3, 5, -inf]) is 5.
 """
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -13,6 +14,7 @@ import numpy as np
 from jax import lax
 from jax.typing import ArrayLike
 
+from jaxshape._types.dims import symbolic
 from jaxshape._types.dtypes import DType
 
 
@@ -27,7 +29,18 @@ class Monoid:
         """`x`, combined along `axes`."""
         if not axes:
             return x
+        # JAX cannot differentiate its own product where any size is symbolic.
+        is_fixed = not symbolic(*(x.shape[axis] for axis in axes))
+        if self.combine is lax.mul and symbolic(*x.shape) and is_fixed:
+            return lax.squeeze(functools.reduce(self._by_halves, axes, x), axes)
         return lax.reduce(x, np.asarray(self.identity).astype(x.dtype), self.combine, axes)
+
+    def _by_halves(self, x: jax.Array, axis: int) -> jax.Array:
+        while x.shape[axis] > 1:
+            half = x.shape[axis] // 2
+            low, high, odd = lax.split(x, [half, half, x.shape[axis] % 2], axis)
+            x = lax.concatenate([self.combine(low, high), odd], axis)
+        return x
 
 
 # So many cells can be added with no overflow, unless one of them is large.

@@ -151,6 +151,11 @@ def _for_formula(c: Contraction, formula: Formula, target: Target) -> Formulatio
     one_tap_fits = c.count(c.held - c.taps) <= room(c)
     if target.cpu and one_tap_fits and (loop := loops.tap_by_tap(c)):
         return loop
+    if not target.local:  # a mesh may split any label but a tap, so loop over others only at need
+        if fits_built(c):
+            return Built()
+        if fixed_taps := [tap for tap in sorted(c.taps) if not symbolic(c.sizes[tap])]:
+            return Loop(fixed_taps[0], 1)
     return Built(loops.to_build(c, c.dtype))
 
 
