@@ -9,7 +9,7 @@ from jax.extend import core
 
 from jaxshape._jax.scalar_traces import demands_of
 from jaxshape._jax.shardings import off_mesh
-from jaxshape._jax.traces import Fingerprint
+from jaxshape._jax.traces import Fingerprint, taking_constants
 from jaxshape._types.values import PyTree
 
 
@@ -21,7 +21,7 @@ class CellFunction:
     """
 
     def __init__(self, jaxpr: core.Jaxpr) -> None:
-        self._jaxpr = jaxpr.replace(constvars=[], invars=[*jaxpr.constvars, *jaxpr.invars])
+        self._jaxpr = taking_constants(jaxpr)
 
     def __call__(self, *args: jax.Array) -> jax.Array:
         (result,) = core.jaxpr_as_fun(core.ClosedJaxpr(self._jaxpr, []))(*args)

@@ -18,7 +18,7 @@ from jax.extend import core
 
 from jaxshape._jax.dispatch import compiled
 from jaxshape._jax.scalar_traces import Demands, demands_of
-from jaxshape._jax.traces import Fingerprint, calls_back, without_rules
+from jaxshape._jax.traces import Fingerprint, calls_back, taking_constants, without_rules
 from jaxshape._types.values import PyTree
 
 _MOST_PROGRAMS = 256
@@ -61,8 +61,7 @@ class Traced:
     def run(self, program: Callable[..., PyTree], data: object, *static: object) -> PyTree:
         """`program(fn, data, *static)`, compiled. There `fn` is a pytree of its arrays."""
         consts, tree = self._closed.consts, self._tree
-        jaxpr = self._closed.jaxpr
-        jaxpr = jaxpr.replace(constvars=[], invars=[*jaxpr.constvars, *jaxpr.invars])
+        jaxpr = taking_constants(self._closed.jaxpr)
         transformed = _transformed((consts, data))
         if not transformed:
             jaxpr = without_rules(jaxpr)

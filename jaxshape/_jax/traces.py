@@ -20,6 +20,11 @@ _FIXED_RULES = {
 _CALLBACKS = "pure_callback", "io_callback", "debug_callback", "debug_print"
 
 
+def taking_constants(jaxpr: core.Jaxpr) -> core.Jaxpr:
+    """The same trace, which takes the arrays that it closed over as its first arguments."""
+    return jaxpr.replace(constvars=[], invars=[*jaxpr.constvars, *jaxpr.invars])
+
+
 def without_rules(value: Any) -> Any:
     """A jaxpr, or an equation's parameter, in which a function with a custom derivative is plain.
 

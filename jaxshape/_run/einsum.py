@@ -14,7 +14,6 @@ from jaxshape._jax.types import varying_like
 from jaxshape._kernels.contraction import dense
 from jaxshape._kernels.contraction.op import contract
 from jaxshape._plan.contraction.choice import suits_jnp_einsum
-from jaxshape._plan.views.normal_form import copies_cells
 from jaxshape._run import in_place, parts
 from jaxshape._sharding import mesh
 from jaxshape._types.contraction import Contraction, Labels, ProductDtypes
@@ -38,7 +37,7 @@ def _kernel(
 ) -> jax.Array:
     """The sum on one device."""
     sizes = layouts[0].shape
-    result = Layout.whole(tuple(sizes[k] for k in labels.result)).relabelled(labels.result, sizes)
+    result = Layout.having(labels.result, sizes)
     is_a_share = any(sizes[k] != labels.sizes[k] for k in labels.reduced)
     dtype = accumulator(wanted.dtype) if is_a_share else wanted.dtype  # which must not be rounded
     c = Contraction((*layouts, result), dtype, wanted.precision)
@@ -53,11 +52,7 @@ def _added(shares: jax.Array, axes: Sequence[int]) -> jax.Array:
 
 
 def _sum_of_part(wanted: _Sum, operands: Sequence[Viewed], labels: Labels) -> jax.Array:
-    # Where padding copies a cell, the gradients of its copies must add widely.
-    dtypes = [
-        accumulator(dtype) if copies_cells(view.stages) else dtype
-        for view, dtype in zip(operands, wanted.operand_dtypes, strict=True)
-    ]
+    dtypes = list(map(in_place.loading_dtype, operands, wanted.operand_dtypes))
     kernel = functools.partial(_kernel, wanted, labels)
     total = in_place.run(
         kernel, operands, labels, dtypes, merge=_added, first_is_linear=wanted.will_transpose

@@ -18,13 +18,12 @@ from jaxshape._jax.stand_in import stand_in
 from jaxshape._kernels.basics.monoids import from_zero
 from jaxshape._kernels.contraction import formula, masks
 from jaxshape._kernels.contraction.masks import Masked
-from jaxshape._plan.views.normal_form import copies_cells
 from jaxshape._run import in_place, parts
 from jaxshape._sharding import mesh
 from jaxshape._sharding.specs import split_of
 from jaxshape._types.contraction import Contraction, Formula, Labels, Reduction
 from jaxshape._types.dims import Axes, symbolic
-from jaxshape._types.dtypes import DType, accumulator, cast
+from jaxshape._types.dtypes import DType, cast
 from jaxshape._types.layout import Layout
 from jaxshape._types.view import Viewed
 
@@ -87,9 +86,9 @@ def _kernel(
     arrays: Sequence[jax.Array],
 ) -> jax.Array:
     """The reduction on one device."""
+    # Some were widened to be padded, and the formula takes each in its own dtype.
     arrays = [cast(x, view.x.dtype) for x, view in zip(arrays, cells.operands, strict=True)]
-    sizes = layouts[0].shape
-    result = Layout.whole(tuple(sizes[k] for k in cells.kept)).relabelled(cells.kept, sizes)
+    result = Layout.having(cells.kept, layouts[0].shape)
 
     def contraction(fn: Callable[..., jax.Array], scratch: int = 1) -> Contraction:
         return Contraction((*layouts, result), dtype, formula=Formula(fn, reduction, scratch))
@@ -132,12 +131,7 @@ def _reduced(cells: Cells, reduction: Reduction, dtype: DType) -> jax.Array:
 
     def of_part(operands: Sequence[Viewed], labels: Labels) -> jax.Array:
         part = _without_fillers(replace(cells, operands=tuple(operands)))
-        # Where padding copies a cell, the gradients of its copies must add widely. So it is
-        # padded in a wide dtype, and the kernel narrows it again.
-        dtypes = [
-            accumulator(view.x.dtype) if copies_cells(view.stages) else view.x.dtype
-            for view in part.operands
-        ]
+        dtypes = [in_place.loading_dtype(view, view.x.dtype) for view in part.operands]
         kernel = functools.partial(_kernel, part, reduction, dtype)
         return in_place.run(kernel, part.operands, part.labels, dtypes, merge=merge)
 

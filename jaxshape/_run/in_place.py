@@ -10,7 +10,7 @@ from jaxshape._sharding import forms, mesh
 from jaxshape._sharding.forms import Kernel, Loaded, Merge, Result
 from jaxshape._sharding.specs import split_of
 from jaxshape._types.contraction import Labels
-from jaxshape._types.dtypes import DType, cast
+from jaxshape._types.dtypes import DType, accumulator, cast
 from jaxshape._types.values import Fill
 from jaxshape._types.view import Viewed
 
@@ -23,6 +23,11 @@ def _load(view: Viewed, dtype: DType, is_linear: bool) -> Loaded:
 
     form = normal_form.in_place([replace(s, fill=constant(s.fill)) for s in view.stages])
     return Loaded(form, kernels.load(form, cast(view.x, dtype), constant(blank_of(view))))
+
+
+def loading_dtype(view: Viewed, dtype: DType) -> DType:
+    """`dtype`; or a wide one where padding copies a cell, so that the copies' gradients add."""
+    return accumulator(dtype) if normal_form.copies_cells(view.stages) else dtype
 
 
 def run(

@@ -164,7 +164,8 @@ class Contraction:
         others = self.terms[:operand] + self.terms[operand + 1 : -1]
         return replace(self, terms=(self.terms[-1], *others, self.terms[operand]), dtype=dtype)
 
-    def batched(self, lengths: Shape, size: Dim) -> "Contraction":
-        """With a new label of `size` on a new leading axis, which operands have at `lengths`."""
+    def batched(self, lengths: Shape) -> "Contraction":
+        """With a new label on a new leading axis, which operands have at `lengths`, some at 1."""
+        size = next((n for n in lengths if n != 1), 1)
         pairs = zip(self.terms, (*lengths, size), strict=True)
         return self.with_terms(term.batched(length, size) for term, length in pairs)

@@ -74,6 +74,11 @@ class Layout:
         return cls(shape, tuple(strides), (0,) * len(shape))
 
     @classmethod
+    def having(cls, labels: Axes, sizes: Shape) -> "Layout":
+        """A view with a label for each of `sizes`, of an array whose axes are just `labels`."""
+        return cls.whole(tuple(sizes[label] for label in labels)).relabelled(labels, sizes)
+
+    @classmethod
     def flat(cls, total: Dim, shape: Shape, strides: Shape, offset: Index) -> "Layout":
         """A view of a flattened array."""
         each = (Stride(size, (stride,)) for size, stride in zip(shape, strides, strict=True))

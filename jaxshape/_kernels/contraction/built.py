@@ -36,17 +36,18 @@ def _slices(target: Target, c: Contraction, factors: Sequence[jax.Array], axis: 
     length, innermost = shape[axis], axis == len(shape) - 1
     # Another axis may be split over devices.
     may_be_split = not target.local and not innermost
-    # A short last slice is padded in every factor, and so adds a product of zeros.
-    may_pad = c.formula is None
-    if may_be_split or symbolic(length) or (may_pad and any(y.shape[axis] == 1 for y in factors)):
+    if may_be_split or symbolic(length):
         return 1
     lanes = _LANES if innermost else 1
     most = max(min(length // lanes, MOST_SLICES), 1)
+    dividing = [n for n in range(most, 0, -1) if length % (n * lanes) == 0]
+    # A short last slice is padded in every factor. That adds nothing only to a product.
+    if c.formula:
+        return max(dividing, default=1)
+    if any(y.shape[axis] == 1 for y in factors):
+        return 1
     # Prefer a number that leaves no slice short, if that is at least half as many.
-    dividing = (
-        n for n in range(most, most // 2 if may_pad else 0, -1) if length % (n * lanes) == 0
-    )
-    return next(dividing, most if may_pad else 1)
+    return next((n for n in dividing if n > most // 2), most)
 
 
 def _partly_summed(

@@ -189,8 +189,7 @@ class _Contract(nonlinear.NonlinearOp):
 
     def batched(self, /, *arrays: jax.Array) -> jax.Array:
         lengths = tuple(x.shape[0] for x in arrays)
-        size = next((n for n in lengths if n != 1), 1)
-        return nonlinear.apply(replace(self, c=self.c.batched(lengths, size)), *arrays)
+        return nonlinear.apply(replace(self, c=self.c.batched(lengths)), *arrays)
 
 
 def _on_target(target: Target, c: Contraction, arrays: Sequence[jax.Array]) -> jax.Array:
@@ -210,4 +209,5 @@ def _derivative(
     fn: Callable[..., jax.Array], layouts: Sequence[Layout], dtype: DType, *arrays: jax.Array
 ) -> jax.Array:
     c = Contraction(tuple(layouts), dtype, formula=Formula(fn))
-    return nonlinear.apply(_Contract(c, tuple(x.dtype for x in arrays), True), *arrays)
+    operand_dtypes = tuple(x.dtype for x in arrays)
+    return nonlinear.apply(_Contract(c, operand_dtypes, is_derivative=True), *arrays)

@@ -64,11 +64,10 @@ class Contract(linear.LinearOp):
 
     def batched(self, /, *arrays: jax.Array) -> jax.Array:
         lengths = tuple(x.shape[0] for x in arrays)
-        size = next((n for n in lengths if n != 1), 1)
         # A batch of stencils is a matrix product, but must be as precise as each alone.
         widest = max(self.operand_dtypes, key=jax.dtypes.itemsize_bits)
         c = replace(self.c, precision=precision.for_products(self.c, widest))
-        return contract(c.batched(lengths, size), *arrays)
+        return contract(c.batched(lengths), *arrays)
 
 
 def _run_in(dtype: DType, target: Target, c: Contraction, arrays: Sequence[jax.Array]) -> jax.Array:

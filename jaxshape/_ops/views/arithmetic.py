@@ -168,10 +168,9 @@ class ViewArithmetic(ViewSteps):
 
     def _compared(self, fn: Callable[..., jax.Array], other: object) -> Self:
         # As for an array, `view == None` is just False.
-        is_numbers = isinstance(other, int | float | complex | list | tuple) or hasattr(
-            other, "shape"
-        )
-        return self._binary(fn, self, other) if is_numbers else NotImplemented
+        if hasattr(other, "shape") or isinstance(other, int | float | complex | list | tuple):
+            return self._binary(fn, self, other)
+        return NotImplemented
 
     def __eq__(self, other: object) -> Self:  # type: ignore[override]
         return self._compared(operator.eq, other)

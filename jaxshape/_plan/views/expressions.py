@@ -46,8 +46,10 @@ def relabelled(expression: Expression, labels: Axes, sizes: Shape) -> Expression
 
 def may_be_built(expression: Expression) -> bool:
     """Whether it needs no building, or would be no larger than the arrays that it reads."""
+    if expression.is_bare:
+        return True
     held = sum(math.prod(map(rough, chain.x.shape)) for chain in expression.operands)
-    return expression.is_bare or math.prod(map(rough, expression.shape)) <= held
+    return math.prod(map(rough, expression.shape)) <= held
 
 
 def uniform(x: jax.Array, shape: Shape) -> Expression:
