@@ -296,6 +296,45 @@ class TestFunctions:
         assert alive() is None
 
 
+class TestManyPicks:
+    """These pick more cells than the array has, so are taken in blocks."""
+
+    rng = np.random.default_rng(0)
+    x = rng.integers(-9, 9, 3001).astype(np.float32)
+    places, again = rng.integers(-3001, 3001, 1403), rng.integers(0, 1403, (2, 700))
+    steps = {  # noqa: RUF012
+        "as it is": lambda w, again: w,
+        "flipped and sliced": lambda w, again: w[::-1, 3::2],
+        "picked again": lambda w, again: w[again],
+        "one cell of each": lambda w, again: w[again[0], again[1] % 101][:, None],
+    }
+
+    @pytest.mark.parametrize("step", steps)
+    @pytest.mark.parametrize("axis", [0, -1, None])
+    def test_values_and_gradients(self, step, axis):
+        def ours(x):
+            w = js.view(x).unfold(0, 101, **EDGE)[jnp.asarray(self.places)]
+            w = self.steps[step](w, jnp.asarray(self.again))
+            return w.sum(axis) + (w**2).sum(axis) / 2
+
+        cells = ref.unfold(ref.cells(self.x.shape), 0, 101, **EDGE)[self.places]
+        cells = self.steps[step](cells, self.again)
+        out, pull = jax.vjp(ours, self.x)
+        equal(out, (self.x[cells] + self.x[cells] ** 2 / 2).sum(axis, float))
+        equal(pull(jnp.ones_like(out))[0], ref.scatter(self.x.shape, cells, 1 + self.x[cells]))
+
+    def test_an_index_out_of_range(self):
+        places = np.where(self.places % 7 == 0, 5000, self.places % 2901)
+        expected = ref.unfold(self.x, 0, 101).max(1)[places % 2901]
+        found = windows(self.x, 101)[jnp.asarray(places)].max(1)
+        equal(found, np.where(places == 5000, np.nan, expected))
+
+    def test_padding_after_the_pick(self):
+        found = windows(self.x, 101)[self.places % 2901].unfold(0, 3, padding=1).sum((1, 2))
+        built = ref.unfold(self.x, 0, 101)[self.places % 2901]
+        equal(found, ref.unfold(built, 0, 3, padding=1).sum((1, 2)))
+
+
 class TestEinsum:
     def test_a_computed_operand(self):
         weights, x = jnp.float32([[1, 2], [3, 4], [5, 6]]), jnp.arange(80.0) / 80
@@ -432,6 +471,8 @@ LONG = {
     "a series": lambda x, k: _past(x, k).map(jax.lax.lgamma).sum(1),
     "differences": lambda x, k: abs(_past(x, k) - x[:, None]).sum(1),
     "variance": lambda x, k: abs(_past(x, k)).var(1),
+    "picked": lambda x, k: _past(x, k)[(x[::4] * 99).astype(int)].max(1),
+    "picked differences": lambda x, k: abs(_past(x, k)[x.astype(int)] - x[:, None]).sum(1),
     "with gaps": lambda x, k: (_past(x, k) - x[:, None]).var(1, where=_past(x, k) > 0),
 }
 

@@ -9,6 +9,7 @@ from jax.typing import ArrayLike, DTypeLike
 
 from jaxshape._jax.dispatch import compiled
 from jaxshape._jax.types import weakly
+from jaxshape._kernels.views.indices import settled
 from jaxshape._ops.views import computed, evaluation
 from jaxshape._ops.views.arithmetic import as_expression
 from jaxshape._ops.views.evaluation import Wanted
@@ -19,11 +20,10 @@ from jaxshape._plan.call import Call
 from jaxshape._plan.subscripts import labels as labels_of
 from jaxshape._plan.views import expressions
 from jaxshape._run import einsum as run
-from jaxshape._run.picked import resolved
 from jaxshape._types.dtypes import cast, working_dtype
 from jaxshape._types.expression import Expression
 from jaxshape._types.statistic import Statistic
-from jaxshape._types.view import Chain
+from jaxshape._types.view import Viewed
 
 
 def einsum(
@@ -94,14 +94,14 @@ def _of_computed(
 
 @compiled
 def _einsum(
-    data: list[Chain],
+    data: list[Viewed],
     subscripts: str,
     optimize: object,
     precision: PrecisionLike,
     preferred: DTypeLike | None,
     out_sharding: object,
 ) -> jax.Array:
-    views = list(map(resolved, data))
+    views = list(map(settled, data))
     labels = labels_of(subscripts, [view.shape for view in views])
     call, arrays = Call("einsum", views[0].shape), [view.x for view in views]
     plan.check_optimize(call, len(arrays), optimize)

@@ -17,7 +17,7 @@ import numpy as np
 
 from jaxshape._types.dims import Shape
 from jaxshape._types.dtypes import DType
-from jaxshape._types.view import Chain
+from jaxshape._types.view import Viewed
 
 
 @jax.tree_util.register_static
@@ -84,7 +84,7 @@ class Operation(NamedTuple):
 class Expression:
     """The result of the last of `operations`. With none it is bare, and shows its one operand."""
 
-    operands: tuple[Chain, ...]
+    operands: tuple[Viewed, ...]
     # Arrays that a user's function closes over, and reads whole for each cell.
     constants: tuple[jax.Array, ...] = ()
     operations: tuple[Operation, ...] = field(default=(), metadata={"static": True})

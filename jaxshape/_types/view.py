@@ -2,10 +2,11 @@
 
 Strides cannot pad. So padding ends a stage, and the next is a view of that stage's padded result.
 `view(x)[2:].unfold(0, 3, padding=1)` has two: the slice with its padding, and then the windows.
+Nor can they follow an index of arrays, so that ends a stage too.
 """
 
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import jax
 
@@ -21,7 +22,7 @@ from jaxshape._types.values import Fill, Index, Mask
 class Pick:
     """An index that only the device can settle. It moves a stage's origin, by `steps` a cell.
 
-    In the source of a `Picked` view, `start` is an array that has an axis for each label.
+    In a `picked` stage, `start` is an array that has an axis for each label.
     """
 
     span: Span = field(metadata={"static": True})
@@ -43,6 +44,8 @@ class Stage:
     in_range: Mask = True
     padding: tuple[Axis, ...] = field(default=(), metadata={"static": True})
     fill: Fill = None
+    # It was indexed by arrays. Its origin and `in_range` may then differ from cell to cell.
+    picked: bool = field(default=False, metadata={"static": True})
 
     @property
     def padded_shape(self) -> Shape:
@@ -54,13 +57,12 @@ class Stage:
     def is_whole(self) -> bool:
         """Whether, but for its padding, it shows its array as it is."""
         layout = self.layout
-        return (
-            self.in_range is True and not layout.is_traced and layout == Layout.whole(layout.base)
-        )
+        is_fixed = self.in_range is True and not layout.is_traced and not self.picked
+        return is_fixed and layout == Layout.whole(layout.base)
 
 
 class Viewed(NamedTuple):
-    """An array, and a view of it. Only the last of the stages has no padding."""
+    """An array, and a chain of stages. All but the last are padded, or picked."""
 
     x: jax.Array
     stages: tuple[Stage, ...]
@@ -88,6 +90,11 @@ class Viewed(NamedTuple):
         return all(stage.in_range is True for stage in self.stages)
 
     @property
+    def is_picked(self) -> bool:
+        """Whether it was indexed by arrays."""
+        return any(stage.picked for stage in self.stages)
+
+    @property
     def is_plain(self) -> bool:
         """Whether it shows the array as it is."""
         whole = Viewed.of(self.x).layout
@@ -101,37 +108,3 @@ class Viewed(NamedTuple):
     def with_layout(self, layout: Layout) -> "Viewed":
         """The view with another last layout."""
         return self.with_last(replace(self.stages[-1], layout=layout))
-
-
-class Picked(NamedTuple):
-    """A view that was indexed by arrays: one gather reads `source`, and `stages` show that."""
-
-    source: "Chain"
-    stages: tuple[Stage, ...]
-
-    @property
-    def x(self) -> jax.Array:
-        """The array underneath."""
-        return self.source.x
-
-    @property
-    def layout(self) -> Layout:
-        """That of the last stage."""
-        return self.stages[-1].layout
-
-    @property
-    def shape(self) -> Shape:
-        """The view's shape."""
-        return self.layout.shape
-
-    def with_last(self, *stages: Stage) -> "Picked":
-        """The view with `stages` in the place of its last."""
-        return Picked(self.source, (*self.stages[:-1], *stages))
-
-    def with_layout(self, layout: Layout) -> "Picked":
-        """The view with another last layout."""
-        return self.with_last(replace(self.stages[-1], layout=layout))
-
-
-# An array, and all the steps that have rearranged it.
-Chain: TypeAlias = Viewed | Picked

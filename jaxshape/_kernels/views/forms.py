@@ -31,6 +31,8 @@ def load(form: NormalForm, x: jax.Array, blank: Fill) -> jax.Array:
 
 def get(view: Viewed, blank: Fill) -> jax.Array:
     """What the view shows. An index out of range shows `blank`."""
+    if view.stages[-1].picked:
+        return gather(view.stages, view.x, blank)
     form = lower(view.stages)
     padded = pad_axes(load(form, view.x, blank), form.padding, form.fill)
     padded = padded.reshape(form.layout.base)

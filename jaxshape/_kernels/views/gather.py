@@ -7,7 +7,8 @@ view that was indexed by arrays is read so too, and written by one scatter.
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from dataclasses import replace
+from typing import NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -22,6 +23,8 @@ from jaxshape._types.dtypes import DType, index_dtype
 from jaxshape._types.layout import Layout, Stride, row_major
 from jaxshape._types.values import Fill, Index, Mask
 from jaxshape._types.view import Stage
+
+Entry = TypeVar("Entry", Index, Mask)
 
 
 def _coordinate(layout: Layout, along: int, dtype: DType) -> jax.Array:
@@ -53,6 +56,22 @@ def _unreshaped(layout: Layout, shape: Shape, dtype: DType) -> Layout:
     return Layout(shape, strides, tuple(at.astype(dtype) for at in origin))
 
 
+def _picked_at(stage: Stage, layout: Layout, dtype: DType) -> Stage:
+    """A picked `stage`, with its origin and its mask read for each cell of `layout`, its view."""
+
+    def read(entry: Entry) -> Entry:
+        if not isinstance(entry, jax.Array) or entry.ndim == 0:
+            return entry
+        zero = jnp.zeros((1,) * len(layout.strides), dtype)
+        at = (zero if n == 1 else _coordinate(layout, a, dtype) for a, n in enumerate(entry.shape))
+        return entry.at[tuple(at)].get(mode="promise_in_bounds", wrap_negative_indices=False)
+
+    origin = tuple(map(read, stage.layout.origin))
+    return replace(
+        stage, layout=replace(stage.layout, origin=origin), in_range=read(stage.in_range)
+    )
+
+
 class _Shown(NamedTuple):
     """Where a stage shows a cell of its array, and what it shows elsewhere."""
 
@@ -71,6 +90,8 @@ def _followed(stages: Sequence[Stage], blank: Fill) -> tuple[Layout, list[_Shown
             found = source(axis, _coordinate(layout, axis.array_axis, dtype))
             layout = _at_coordinate(layout, axis.array_axis, found.cell)
             masks.append(_Shown(found.inside, stage.fill))
+        if stage.picked:
+            stage = _picked_at(stage, layout, dtype)
         layout = layout.through(stage.layout)
         masks.append(_Shown(stage.in_range, blank))
     return layout, masks

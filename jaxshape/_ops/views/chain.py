@@ -25,7 +25,7 @@ from jaxshape._types.geometry import Geometry
 from jaxshape._types.layout import Layout, row_major
 from jaxshape._types.span import Mode
 from jaxshape._types.values import Fill
-from jaxshape._types.view import Chain
+from jaxshape._types.view import Viewed
 
 
 class ViewSteps:
@@ -127,7 +127,7 @@ class ViewSteps:
         """NumPy's indexing: integers and arrays of them, traced or not, slices, `None` and `...`.
 
         Arrays pick windows at places that the data decides. Using such a view costs one gather of
-        what they pick, or one scatter. An index out of range acts as in
+        what they pick, in blocks if that is much, or one scatter. An index out of range acts as in
         [`select`][jaxshape.select].
 
         Examples:
@@ -204,7 +204,7 @@ class ViewSteps:
     def _call(self, method: str) -> Call:
         return Call(f"view.{method}", self.shape)
 
-    def _each(self, step: Callable[[Chain], Chain]) -> Expression:
+    def _each(self, step: Callable[[Viewed], Viewed]) -> Expression:
         """The expression, with `step` taken on each operand."""
         expression = self._expression
         return replace(expression, operands=tuple(map(step, expression.operands)))
@@ -212,7 +212,7 @@ class ViewSteps:
     def _laid_out(self, step: Callable[[Layout], Layout]) -> Self:
         return type(self)(self._each(lambda chain: chain.with_layout(step(chain.layout))))
 
-    def _indexed(self, call: Call, step: Callable[[Chain], Chain]) -> Self:
+    def _indexed(self, call: Call, step: Callable[[Viewed], Viewed]) -> Self:
         """After a step whose index may be out of range."""
         moved = self._each(step)
         if moved.is_bare:
@@ -224,7 +224,7 @@ class ViewSteps:
         return type(self)(moved)
 
     def _unfolded(self, geometry: Geometry, fill: Fill) -> Self:
-        def with_fill(chain: Chain, constant: Fill) -> Chain:
+        def with_fill(chain: Viewed, constant: Fill) -> Viewed:
             return chain.with_last(*steps.unfolded(chain.stages[-1], geometry, constant))
 
         call, expression = self._call("unfold"), self._expression

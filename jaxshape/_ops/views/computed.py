@@ -18,7 +18,7 @@ from jaxshape._plan.views.joining import Joined
 from jaxshape._types.dims import Shape
 from jaxshape._types.expression import Expression, Number, Operation, evaluate
 from jaxshape._types.values import PyTree
-from jaxshape._types.view import Chain, Viewed
+from jaxshape._types.view import Viewed
 
 
 def _arrays(given: Sequence[Expression]) -> list[jax.Array]:
@@ -67,7 +67,7 @@ def of_built(call: Call, values: jax.Array) -> Expression:
     return applied(call, lambda cell: cell, [Expression((Viewed.of(values),))])
 
 
-def new_flag(shape: Shape) -> Chain:
+def new_flag(shape: Shape) -> Viewed:
     """A view of ones, on which to take the same step as on a computed view's operands.
 
     It then shows 1 for each real cell. Padding shows 0, and an index out of range 255.
@@ -75,7 +75,7 @@ def new_flag(shape: Shape) -> Chain:
     return expressions.uniform(Number.as_array(np.uint8(1)), shape).operands[0]
 
 
-def guarded(call: Call, expression: Expression, flag: Chain, otherwise: jax.Array) -> Expression:
+def guarded(call: Call, expression: Expression, flag: Viewed, otherwise: jax.Array) -> Expression:
     """`expression`, but the scalar `otherwise` wherever `flag` shows no real cell."""
 
     def value(flag_cell: jax.Array, other: jax.Array, *cells: jax.Array) -> jax.Array:

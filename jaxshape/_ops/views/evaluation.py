@@ -12,6 +12,7 @@ from jaxshape._jax.functions import Traced
 from jaxshape._jax.scalar_traces import Demands
 from jaxshape._jax.types import weakly
 from jaxshape._kernels.contraction.masks import Masked
+from jaxshape._kernels.views.indices import settled
 from jaxshape._ops.views import programs
 from jaxshape._ops.views.programs import as_data
 from jaxshape._plan.call import Call
@@ -19,11 +20,10 @@ from jaxshape._plan.views import expressions, indexing
 from jaxshape._plan.views.joining import Joined
 from jaxshape._run import formula_statistics
 from jaxshape._run.formulas import Cells
-from jaxshape._run.picked import resolved
 from jaxshape._types.dims import Axes
 from jaxshape._types.expression import CellType, Expression, Number, evaluate
 from jaxshape._types.statistic import Statistic
-from jaxshape._types.view import Chain, Viewed
+from jaxshape._types.view import Viewed
 
 
 class Wanted(NamedTuple):
@@ -36,23 +36,23 @@ class Wanted(NamedTuple):
 
 def _reduce(
     fn: Partial,
-    chains: list[Chain],
+    chains: list[Viewed],
     wanted: Wanted,
     shown: CellType,
     demands: Demands,
     masked: bool,
 ) -> jax.Array:
-    cells = Cells(tuple(map(resolved, chains)), fn, wanted.kept, demands, masked)
+    cells = Cells(tuple(map(settled, chains)), fn, wanted.kept, demands, masked)
     result = formula_statistics.statistic(wanted.how, cells, shown.dtype)
     if not wanted.how.gives_places:
         result = weakly(result, shown.scalar)
     return lax.expand_dims(result, wanted.expanded)
 
 
-def _as_constant(chain: Chain, cell: jax.Array) -> jax.Array:
+def _as_constant(chain: Viewed, cell: jax.Array) -> jax.Array:
     """The number that `chain` shows everywhere, if it does; or else its `cell`."""
     shows_only_array = len(chain.stages) == 1 and not indexing.may_be_blank(chain)
-    if isinstance(chain.x, Number) and isinstance(chain, Viewed) and shows_only_array:
+    if isinstance(chain.x, Number) and shows_only_array:
         return jnp.asarray(chain.x.value)
     return cell
 
@@ -89,6 +89,6 @@ def get(expression: Expression) -> jax.Array:
     return reduce(expression, Wanted(Statistic("get"), tuple(range(len(shape)))))
 
 
-def as_chain(expression: Expression) -> Chain:
+def as_chain(expression: Expression) -> Viewed:
     """A bare view of the same values. A computed one is built for that."""
     return expression.operands[0] if expression.is_bare else Viewed.of(get(expression))

@@ -10,6 +10,7 @@ from jax.lax import PrecisionLike
 
 from jaxshape._jax.dispatch import compiled, number, static
 from jaxshape._jax.types import weakly
+from jaxshape._kernels.views.indices import settled
 from jaxshape._plan import einsum as einsum_plan
 from jaxshape._plan import values
 from jaxshape._plan.call import Call
@@ -17,13 +18,13 @@ from jaxshape._plan.subscripts import labels_to_add
 from jaxshape._plan.views.normal_form import cells_read
 from jaxshape._plan.views.stages import builds_windows
 from jaxshape._run import einsum, reductions, views
-from jaxshape._run.picked import added, resolved
+from jaxshape._run.picked import added
 from jaxshape._types.contraction import Labels, ProductDtypes
 from jaxshape._types.dims import Axes
 from jaxshape._types.dtypes import accumulator, cast
 from jaxshape._types.expression import Number
 from jaxshape._types.statistic import Statistic
-from jaxshape._types.view import Chain, Picked, Stage, Viewed
+from jaxshape._types.view import Stage, Viewed
 
 
 def _stage_as_data(x: jax.Array, stage: Stage, fixes_origin: bool) -> Stage:
@@ -32,63 +33,60 @@ def _stage_as_data(x: jax.Array, stage: Stage, fixes_origin: bool) -> Stage:
     for along, start in enumerate(layout.origin):
         could_differ = not fixes_origin and layout.bounds(along).extent != layout.base[along]
         origin.append(number(x, start) if could_differ else static(start))
-    return Stage(
+    return replace(
+        stage,
         layout=replace(layout, origin=tuple(origin)),
         picks=tuple(replace(pick, start=number(x, pick.start)) for pick in stage.picks),
         in_range=static(stage.in_range),
-        padding=stage.padding,
-        fill=stage.fill,
     )
 
 
-def as_data(view: Chain) -> Chain:
+def as_data(view: Viewed) -> Viewed:
     """The view as a program's data. Eagerly its origins are operands, so a loop compiles once."""
     *earlier, last = view.stages
     # But if it reads many padded windows, its origin tells which of them read the padding.
     reads_many = builds_windows(view.stages) and cells_read(last.layout) > math.prod(view.x.shape)
     stages = [_stage_as_data(view.x, stage, fixes_origin=False) for stage in earlier]
     stages.append(_stage_as_data(view.x, last, fixes_origin=reads_many))
-    if isinstance(view, Picked):
-        return Picked(as_data(view.source), tuple(stages))
     x = typing.cast(jax.Array, view.x.value) if isinstance(view.x, Number) else view.x
     return Viewed(x, tuple(stages))
 
 
 @compiled
-def get(view: Chain) -> jax.Array:
+def get(view: Viewed) -> jax.Array:
     """What the view shows."""
     Call("view.get", view.x.shape).result(view.shape)
-    return views.get(resolved(view))
+    return views.get(settled(view))
 
 
 @compiled
-def get_nearest(view: Chain) -> jax.Array:
+def get_nearest(view: Viewed) -> jax.Array:
     """As `get`, but an index out of range shows the nearest cells, and not the blank."""
     Call("view.get", view.x.shape).result(view.shape)
-    stages = tuple(replace(stage, in_range=True) for stage in resolved(view).stages)
+    stages = tuple(replace(stage, in_range=True) for stage in settled(view).stages)
     return views.get(Viewed(view.x, stages))
 
 
 @compiled
-def write(data: tuple[Chain, jax.Array]) -> jax.Array:
+def write(data: tuple[Viewed, jax.Array]) -> jax.Array:
     """The array, with values in the view's cells."""
     view, given = data
-    return weakly(views.write(resolved(view), given), view.x)
+    return weakly(views.write(settled(view), given), view.x)
 
 
 @compiled
-def add(data: tuple[Chain, jax.Array]) -> jax.Array:
+def add(data: tuple[Viewed, jax.Array]) -> jax.Array:
     """The array, with values added to the view's cells."""
     view, given = data
-    if isinstance(view, Picked):  # whose patches are put together widely
+    if view.is_picked:  # whose patches are put together widely
         given = cast(cast(given, view.x.dtype), accumulator(view.x.dtype))
-    return weakly(added(lambda through: views.add(through, given), view), view.x)
+    return weakly(added(lambda through: views.add(through, given), settled(view)), view.x)
 
 
 @compiled
-def add_einsum(data: list[Chain], subscripts: str, precision: PrecisionLike) -> jax.Array:
+def add_einsum(data: list[Viewed], subscripts: str, precision: PrecisionLike) -> jax.Array:
     """The first view's array, with a sum of products of the others added through that view."""
-    view, operands = data[0], list(map(resolved, data[1:]))
+    view, operands = data[0], list(map(settled, data[1:]))
     call, arrays = Call("view.add_einsum", view.shape), [one.x for one in operands]
     labels = labels_to_add(call, subscripts, [one.shape for one in operands])
     values.check_numbers(Call(call.name, view.x.shape), view.x.dtype)
@@ -100,20 +98,20 @@ def add_einsum(data: list[Chain], subscripts: str, precision: PrecisionLike) -> 
         total = einsum.add_einsum(through, operands, labels, dtypes, precision)
         return cast(total, through.x.dtype)
 
-    return weakly(added(add_through, view), view.x)
+    return weakly(added(add_through, settled(view)), view.x)
 
 
 @compiled
-def reduce(view: Chain, how: Statistic, reduced: Axes, keepdims: bool) -> jax.Array:
+def reduce(view: Viewed, how: Statistic, reduced: Axes, keepdims: bool) -> jax.Array:
     """`how` over the labels `reduced`."""
-    result = weakly(reductions.reduce(resolved(view), how, reduced), view.x)
+    result = weakly(reductions.reduce(settled(view), how, reduced), view.x)
     return lax.expand_dims(result, reduced) if keepdims else result
 
 
 @compiled
-def sum_of_product(pair: list[Chain], reduced: Axes, keepdims: bool) -> jax.Array:
+def sum_of_product(pair: list[Viewed], reduced: Axes, keepdims: bool) -> jax.Array:
     """The sum of the product of two views of one shape and dtype, as exact as cell by cell."""
-    operands, sizes, dtype = list(map(resolved, pair)), pair[0].shape, pair[0].x.dtype
+    operands, sizes, dtype = list(map(settled, pair)), pair[0].shape, pair[0].x.dtype
     every = tuple(range(len(sizes)))
     labels = Labels((every, every), tuple(k for k in every if k not in reduced), sizes)
     total = einsum.einsum(operands, labels, ProductDtypes(dtype, dtype), lax.Precision.HIGHEST)

@@ -18,7 +18,7 @@ from jaxshape._plan.inputs import as_array
 from jaxshape._plan.views import expressions, packing, steps
 from jaxshape._plan.views.packing import Packed, Skeleton
 from jaxshape._types.expression import Expression
-from jaxshape._types.view import Chain, Viewed
+from jaxshape._types.view import Viewed
 
 _INSTEAD = "write v.map(fn) for fn(v), a method such as v.sum(axis), or call .get() for its values"
 
@@ -158,7 +158,7 @@ class View(ViewReductions, metaclass=_NamesTheWayOut):
 
     __rmatmul__ = __matmul__
 
-    def _writable(self, method: str) -> Chain:
+    def _writable(self, method: str) -> Viewed:
         """The chain that `method` writes through."""
         expressions.check_bare(self._call(method), self._expression)
         return self._expression.operands[0]

@@ -15,7 +15,7 @@ from jaxshape._plan.views.repeats import check_distinct
 from jaxshape._types.dims import Axes, Shape, rough
 from jaxshape._types.expression import CellType, Expression
 from jaxshape._types.values import PyTree
-from jaxshape._types.view import Chain, Picked, Viewed
+from jaxshape._types.view import Viewed
 
 
 def common_shape(call: Call, expressions: Sequence[Expression]) -> Shape:
@@ -79,7 +79,7 @@ def check_dtype(call: Call, dtype: DTypeLike) -> None:
         raise call.arg("dtype", dtype).error("is no dtype of numbers, such as float", TypeError)
 
 
-def factors(expression: Expression) -> list[Chain] | None:
+def factors(expression: Expression) -> list[Viewed] | None:
     """The two operands, if `expression` is just their product, and they are floats of its dtype."""
     if len(expression.operations) != 1 or not expression.operations[0].is_product:
         return None
@@ -99,9 +99,9 @@ def check_bare(call: Call, expression: Expression) -> None:
         )
 
 
-def distinct_cells(call: Call, chain: Chain) -> Viewed:
+def distinct_cells(call: Call, chain: Viewed) -> Viewed:
     """`chain`, which must show no cell twice."""
-    if isinstance(chain, Picked):
+    if chain.is_picked:
         raise call.error(
             "the view was indexed by arrays, which may repeat a cell: use .add, which sums them"
         )

@@ -20,7 +20,7 @@ from jaxshape._plan.slices import Located
 from jaxshape._plan.views import steps
 from jaxshape._types.dims import Dim, Shape, at_least, ceil_div
 from jaxshape._types.layout import Layout, Stride
-from jaxshape._types.view import Chain, Pick, Picked, Stage
+from jaxshape._types.view import Pick, Stage, Viewed
 
 
 class Arrays(NamedTuple):
@@ -157,7 +157,7 @@ def _by_basic(call: Call, stage: Stage, items: Sequence[object]) -> Stage:
     return stage
 
 
-def _by_arrays(chain: Chain, arrays: Arrays) -> Picked:
+def _by_arrays(chain: Viewed, arrays: Arrays) -> Viewed:
     stage, layout = chain.stages[-1], chain.layout
     picked = [found.span.axis for found in arrays.located]
     picks = [Pick(f.span, layout.strides[f.span.axis].steps, f.start) for f in arrays.located]
@@ -169,20 +169,18 @@ def _by_arrays(chain: Chain, arrays: Arrays) -> Picked:
 
     # A label that only broadcasts is gathered once, and repeated afterwards.
     gathered = with_new_labels([one if one.array_axes else layout.still(1) for one in rest])
-    source = chain.with_last(replace(stage, layout=gathered, picks=(*stage.picks, *picks)))
+    source = replace(stage, layout=gathered, picks=(*stage.picks, *picks), picked=True)
     shown = steps.repeated(Layout.whole(gathered.shape), with_new_labels(rest).shape)
-    return Picked(source, (Stage(shown),))
+    return chain.with_last(source, Stage(shown))
 
 
-def indexed(call: Call, chain: Chain, indexing: Indexing) -> Chain:
+def indexed(call: Call, chain: Viewed, indexing: Indexing) -> Viewed:
     """`chain`, with an index applied."""
     chain = chain.with_last(_by_basic(call, chain.stages[-1], indexing.basic))
     return chain if indexing.arrays is None else _by_arrays(chain, indexing.arrays)
 
 
-def may_be_blank(chain: Chain) -> bool:
+def may_be_blank(chain: Viewed) -> bool:
     """Whether some index may be out of range, with no mode that mends it."""
     picks = [pick for stage in chain.stages for pick in stage.picks]
-    if any(pick.start is None or pick.span.mode == "fill" for pick in picks):
-        return True
-    return isinstance(chain, Picked) and may_be_blank(chain.source)
+    return any(pick.start is None or pick.span.mode == "fill" for pick in picks)

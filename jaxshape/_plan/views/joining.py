@@ -11,7 +11,7 @@ import numpy as np
 
 from jaxshape._types.expression import Expression, Operation, Ref
 from jaxshape._types.values import PyTree
-from jaxshape._types.view import Chain
+from jaxshape._types.view import Viewed
 
 
 def _same(a: PyTree, b: PyTree) -> bool:
@@ -38,7 +38,7 @@ def _number_in(entries: list[PyTree], entry: PyTree) -> int:
 class Joined:
     """Several expressions of one shape, as they are added."""
 
-    operands: list[Chain] = field(default_factory=list)
+    operands: list[Viewed] = field(default_factory=list)
     constants: list[jax.Array] = field(default_factory=list)
     operations: list[Operation] = field(default_factory=list)
     _numbers: dict[tuple[int, tuple[Ref, ...]], int] = field(default_factory=dict)

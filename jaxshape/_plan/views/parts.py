@@ -2,7 +2,8 @@
 
 Take 10,000 windows of 50 cells, and then windows of 5 of those, padded by 2 at each end. Positions
 2 to 9,997 read no padding, so they are a plain view. Each end builds just 4 windows of 50. If the
-ends are long, or their place is traced, a loop takes the view in equal blocks.
+ends are long, or their place is traced, a loop takes the view in equal blocks. So it does where
+arrays have picked many windows.
 """
 
 import math

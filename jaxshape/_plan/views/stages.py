@@ -88,7 +88,7 @@ def padded(stage: Stage, padding: Sequence[Axis]) -> list[Stage]:
 
 
 def windows_to_build(stages: Sequence[Stage]) -> int:
-    """The most cells that any stage would build in order to pad, if some build many windows.
+    """The most cells that any stage would build to pad or to pick, if some build many windows.
 
     Otherwise it is 0. Symbolic sizes cannot be compared, so they give 0 too, and are built.
     """
@@ -104,7 +104,7 @@ def windows_to_build(stages: Sequence[Stage]) -> int:
 
 
 def builds_windows(stages: Sequence[Stage]) -> bool:
-    """Whether some stage would build many windows in order to pad."""
+    """Whether some stage would build many windows, in order to pad or to pick."""
     return windows_to_build(stages) != 0
 
 
@@ -141,7 +141,8 @@ def reaches(stages: Sequence[Stage]) -> list[Reach] | None:
     if not builds_windows(stages):
         return None
     windows, last = stages[-2], stages[-1].layout
-    if last.base != windows.padded_shape:  # it was reshaped
+    is_reshaped = last.base != windows.padded_shape
+    if is_reshaped or windows.picked:
         return None
     found = []
     for axis in windows.padding:

@@ -15,7 +15,7 @@ from jaxshape._types.expression import Expression
 from jaxshape._types.geometry import Geometry
 from jaxshape._types.layout import Layout, Stride, row_major
 from jaxshape._types.values import Fill, fixed
-from jaxshape._types.view import Pick, Picked, Stage, Viewed
+from jaxshape._types.view import Pick, Stage, Viewed
 
 
 def unfolded(stage: Stage, geometry: Geometry, fill: Fill = None) -> list[Stage]:
@@ -176,20 +176,19 @@ def why_no_strides(expression: Expression) -> str | None:
     chain = expression.operands[0]
     if not expression.is_bare:
         return "computed"
-    if isinstance(chain, Picked):
+    if chain.is_picked:
         return "gathered"
     return "padded" if len(chain.stages) > 1 else None
 
 
 def strided(call: Call, expression: Expression) -> Viewed:
     """The one operand of a view that has strides."""
-    chain, why_not = expression.operands[0], why_no_strides(expression)
-    if why_not or isinstance(chain, Picked):
+    if why_not := why_no_strides(expression):
         raise call.error(
             f"a {why_not} view has none, since it is no pattern of the array's cells",
             NoStridesError,
         )
-    return chain
+    return expression.operands[0]
 
 
 def check_first(call: Call, fresh: bool) -> None:
