@@ -471,8 +471,6 @@ LONG = {
     "a series": lambda x, k: _past(x, k).map(jax.lax.lgamma).sum(1),
     "differences": lambda x, k: abs(_past(x, k) - x[:, None]).sum(1),
     "variance": lambda x, k: abs(_past(x, k)).var(1),
-    "picked": lambda x, k: _past(x, k)[(x[::4] * 99).astype(int)].max(1),
-    "picked differences": lambda x, k: abs(_past(x, k)[x.astype(int)] - x[:, None]).sum(1),
     "with gaps": lambda x, k: (_past(x, k) - x[:, None]).var(1, where=_past(x, k) > 0),
 }
 
@@ -483,6 +481,14 @@ LONG = {
 def test_scratch_along_one_axis(name, size, dtype):
     x = jax.ShapeDtypeStruct((2**18,), dtype)
     check_scratch(lambda x: LONG[name](x, size), x, forward=4, backward=8)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, jnp.bfloat16])
+@pytest.mark.parametrize("size", [9, 1001])
+@pytest.mark.parametrize("use", [lambda w, x: w.max(1), lambda w, x: abs(w - x[:, None]).sum(1)])
+def test_scratch_of_picked_windows(use, size, dtype):
+    x, places = (jax.ShapeDtypeStruct((2**18,), one) for one in (dtype, np.int32))
+    check_scratch(lambda x, at: use(_past(x, size)[at], x), x, places, forward=4, backward=8)
 
 
 @pytest.mark.parametrize("size", [3, 7, 15])

@@ -249,3 +249,17 @@ def test_arrays_as_file_readers_return_them(call):
 def test_a_fill_that_would_become_nan_is_refused(fill):
     with pytest.raises(ValueError, match="not a value of dtype float8_e4m3fn"):
         js.unfold(jnp.ones(3, jnp.float8_e4m3fn), 0, 2, padding=1, fill_value=fill)
+
+
+@pytest.mark.parametrize("name", ["max", "min"])
+@pytest.mark.parametrize("shape", [(351, 101), (20000, 7), (4, 30000)])
+def test_a_nan_reaches_a_large_extreme(name, shape):
+    x = np.random.default_rng(0).normal(size=shape).astype(np.float32)
+    x[1], x[2, 3] = np.nan, np.nan
+    expected = getattr(x, name)(1)
+    for view in js.view(x), js.view(x) + 0, js.view(x.T.copy()).T:
+        equal(getattr(view, name)(1), expected)
+        assert np.isnan(getattr(view, name)())
+    equal(js.reduce_windows(x, 1, shape[1], reduce=name)[:, 0], expected)
+    folded = js.fold(x, 0, sum(shape) - 1, reduce=name)
+    equal(np.isnan(folded), (np.arange(sum(shape) - 1) - 1) // shape[1] == 0)

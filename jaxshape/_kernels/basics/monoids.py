@@ -7,6 +7,7 @@ import functools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -17,12 +18,17 @@ from jax.typing import ArrayLike
 from jaxshape._types.dims import symbolic
 from jaxshape._types.dtypes import DType
 
+_Combine: TypeAlias = Callable[[jax.Array, jax.Array], jax.Array]
+
+# XLA:CPU hands a large maximum or minimum to a library, which in older releases skips a NaN.
+_CPU_DROPS_NAN = jax.__version_info__ < (0, 12, 2)
+
 
 @dataclass(frozen=True)
 class Monoid:
     """How to `combine` two arrays, and the `identity`."""
 
-    combine: Callable[[jax.Array, jax.Array], jax.Array]
+    combine: _Combine
     identity: ArrayLike
 
     def reduce(self, x: jax.Array, axes: Sequence[int]) -> jax.Array:
@@ -33,7 +39,19 @@ class Monoid:
         is_fixed = not symbolic(*(x.shape[axis] for axis in axes))
         if self.combine is lax.mul and symbolic(*x.shape) and is_fixed:
             return lax.squeeze(functools.reduce(self._by_halves, axes, x), axes)
-        return lax.reduce(x, np.asarray(self.identity).astype(x.dtype), self.combine, axes)
+        start = np.asarray(self.identity).astype(x.dtype)
+
+        def by(combine: _Combine) -> Callable[[jax.Array], jax.Array]:
+            return lambda y: lax.reduce(y, start, combine, axes)
+
+        is_extreme = self.combine in (jnp.maximum, jnp.minimum)
+        if _CPU_DROPS_NAN and is_extreme and jnp.issubdtype(x.dtype, jnp.floating):
+            return lax.platform_dependent(x, cpu=by(self._keeping_nan), default=by(self.combine))
+        return by(self.combine)(x)
+
+    def _keeping_nan(self, a: jax.Array, b: jax.Array) -> jax.Array:
+        """The same as `combine`, but nothing that XLA:CPU knows by sight."""
+        return lax.select(jnp.isnan(a), a, self.combine(a, b))
 
     def _by_halves(self, x: jax.Array, axis: int) -> jax.Array:
         while x.shape[axis] > 1:

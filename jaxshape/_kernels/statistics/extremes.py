@@ -81,7 +81,7 @@ def _(
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0, 2))
 def _best_along(name: str, x: jax.Array, axis: int) -> jax.Array:
-    return jnp.max(x, axis) if name == "max" else jnp.min(x, axis)
+    return monoid(name, x.dtype).reduce(x, [axis])
 
 
 @_best_along.defjvp
