@@ -203,10 +203,19 @@ class TestStatistics:
         close(far.var(1, ddof=1), ref.unfold(x, 0, 9).var(1, ddof=1))
         assert np.isnan(far.var(1, ddof=9)).all()
 
-    def test_a_narrow_variance_in_blocks(self):
+    def test_a_narrow_variance(self):
         x = np.random.default_rng(0).integers(0, 9, 70_001)
         found = (windows(x.astype(jnp.bfloat16), 5) + 1).std(1)
         close(found.astype(float), ref.unfold(x, 0, 5).std(1), 2**-7)
+
+    def test_a_variance_of_neighbouring_floats(self):
+        x = np.float32(1 + 2.0**-23 * np.random.default_rng(0).integers(0, 2, 300))
+        expected = ref.unfold(x.astype(float), 0, 99).var(1)
+        close(abs(windows(x, 99)).var(1) * 2.0**46, expected * 2.0**46)
+
+    def test_the_second_derivatives_of_a_variance(self):
+        found = jax.hessian(lambda x: (windows(x, 4) + 1).var(1)[0])(jnp.float32([1, 2, 2, 3]))
+        close(found, np.eye(4) / 2 - 1 / 8)
 
     def test_a_flat_window_has_no_deviation_and_no_gradient(self):
         out, pull = jax.vjp(lambda x: (windows(x) * 3).std(1), jnp.full(5, 0.1))
@@ -471,6 +480,8 @@ LONG = {
     "a series": lambda x, k: _past(x, k).map(jax.lax.lgamma).sum(1),
     "differences": lambda x, k: abs(_past(x, k) - x[:, None]).sum(1),
     "variance": lambda x, k: abs(_past(x, k)).var(1),
+    "a mean with gaps": lambda x, k: (_past(x, k) - x[:, None]).mean(1, where=_past(x, k) > 0),
+    "logsumexp": lambda x, k: (_past(x, k) - x[:, None]).logsumexp(1, where=_past(x, k) > 0),
     "with gaps": lambda x, k: (_past(x, k) - x[:, None]).var(1, where=_past(x, k) > 0),
 }
 

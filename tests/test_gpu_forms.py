@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 import reference as ref
+import test_arithmetic
 import test_cliffs
 import test_dtypes
 import test_einsum
@@ -234,7 +235,7 @@ def test_a_nan_touches_only_its_long_windows(name):
     equal(np.isnan(out), np.isnan(ref.unfold(x, 0, 41)).any(-1))
 
 
-@pytest.mark.parametrize("shape", [(7, 12, 11), (1, 23, 9), (2, 9, 9)])
+@pytest.mark.parametrize("shape", [(7, 171, 111), (1, 623, 219), (2, 9, 9)])
 def test_a_narrow_variance_in_pieces(shape):
     x = np.random.default_rng(0).integers(-9, 9, shape)
     windows = js.view(jnp.asarray(x, jnp.bfloat16)).unfold((1, 2), 3, (2, 1), padding="same")
@@ -257,3 +258,16 @@ def test_rolling_neighbours_by_different_shifts():
     x, shifts = np.arange(24.0).reshape(2, 4, 3), np.array([[1, -6, 0], [3, 2, 9]])
     expected = ref.roll_along_axis(x, shifts, 1)
     equal(js.roll_along_axis(x, shifts, 1), expected)
+
+
+class TestStatisticsOfFormulas(test_arithmetic.TestStatistics):
+    """A GPU adds their cells in float64."""
+
+
+@pytest.mark.parametrize("name", ["mean", "var", "argmin"])
+@pytest.mark.parametrize("size", [(3, 5), (9, 4)])
+def test_a_formula_over_rows_and_columns(name, size):
+    x = np.random.default_rng(0).integers(-99, 99, (12, 11))
+    expected = abs(ref.unfold(x, (0, 1), size)).reshape(13 - size[0], 12 - size[1], -1)
+    found = getattr(abs(js.view(x.astype(np.float32)).unfold((0, 1), size)), name)((2, 3))
+    close(found, getattr(expected, name)(-1), 1e-6)

@@ -13,13 +13,9 @@ from benchmarks.gpu.case import Case, wide
 IMAGES = (4, 512, 512)
 
 
-def _case(name, line, size, shape=IMAGES, *, exact=True, **options):
-    forms = {"built": wide(on_built(line))}
-    plain, inexact = (forms, {}) if exact else ({}, forms)
-    args = shape, (size, size)
-    return Case(
-        f"{name} {size}x{size}", args, on_view(line), plain, inexact, formula=True, **options
-    )
+def _case(name, line, size, shape=IMAGES, **options):
+    args, plain = (shape, (size, size)), {"built": wide(on_built(line))}
+    return Case(f"{name} {size}x{size}", args, on_view(line), plain, formula=True, **options)
 
 
 def _softmax_mean(w, x, shape, fn=jnp.negative):
@@ -41,6 +37,10 @@ def _argmin(w, x, shape):
     return costs.reshape(*x.shape, -1).argmin(-1)
 
 
+def _sum_with_gaps(w, x, shape):
+    return (w * shape).sum(TAPS, where=w > 0)
+
+
 def _costs(windows):
     return lambda left, right: abs(windows(right) - left[..., None]).sum(3)
 
@@ -52,16 +52,16 @@ def arithmetic():
         yield _case("dilation", cases.dilation, size)
     yield _case("bilateral filter of small images,", cases.bilateral, 31, (64, 32, 32))
     yield _case("rank", cases.rank, 7, differentiable=False)
-    yield _case("argmin", _argmin, 7, differentiable=False, slowdown=1.15)
+    yield _case("argmin", _argmin, 7, differentiable=False)
     yield _case("softmax by hand", _softmax_mean, 7)
     yield _case("softmax of a costly term", partial(_softmax_mean, fn=jax.lax.lgamma), 7)
     yield _case("logsumexp", _logsumexp, 7)
     yield _case("one loss of all", lambda w, x, s: ((w * s - x[..., None, None]) ** 2).sum(), 7)
-    yield _case("sum with gaps", lambda w, x, s: (w * s).sum(TAPS, where=w > 0), 7, slowdown=1.15)
+    yield _case("sum with gaps", _sum_with_gaps, 7, slowdown={"bfloat16": 1.15})
     yield _case("product", lambda w, x, s: (w + s).prod(TAPS), 7, loops=True)
-    # Those of jnp overflow, or are not exact for equal cells.
-    yield _case("mean", lambda w, x, s: abs(w - s).mean(TAPS), 7, exact=False)
-    yield _case("variance", lambda w, x, s: abs(w - s).var(TAPS), 7, exact=False, loops=True)
+    yield _case("mean", lambda w, x, s: abs(w - s).mean(TAPS), 7)
+    slowdown = {"float32": 1.07, "bfloat16": 1.01}
+    yield _case("variance", lambda w, x, s: abs(w - s).var(TAPS), 7, slowdown=slowdown)
     yield Case(
         "stereo costs, 64 shifts of 32 channels",
         ((4, 128, 256, 32),) * 2,

@@ -25,7 +25,8 @@ class Case:
     inexact: dict[str, Callable] = field(default_factory=dict)
     on_view: bool = False  # it computes on a view, so the bounds on scratch hold
     formula: bool = False  # it is arithmetic on a view, which has bounds of its own
-    slowdown: float = 1  # of such a forward pass in bfloat16, where the manual owns to one
+    # Of such a forward pass, in each dtype for which the manual owns to one.
+    slowdown: dict[str, float] = field(default_factory=dict)
     differentiable: bool = True
     # The manual lists the work that may do each of these.
     atomic_gradient: bool = False  # add in no fixed order

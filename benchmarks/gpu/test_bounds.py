@@ -69,7 +69,7 @@ def test_bounds(number, suite, case, dtype, direction, record_property):
         if not case.formula:
             assert ours.estimate <= MOST_SLOWDOWN * peer.estimate, name
         elif not gradient and peer.scratch <= MOST_SCRATCH_OF_FORMULA[direction]:
-            slowdown = case.slowdown if dtype == "bfloat16" else 1
+            slowdown = case.slowdown.get(dtype, 1)
             assert ours.estimate <= SAME_ESTIMATE * slowdown * peer.estimate, name
         if case.on_view and peer.estimate <= ours.estimate:
             assert ours.scratch <= peer.scratch + SAME_SCRATCH, name

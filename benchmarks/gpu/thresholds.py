@@ -35,7 +35,7 @@ def trials():
     def variance(x):
         return js.view(x).unfold((1, 2), 35, padding="same").var((3, 4))
 
-    name = "_kernels.statistics.of_views.VARIANCE_BLOCKS"
+    name = "_plan.views.parts.NARROW_BLOCKS"
     yield Trial(name, 1, "35x35 variances", variance, ((8, 512, 512),)), "bfloat16"
 
     def on_same(subscripts, x, axes, size, other):
@@ -61,6 +61,14 @@ def trials():
 
     name, case = "_plan.contraction.choice.MOST_COST_SHARED", "weights of two exponentials"
     yield Trial(name, NO_LIMIT, case, costly_mean, ((4, 512, 512), (7, 7))), "float32"
+
+    def mean(x, shape):
+        w = js.view(x).unfold((1, 2), shape.shape, padding="same", pad_mode="edge")
+        return abs(w - shape).mean((3, 4))
+
+    name = "_kernels.contraction.fused.MOST_ROWS"
+    yield Trial(name, 0, "7x7 means", mean, ((4, 512, 512), (7, 7))), "float32"
+    yield Trial(name, NO_LIMIT, "21x21 means", mean, ((4, 512, 512), (21, 21))), "float32"
 
     def depthwise(x, kernel):
         return on_same("bhwcij,ijc->bhwc", x, (1, 2), 29, kernel)

@@ -51,6 +51,12 @@ class Cells:
         sizes = self.operands[0].shape
         return Labels((tuple(range(len(sizes))),) * len(self.operands), self.kept, sizes)
 
+    @property
+    def may_use_x64(self) -> bool:
+        """Whether x64 may be enabled for a while. JAX could then not lower a symbolic shape."""
+        shapes = [self.labels.sizes, *(view.x.shape for view in self.operands)]
+        return not any(symbolic(*shape) for shape in shapes)
+
     def along(self, labels: Axes, x: jax.Array) -> Viewed:
         """An array that has an axis for each of `labels`, as one more operand."""
         view = Viewed.of(x)

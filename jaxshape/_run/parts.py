@@ -129,10 +129,12 @@ def in_blocks(
     compute: Callable[[Sequence[Viewed], Labels], jax.Array],
     operands: Sequence[Viewed],
     labels: Labels,
-    number: int,
 ) -> jax.Array:
-    """`compute`, for about `number` blocks of the result's longest label, one at a time."""
-    parting = parts.evenly(labels, number)
+    """`compute`, for a few blocks of the result, one at a time.
+
+    This is for a statistic of narrow floats, which keeps several wide arrays between its passes.
+    """
+    parting = parts.evenly(labels)
     if parting is None:
         return compute(operands, labels)
     work = Work(compute, merge=None)

@@ -6,6 +6,8 @@ from collections.abc import Sequence
 
 import jax
 
+from jaxshape._jax.stand_in import stand_in
+from jaxshape._jax.target import Target
 from jaxshape._kernels.statistics import named, of_views, summaries
 from jaxshape._run import in_place, parts
 from jaxshape._types.contraction import Labels
@@ -16,16 +18,14 @@ from jaxshape._types.statistic import Statistic
 from jaxshape._types.view import Viewed
 
 
-def _at_once(how: Statistic, view: Viewed, labels: Labels) -> jax.Array:
-    dtype = view.x.dtype
-    wide = accumulator(dtype)
+def _at_once(how: Statistic, operands: Sequence[Viewed], labels: Labels) -> jax.Array:
+    (view,) = operands
 
     def kernel(layouts: Sequence[Layout], arrays: Sequence[jax.Array]) -> jax.Array:
-        if how.name in ("var", "std") and wide != dtype:
-            return of_views.narrow_variance(how, labels.reduced, layouts[0], arrays[0], dtype)
         return of_views.reduce(how, labels.reduced, layouts[0], arrays[0])
 
-    return in_place.run(kernel, [view], labels, [wide], merge=None)
+    found = in_place.run(kernel, operands, labels, [accumulator(view.x.dtype)], merge=None)
+    return cast(found, statistic_dtype(how.name, view.x.dtype))
 
 
 def _by_summaries(how: Statistic, view: Viewed, labels: Labels) -> jax.Array:
@@ -47,8 +47,20 @@ def _by_summaries(how: Statistic, view: Viewed, labels: Labels) -> jax.Array:
 
 def _of_part(how: Statistic, operands: Sequence[Viewed], labels: Labels) -> jax.Array:
     (view,) = operands
-    way = _by_summaries if parts.is_parted(operands, labels, how.has_ties) else _at_once
-    return cast(way(how, view, labels), statistic_dtype(how.name, view.x.dtype))
+    dtype, at_once = view.x.dtype, functools.partial(_at_once, how)
+    if parts.is_parted(operands, labels, how.has_ties):
+        return cast(_by_summaries(how, view, labels), statistic_dtype(how.name, dtype))
+    if how.name not in ("var", "std") or accumulator(dtype) == dtype or len(labels.reduced) < 2:
+        return at_once(operands, labels)
+
+    # From one axis to the next, two pairs of wide arrays are live: four times the narrow input and
+    # result. A GPU's memory is too scarce for that.
+    def real(target: Target, given: Sequence[Viewed]) -> jax.Array:
+        if target.gpu and target.local:
+            return parts.in_blocks(at_once, given, labels)
+        return at_once(given, labels)
+
+    return stand_in(lambda given: at_once(given, labels), real, operands)
 
 
 def reduce(view: Viewed, how: Statistic, reduced: Axes) -> jax.Array:

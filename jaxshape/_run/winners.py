@@ -104,11 +104,8 @@ def _digit_by_digit(cells: Cells, name: Extreme, dtype: DType) -> Winner:
 def first(cells: Cells, name: Extreme, dtype: DType) -> Winner:
     """The first cell that attains the extreme of values of `dtype`."""
     labels = cells.labels
-    shapes = [labels.sizes, *(view.x.shape for view in cells.operands)]
-    # JAX cannot lower a symbolic shape where x64 is only enabled for a while.
-    is_fixed = not any(symbolic(*shape) for shape in shapes)
     places = math.prod(labels.sizes[k] for k in labels.reduced)
-    if is_fixed and dtype.itemsize <= 4 and places <= 2**32:
+    if cells.may_use_x64 and dtype.itemsize <= 4 and places <= 2**32:
         return _in_one_pass(cells, name)
     return _digit_by_digit(cells, name, dtype)
 

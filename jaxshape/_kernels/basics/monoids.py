@@ -61,30 +61,24 @@ class Monoid:
         return x
 
 
-# So many cells can be added with no overflow, unless one of them is large.
-HEADROOM = 2.0**48
-
-
-def _survey(a: jax.Array, b: jax.Array) -> jax.Array:
-    """The survey of some cells is what their mean needs to know first. This combines two.
-
-    It is their value, if they are equal. If not, it is -inf where one is large, and otherwise NaN.
-    For no cells it is +inf.
-    """
-    least_large = np.finfo(a.dtype).max / HEADROOM
-    is_large = (jnp.abs(a) >= least_large) | (jnp.abs(b) >= least_large)
-    unequal = jnp.where(is_large, a.dtype.type(-np.inf), a.dtype.type(np.nan))
+def _agree(a: jax.Array, b: jax.Array, unequal: ArrayLike = np.nan) -> jax.Array:
     return jnp.where((a == b) | (b == np.inf), a, jnp.where(a == np.inf, b, unequal))
 
 
-def survey_of(cell: jax.Array) -> jax.Array:
-    """The survey of one cell. An infinite one counts as large, and as equal to no other."""
-    return jnp.where(cell == np.inf, cell.dtype.type(-np.inf), cell)
+# The consensus of some cells is their value if they are equal, NaN if they are not, and infinity if
+# there are none. This combines that of two groups.
+CONSENSUS = Monoid(_agree, np.inf)
+
+# So many cells can be added with no overflow, unless one of them is large.
+HEADROOM = 2.0**48
+# A survey is a consensus that tells more: cells that differ give this, if one of them is large.
+LARGE = -np.inf
 
 
-def found_large(survey: jax.Array) -> jax.Array:
-    """Whether the cells must be scaled by `HEADROOM` in order to be added."""
-    return survey == -np.inf
+def _survey(a: jax.Array, b: jax.Array) -> jax.Array:
+    least_large = np.finfo(a.dtype).max / HEADROOM
+    is_large = (jnp.abs(a) >= least_large) | (jnp.abs(b) >= least_large)
+    return _agree(a, b, jnp.where(is_large, a.dtype.type(LARGE), a.dtype.type(np.nan)))
 
 
 def _range(dtype: DType) -> tuple[complex, complex]:
@@ -102,7 +96,7 @@ def monoid(reduce: str, dtype: DType) -> Monoid:
     if reduce == "prod":
         return Monoid(lax.mul, 1)
     if reduce == "survey":
-        return Monoid(_survey, np.inf)
+        return Monoid(_survey, CONSENSUS.identity)
     if dtype == jnp.bool_:
         return Monoid(lax.bitwise_and, True) if reduce == "min" else Monoid(lax.bitwise_or, False)
     if reduce == "sum":

@@ -26,6 +26,9 @@ _MOST_LEFT_BY_HALVING = 3 / 4
 # Each block of a reduced label stores a result until all are merged. This many blocks are allowed
 # even if their results pass the budget. Any more go by loops within loops.
 _LEAST_STACKED = 8
+# A statistic of narrow floats may be taken in so many blocks. On a GPU, a 35x35 variance in
+# bfloat16 then has 1.6 times its arrays in scratch, and in one block 4.0.
+NARROW_BLOCKS = 4
 
 
 class Blocks(NamedTuple):
@@ -99,12 +102,12 @@ def _equal_blocks(label: int, length: int, size: int) -> Parting:
     return Parting(label, [part for part in parts if part.size])
 
 
-def evenly(labels: Labels, number: int) -> Parting | None:
-    """The result's longest label in about `number` blocks, unless the result is small."""
+def evenly(labels: Labels) -> Parting | None:
+    """The result's longest label in about `NARROW_BLOCKS`, unless the result is small."""
     if symbolic(*labels.sizes) or math.prod(labels.result_shape) <= stages.MOST_BUILT_CELLS:
         return None
     label = max(labels.result, key=lambda k: labels.sizes[k])
-    return _equal_blocks(label, labels.sizes[label], ceil_div(labels.sizes[label], number))
+    return _equal_blocks(label, labels.sizes[label], ceil_div(labels.sizes[label], NARROW_BLOCKS))
 
 
 def reduced_before(labels: Labels, label: int) -> list[int]:
