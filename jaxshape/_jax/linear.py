@@ -21,7 +21,14 @@ from jaxshape._types.dims import Shape
 from jaxshape._types.dtypes import DType
 
 
-class LinearOp(Protocol):
+class Batchable(Protocol):
+    """An op that `vmap` can map."""
+
+    def batched(self, x: jax.Array, /, *others: jax.Array) -> jax.Array:
+        """The op on operands with a new leading axis, which some may broadcast."""
+
+
+class LinearOp(Batchable, Protocol):
     """A hashable map that is linear in each operand but indices."""
 
     def dtype(self, dtype: DType, /) -> DType:
@@ -36,9 +43,6 @@ class LinearOp(Protocol):
 
     def pull(self, operand: int, cotangent: jax.Array, /, *others: jax.Array) -> jax.Array:
         """The cotangent of the `operand` with that number, given the other operands."""
-
-    def batched(self, x: jax.Array, /, *others: jax.Array) -> jax.Array:
-        """The op on operands with a new leading axis, which some may broadcast."""
 
 
 _linear_p = Primitive("jaxshape_linear")
@@ -106,9 +110,10 @@ def leading(args: Sequence[jax.Array], dims: Sequence[int | None]) -> list[jax.A
 
 
 @under_settings
-def _batch(
-    args: Sequence[jax.Array], dims: Sequence[int | None], *, op: LinearOp
+def batch(
+    args: Sequence[jax.Array], dims: Sequence[int | None], *, op: Batchable
 ) -> tuple[jax.Array, int]:
+    """The rule for `vmap`."""
     return op.batched(*leading(args, dims)), 0
 
 
@@ -132,5 +137,5 @@ _linear_p.def_impl(_evaluate)
 _linear_p.def_abstract_eval(_abstract)
 ad.primitive_jvps[_linear_p] = _jvp
 ad.primitive_transposes[_linear_p] = _transpose
-batching.primitive_batchers[_linear_p] = _batch
+batching.primitive_batchers[_linear_p] = batch
 lower_by(_linear_p, lambda target, *args, op: op.run(target, *args))

@@ -12,7 +12,7 @@ from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
 from jaxshape._jax import shardings
-from jaxshape._jax.linear import leading
+from jaxshape._jax.linear import Batchable, batch
 from jaxshape._jax.settings import Settings, under_settings
 from jaxshape._jax.target import Target, lower_by
 from jaxshape._jax.types import varying_like
@@ -20,7 +20,7 @@ from jaxshape._types.dims import Shape
 from jaxshape._types.dtypes import DType, is_inexact
 
 
-class NonlinearOp(Protocol):
+class NonlinearOp(Batchable, Protocol):
     """A hashable map from arrays to an array."""
 
     @property
@@ -41,9 +41,6 @@ class NonlinearOp(Protocol):
 
     def pull(self, operand: int, cotangent: jax.Array, known: dict[int, jax.Array]) -> jax.Array:
         """The cotangent of one `operand`, where the op is linear in all that are not `known`."""
-
-    def batched(self, /, *operands: jax.Array) -> jax.Array:
-        """The op on operands with a new leading axis, which some may broadcast."""
 
 
 _nonlinear_p = Primitive("jaxshape_nonlinear")
@@ -76,13 +73,6 @@ def _transpose(cotangent: Any, *operands: Any, op: NonlinearOp) -> list[jax.Arra
 
 
 @under_settings
-def _batch(
-    args: Sequence[jax.Array], dims: Sequence[int | None], *, op: NonlinearOp
-) -> tuple[jax.Array, int]:
-    return op.batched(*leading(args, dims)), 0
-
-
-@under_settings
 def _abstract(x: jax.core.ShapedArray, *_: object, op: NonlinearOp) -> jax.core.ShapedArray:
     whole = x.sharding.update(spec=jax.P())
     return x.update(shape=op.shape, dtype=op.dtype, weak_type=False, sharding=whole)
@@ -110,5 +100,5 @@ _nonlinear_p.def_impl(_evaluate)
 _nonlinear_p.def_abstract_eval(_abstract)
 ad.primitive_jvps[_nonlinear_p] = _jvp
 ad.primitive_transposes[_nonlinear_p] = _transpose
-batching.primitive_batchers[_nonlinear_p] = _batch
+batching.primitive_batchers[_nonlinear_p] = batch
 lower_by(_nonlinear_p, _run)

@@ -11,7 +11,7 @@ import jax
 from jax.extend import core
 
 from jaxshape._jax.shardings import off_mesh
-from jaxshape._jax.traces import Fingerprint
+from jaxshape._jax.traces import Fingerprint, calls_back
 from jaxshape._types.dims import Shape, rough
 from jaxshape._types.dtypes import DType
 
@@ -43,8 +43,8 @@ def _shapes(atoms: Iterable[core.Var | core.Literal]) -> list[Shape]:
 
 
 def _is_plain(eqn: core.JaxprEqn) -> bool:
-    is_opaque = eqn.primitive.name in _LOOPS or eqn.primitive.name.endswith("callback")
-    return not is_opaque and not eqn.effects and not any(_shapes([*eqn.invars, *eqn.outvars]))
+    has_arrays = any(_shapes([*eqn.invars, *eqn.outvars]))
+    return eqn.primitive.name not in _LOOPS and not eqn.effects and not has_arrays
 
 
 class Demands(NamedTuple):
@@ -61,7 +61,8 @@ def demands_of(jaxpr: Trace) -> Demands:
         sizes += [math.prod(map(rough, shape)) for shape in _shapes(eqn.outvars)]
         if eqn.primitive.name == "scan":
             sizes.append(rough(eqn.params["length"]))  # its gradient keeps each trip
-    return Demands(all(map(_is_plain, _within(jaxpr.eqns))), max(sizes))
+    is_plain = all(map(_is_plain, _within(jaxpr.eqns))) and not calls_back(jaxpr)
+    return Demands(is_plain, max(sizes))
 
 
 # Roughly how many instructions each primitive takes.

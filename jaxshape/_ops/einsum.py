@@ -78,8 +78,7 @@ def _of_computed(
     """The sum of one formula, which is the product of the operands' own."""
     labels = labels_of(subscripts, [one.shape for one in given])
     call, types = Call("einsum", given[0].shape), [one.type.scalar for one in given]
-    plan.check_optimize(call, len(given), optimize)
-    wanted = plan.result_type(call, types, precision, preferred)
+    wanted = plan.result_type(call, types, precision, preferred, optimize)
     dtype = working_dtype(wanted.dtype, *(one.dtype for one in types))
 
     def product(*cells: jax.Array) -> jax.Array:
@@ -104,7 +103,6 @@ def _einsum(
     views = list(map(settled, data))
     labels = labels_of(subscripts, [view.shape for view in views])
     call, arrays = Call("einsum", views[0].shape), [view.x for view in views]
-    plan.check_optimize(call, len(arrays), optimize)
-    wanted = plan.result_type(call, arrays, precision, preferred)
+    wanted = plan.result_type(call, arrays, precision, preferred, optimize)
     result = run.einsum(views, labels, plan.product_dtypes(wanted.dtype, arrays), precision)
     return plan.resharded(call, weakly(cast(result, wanted.dtype), wanted), out_sharding)

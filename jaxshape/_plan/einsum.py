@@ -16,7 +16,7 @@ from jaxshape._types.contraction import ProductDtypes
 from jaxshape._types.dtypes import DType, working_dtype
 
 
-def check_optimize(call: Call, count: int, optimize: object) -> None:
+def _check_optimize(call: Call, count: int, optimize: object) -> None:
     """Raise unless `jnp.einsum` of `count` operands takes `optimize`."""
     cells = [jax.ShapeDtypeStruct((2,), jnp.float32)] * count
     try:
@@ -43,9 +43,14 @@ def _inner_product(*xs: jax.Array, **settings: Any) -> jax.Array:
 
 
 def result_type(
-    call: Call, operands: Sequence[Typed], precision: PrecisionLike, preferred: DTypeLike | None
+    call: Call,
+    operands: Sequence[Typed],
+    precision: PrecisionLike,
+    preferred: DTypeLike | None,
+    optimize: object = "auto",
 ) -> jax.ShapeDtypeStruct:
-    """The type of `jnp.einsum`'s result, without its shape."""
+    """The type of `jnp.einsum`'s result, without its shape. This checks the settings too."""
+    _check_optimize(call, len(operands), optimize)
     for x in operands:
         check_numbers(call, x.dtype)
     cells = [jax.ShapeDtypeStruct((1,), x.dtype, weak_type=type_of(x).weak_type) for x in operands]
