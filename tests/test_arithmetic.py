@@ -159,6 +159,9 @@ class TestGaps:
             (lambda v: v.sum(where=np.array([False, True, True])), [0, 1, 1]),
             (lambda v: v.sum(where=False), [0, 0, 0]),
             (lambda v: v.unfold(0, 3, padding="same").sum(), [2, 3, 2]),
+            (lambda v: jnp.nansum(v[jnp.array([2, 9, 0])].get()), [1, 0, 1]),
+            (lambda v: jnp.nansum(v[jnp.int32(-9)].get()), [0, 0, 0]),
+            (lambda v: jnp.nansum(v.select(0, 7, mode="fill").get()), [0, 0, 0]),
         ],
     )
     def test_a_function_is_differentiated_only_at_real_cells(self, use, weights):
@@ -356,6 +359,20 @@ class TestEinsum:
         expected = X + ref.scatter(X.shape, ref.unfold(ref.cells(X.shape), 0, 3), BUILT + 1)
         equal(windows().add_einsum("nt->nt", windows() + 1), expected)
 
+    @pytest.mark.parametrize("dtype", [np.float32, np.int32, np.complex64, jnp.bfloat16])
+    def test_it_is_added_through_padding_with_no_building(self, dtype):
+        def spread(x, taps):
+            w = js.view(x).unfold(0, len(taps), padding="same", pad_mode="reflect")
+            return w.add_einsum("nt,t->nt", w * w, taps)
+
+        x, taps = np.arange(40) % 3 - 1, np.arange(9) % 2
+        cells = ref.unfold(ref.cells(x.shape), 0, 9, padding="same", pad_mode="reflect")
+        found = spread(jnp.asarray(x, dtype), jnp.asarray(taps, dtype))
+        assert found.dtype == dtype
+        equal(found, x + ref.scatter(x.shape, cells, x[cells] ** 2 * taps))
+        if dtype == np.float32:
+            check_scratch(spread, floats(2**16), floats(301), forward=4, backward=8)
+
     def test_a_plain_product_gets_the_librarys_kernel(self):
         def convolved(x, kernel):
             w = js.view(x).unfold((0, 1), 3)
@@ -421,6 +438,27 @@ class TestOnMeshes:
                 place(np.float32([1, 2]), grid), place(self.x, grid, "a")
             )
         close(found, [built[built < 0].sum(), built[built > 0].sum()])
+
+    @pytest.mark.parametrize("axis", ["a", None])
+    def test_blocks_exchange_only_edges(self, axis):
+        def fn(x):
+            w = js.view(x).unfold(1, 21, **EDGE)
+            return w.map(lambda cell: jnp.polyval(TABLE, cell)).sum(-1) + (w / 9 + 1).prod(-1)
+
+        x = np.random.default_rng(0).normal(size=(8, 512, 6)).astype(np.float32)
+        split = place(x, mesh("Auto", (4,)), axis, None if axis else "a")
+        compiled = with_gradient(fn).lower(split).compile()
+        assert {name for name, _ in collectives(compiled)} <= {"collective-permute"}
+        built = ref.unfold(x, 1, 21, **EDGE)
+        close(compiled(split)[0], np.polyval(TABLE, built).sum(-1) + (built / 9 + 1).prod(-1))
+
+    def test_a_table_under_shard_map_builds_no_windows(self):
+        def fn(x, table):
+            return _past(x, 301).map(lambda cell: cell * table[(cell > 0).astype(int)]).max(1)
+
+        specs = {"in_specs": (jax.P("a"), jax.P()), "out_specs": jax.P("a")}
+        each = jax.shard_map(fn, mesh=mesh("Auto", (2,)), **specs)
+        check_scratch(each, floats(2**16), floats(2), forward=4, backward=8)
 
     @pytest.mark.parametrize("closed_over", ["shared", "own", "table"])
     def test_shard_map(self, closed_over):
@@ -528,6 +566,7 @@ def test_an_eager_loop_over_numbers_compiles_once():
     [
         (lambda w: bool(w > 0), TypeError, r"v\.any\(\) or v\.all\(\)"),
         (lambda w: jnp.exp(w), TypeError, r"v\.map\(fn\)"),
+        (lambda w: w.exp(), AttributeError, r"no method exp.*v\.map\(fn\)"),
         (lambda w: w @ w.T, TypeError, "js.einsum"),
         (lambda w: w - X[:6], ValueError, r"\(6, 3\), \(6,\) do not broadcast.*x\[\.\.\., None\]"),
         (lambda w: w + "one", TypeError, "other='one' is not an array"),

@@ -9,9 +9,9 @@ from typing import Any, Protocol
 
 import jax
 from jax.extend.core import Primitive
-from jax.interpreters import ad, batching, mlir
+from jax.interpreters import ad, batching
 
-from jaxshape._jax import shardings
+from jaxshape._jax import retyping, shardings
 from jaxshape._jax.linear import Batchable, batch
 from jaxshape._jax.settings import Settings, under_settings
 from jaxshape._jax.target import Target, lower_by
@@ -84,16 +84,9 @@ def _evaluate(*args: jax.Array, op: NonlinearOp) -> jax.Array:
         return jax.jit(lambda *operands: apply(op, *operands))(*args)
 
 
-# A user's function was traced before anyone knew on which mesh it would run, and a trace only runs
-# on its own types. Once a program is lowered, no transform is left that needs a mesh in them.
-_off_mesh_p = Primitive("jaxshape_off_mesh")
-_off_mesh_p.def_abstract_eval(shardings.off_mesh_type)
-mlir.register_lowering(_off_mesh_p, lambda _, x: [x])
-
-
 def _run(target: Target, *args: jax.Array, op: NonlinearOp) -> jax.Array:
     with shardings.off_mesh():
-        return op.run(target, *map(_off_mesh_p.bind, args))
+        return op.run(target, *map(retyping.off_mesh, args))
 
 
 _nonlinear_p.def_impl(_evaluate)

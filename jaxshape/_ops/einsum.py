@@ -1,8 +1,5 @@
 """`einsum`."""
 
-import functools
-import operator
-
 import jax
 from jax.lax import PrecisionLike
 from jax.typing import ArrayLike, DTypeLike
@@ -10,9 +7,8 @@ from jax.typing import ArrayLike, DTypeLike
 from jaxshape._jax.dispatch import compiled
 from jaxshape._jax.types import weakly
 from jaxshape._kernels.views.indices import settled
-from jaxshape._ops.views import computed, evaluation
+from jaxshape._ops.views import evaluation, products
 from jaxshape._ops.views.arithmetic import as_expression
-from jaxshape._ops.views.evaluation import Wanted
 from jaxshape._ops.views.programs import as_data
 from jaxshape._ops.views.view import View
 from jaxshape._plan import einsum as plan
@@ -20,9 +16,8 @@ from jaxshape._plan.call import Call
 from jaxshape._plan.subscripts import labels as labels_of
 from jaxshape._plan.views import expressions
 from jaxshape._run import einsum as run
-from jaxshape._types.dtypes import cast, working_dtype
+from jaxshape._types.dtypes import cast
 from jaxshape._types.expression import Expression
-from jaxshape._types.statistic import Statistic
 from jaxshape._types.view import Viewed
 
 
@@ -75,19 +70,10 @@ def _of_computed(
     preferred: DTypeLike | None,
     out_sharding: object,
 ) -> jax.Array:
-    """The sum of one formula, which is the product of the operands' own."""
     labels = labels_of(subscripts, [one.shape for one in given])
     call, types = Call("einsum", given[0].shape), [one.type.scalar for one in given]
     wanted = plan.result_type(call, types, precision, preferred, optimize)
-    dtype = working_dtype(wanted.dtype, *(one.dtype for one in types))
-
-    def product(*cells: jax.Array) -> jax.Array:
-        return functools.reduce(operator.mul, (cell.astype(dtype) for cell in cells))
-
-    pairs = zip(given, labels.operands, strict=True)
-    factors = [expressions.relabelled(one, names, labels.sizes) for one, names in pairs]
-    summed = Wanted(Statistic("sum"), labels.result)
-    result = evaluation.reduce(computed.applied(call, product, factors), summed)
+    result = products.summed(call, given, labels, wanted.dtype)
     return plan.resharded(call, weakly(cast(result, wanted.dtype), wanted), out_sharding)
 
 

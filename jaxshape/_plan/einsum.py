@@ -11,9 +11,12 @@ from jax.typing import DTypeLike
 
 from jaxshape._jax.types import Typed, type_of
 from jaxshape._plan.call import Call
-from jaxshape._plan.values import check_numbers
-from jaxshape._types.contraction import ProductDtypes
+from jaxshape._plan.subscripts import labels_to_add
+from jaxshape._plan.values import check_numbers, check_written
+from jaxshape._types.contraction import Labels, ProductDtypes
+from jaxshape._types.dims import Shape
 from jaxshape._types.dtypes import DType, working_dtype
+from jaxshape._types.view import Viewed
 
 
 def _check_optimize(call: Call, count: int, optimize: object) -> None:
@@ -105,3 +108,18 @@ def added_dtypes(array: DType, operands: Sequence[jax.Array]) -> ProductDtypes:
     if any(all(jnp.issubdtype(dtype, kind) for dtype in dtypes) for kind in kinds):
         return dtypes
     return ProductDtypes(operands=dtypes.result, result=dtypes.result)
+
+
+def labels_added(
+    view: Viewed,
+    subscripts: str,
+    shapes: Sequence[Shape],
+    types: Sequence[Typed],
+    precision: PrecisionLike,
+) -> Labels:
+    """The labels of `view.add_einsum`, for operands of these `shapes` and `types`, once checked."""
+    call = Call("view.add_einsum", view.shape)
+    labels = labels_to_add(call, subscripts, shapes)
+    check_numbers(Call(call.name, view.x.shape), view.x.dtype)
+    check_written(call, result_type(call, types, precision, None), view.x, adds=True)
+    return labels

@@ -12,7 +12,7 @@ import jax.numpy as jnp
 from jax import lax
 from jax.tree_util import Partial
 
-from jaxshape._jax import shardings
+from jaxshape._jax import retyping, shardings
 from jaxshape._jax.scalar_traces import Demands
 from jaxshape._jax.stand_in import stand_in
 from jaxshape._kernels.basics.monoids import from_zero
@@ -99,11 +99,14 @@ def _kernel(
     def contraction(fn: Callable[..., jax.Array], scratch: int = 1) -> Contraction:
         return Contraction((*layouts, result), dtype, formula=Formula(fn, reduction, scratch))
 
+    def in_blocks(fn: Partial, xs: Sequence[jax.Array]) -> jax.Array:
+        of_blocks = functools.partial(masks.of_blocks, fn, identity, dtype)
+        c = contraction(of_blocks, _LIVE_IN_GRADIENT * cells.demands.widest)
+        return formula.in_blocks(c, *xs)
+
     identity = from_zero(reduction, dtype).identity
     if not cells.demands.is_plain:
-        of_blocks = functools.partial(masks.of_blocks, cells.fn, identity, dtype)
-        c = contraction(of_blocks, _LIVE_IN_GRADIENT * cells.demands.widest)
-        return formula.in_blocks(c, *arrays)
+        return retyping.unvarying(in_blocks, cells.fn, arrays)
     of_scalars = functools.partial(masks.of_scalars, cells.fn, identity, dtype)
     fused = functools.partial(formula.contract, contraction(of_scalars))
     if reduction != "prod":

@@ -19,7 +19,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxshape._jax import fence, nonlinear
+from jaxshape._jax import fence, nonlinear, shardings
 from jaxshape._jax.scalar_traces import Trace, cost_of, pulls_by_multiplying, trace_of
 from jaxshape._jax.stand_in import of_some
 from jaxshape._jax.target import ANYWHERE, Target
@@ -51,7 +51,8 @@ def in_blocks(c: Contraction, *arrays: jax.Array) -> jax.Array:
         return terms.empty_result(c, arrays[0])
 
     def of_tidy(tidy: Contraction, tidy_arrays: Sequence[jax.Array]) -> jax.Array:
-        nested = [one._replace(recomputed=True) for one in loops.to_build(tidy, tidy.dtype)]
+        planned = loops.to_build(tidy, tidy.dtype, on_mesh=shardings.open_devices(*arrays) > 1)
+        nested = [one._replace(recomputed=True) for one in planned]
         return built.in_loops(ANYWHERE, nested, tidy, tidy_arrays)
 
     return terms.tidily(of_tidy, c, arrays)

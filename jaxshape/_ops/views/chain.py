@@ -220,7 +220,9 @@ class ViewSteps:
         flag = step(computed.new_flag(self.shape))
         if indexing.may_be_blank(flag):  # where it shows the blank, and not a formula of blanks
             shown = Number.as_array(np.asarray(blank(self.dtype)).astype(self.dtype).flat[0])
-            moved = computed.guarded(call, moved, flag, shown)
+            # The function then meets only real cells, so its arrays' gradient stays finite.
+            nearest = self._each(lambda chain: indexing.clipped(step(chain), before=chain))
+            moved = computed.guarded(call, nearest, flag, shown)
         return type(self)(moved)
 
     def _unfolded(self, geometry: Geometry, fill: Fill) -> Self:

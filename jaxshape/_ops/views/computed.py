@@ -5,11 +5,12 @@ from collections.abc import Callable, Sequence
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 
 from jaxshape._jax import shardings
 from jaxshape._jax.cells import TracedOnCells
 from jaxshape._jax.types import is_varying
-from jaxshape._kernels.basics.arrays import harmless, where
+from jaxshape._kernels.basics.arrays import where
 from jaxshape._ops.views.evaluation import get
 from jaxshape._plan.call import Call
 from jaxshape._plan.values import check_numbers
@@ -21,22 +22,14 @@ from jaxshape._types.values import PyTree
 from jaxshape._types.view import Viewed
 
 
-def _arrays(given: Sequence[Expression]) -> list[jax.Array]:
-    return [chain.x for expression in given for chain in expression.operands if chain.x.ndim]
-
-
-def _may_be_kept(traced: TracedOnCells, given: Sequence[Expression]) -> bool:
+def _may_be_kept(traced: TracedOnCells) -> bool:
     """Whether a trace can run later, where its cells have the types of a mesh.
 
-    The op of `_jax/nonlinear.py` hides those, but takes only plain arithmetic. Any other trace
-    meets them, and they may then clash with its own.
+    `_jax/retyping.py` hides those. But it cannot mend a trace that holds such types of its own.
     """
     if any(map(is_varying, traced.constants)):
         return False
-    if traced.demands.is_plain:
-        return True
-    is_explicit = any(map(shardings.is_explicit, traced.constants))
-    return not is_explicit and not shardings.mesh_of(*_arrays(given)).manual_axes
+    return traced.demands.is_plain or not any(map(shardings.is_explicit, traced.constants))
 
 
 def applied(
@@ -49,7 +42,7 @@ def applied(
     given = [expressions.broadcast(expression, shape) for expression in given]
     traced = TracedOnCells(fn, [expression.type.scalar for expression in given])
     cell_type = expressions.cell_type(call, fn, traced.result)
-    if not _may_be_kept(traced, given):
+    if not _may_be_kept(traced):
         return of_built(call, jnp.vectorize(fn)(*map(get, given)))
 
     joined = Joined()
@@ -80,7 +73,8 @@ def guarded(call: Call, expression: Expression, flag: Viewed, otherwise: jax.Arr
 
     def value(flag_cell: jax.Array, other: jax.Array, *cells: jax.Array) -> jax.Array:
         is_real = flag_cell == 1
-        safe = harmless(is_real, cells)
+        # A mask on the result alone would leave 0 times NaN in the gradient.
+        safe = [lax.select(is_real, cell, lax.stop_gradient(cell)) for cell in cells]
         (real,) = evaluate(expression.operations, [expression.value], expression.constants, safe)
         return where(is_real, real, other)
 

@@ -12,9 +12,7 @@ from jaxshape._jax.dispatch import compiled, number, static
 from jaxshape._jax.types import weakly
 from jaxshape._kernels.views.indices import settled
 from jaxshape._plan import einsum as einsum_plan
-from jaxshape._plan import values
 from jaxshape._plan.call import Call
-from jaxshape._plan.subscripts import labels_to_add
 from jaxshape._plan.views.normal_form import cells_read
 from jaxshape._plan.views.stages import builds_windows
 from jaxshape._run import einsum, reductions, views
@@ -87,11 +85,8 @@ def add(data: tuple[Viewed, jax.Array]) -> jax.Array:
 def add_einsum(data: list[Viewed], subscripts: str, precision: PrecisionLike) -> jax.Array:
     """The first view's array, with a sum of products of the others added through that view."""
     view, operands = data[0], list(map(settled, data[1:]))
-    call, arrays = Call("view.add_einsum", view.shape), [one.x for one in operands]
-    labels = labels_to_add(call, subscripts, [one.shape for one in operands])
-    values.check_numbers(Call(call.name, view.x.shape), view.x.dtype)
-    product = einsum_plan.result_type(call, arrays, precision, None)
-    values.check_written(call, product, view.x, adds=True)
+    arrays, shapes = [one.x for one in operands], [one.shape for one in operands]
+    labels = einsum_plan.labels_added(view, subscripts, shapes, arrays, precision)
 
     def add_through(through: Viewed) -> jax.Array:
         dtypes = einsum_plan.added_dtypes(through.x.dtype, arrays)

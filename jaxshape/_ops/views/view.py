@@ -1,7 +1,7 @@
 """`view`, and the rest of `View`: reading and writing, and how JAX and Python see one."""
 
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import jax
 import jax.numpy as jnp
@@ -9,14 +9,16 @@ import numpy as np
 from jax.lax import PrecisionLike
 from jax.typing import ArrayLike
 
-from jaxshape._ops.views import evaluation, programs
+from jaxshape._ops.views import evaluation, products, programs
 from jaxshape._ops.views.arithmetic import as_expression
 from jaxshape._ops.views.programs import as_data
 from jaxshape._ops.views.reductions import ViewReductions
 from jaxshape._plan import values as value_plan
+from jaxshape._plan.einsum import labels_added
 from jaxshape._plan.inputs import as_array
 from jaxshape._plan.views import expressions, packing, steps
 from jaxshape._plan.views.packing import Packed, Skeleton
+from jaxshape._types.dtypes import is_inexact
 from jaxshape._types.expression import Expression
 from jaxshape._types.view import Viewed
 
@@ -106,7 +108,7 @@ class View(ViewReductions, metaclass=_NamesTheWayOut):
         """`add` of what [`einsum`][jaxshape.einsum] would give, which is never built.
 
         Through windows this is a transposed convolution, or splatting. `precision` is `einsum`'s.
-        An operand that is a computed view is built.
+        To add to integers, an operand that is a computed view is built.
 
         Examples:
             >>> windows = js.view(jnp.zeros(5, int)).unfold(0, 3, 2)
@@ -114,8 +116,13 @@ class View(ViewReductions, metaclass=_NamesTheWayOut):
             [1, 2, 13, 20, 30]
         """
         given = [as_expression("view.add_einsum", "operands", one) for one in operands]
-        chains = [self._writable("add_einsum"), *map(evaluation.as_chain, given)]
-        return programs.add_einsum(list(map(as_data, chains)), subscripts, precision)
+        chain = self._writable("add_einsum")
+        if all(map(expressions.may_be_built, given)) or not is_inexact(self.dtype):
+            chains = [chain, *map(evaluation.as_chain, given)]
+            return programs.add_einsum(list(map(as_data, chains)), subscripts, precision)
+        shapes, types = [one.shape for one in given], [one.type.scalar for one in given]
+        labels = labels_added(chain, subscripts, shapes, types, precision)
+        return products.added(self._call("add_einsum"), chain, given, labels)
 
     def apply(self, fn: Callable[[jax.Array], ArrayLike]) -> jax.Array:
         """A new array with the viewed cells set to `fn(values)`. Raises if a cell is shown twice.
@@ -152,6 +159,13 @@ class View(ViewReductions, metaclass=_NamesTheWayOut):
 
     def __bool__(self) -> NoReturn:
         self._refuse("write v.any() or v.all(), and & or | for `and` or `or`")
+
+    if not TYPE_CHECKING:  # or a type checker would take any name for a member
+
+        def __getattr__(self, name: str) -> object:
+            if name in vars(jnp) and not hasattr(View, name) and not name.startswith("_"):
+                raise AttributeError(f"a View has no method {name}(): {_INSTEAD}")
+            return object.__getattribute__(self, name)  # which raises its own error again
 
     def __matmul__(self, other: object) -> NoReturn:
         self._refuse("write js.einsum for a matrix product, or call .get() for its values")

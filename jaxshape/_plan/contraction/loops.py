@@ -90,14 +90,20 @@ def _label_to_block(c: Contraction) -> int | None:
     return min(_loopable(c), key=cost, default=None)
 
 
-def to_build(c: Contraction, operand_dtype: DType) -> tuple[Loop, ...]:
+def _unsplit_label(c: Contraction) -> int | None:
+    """Where a mesh may split any label but a tap: a tap, or else the last of the others."""
+    return max(_loopable(c), key=lambda label: (label in c.taps, label), default=None)
+
+
+def to_build(c: Contraction, operand_dtype: DType, on_mesh: bool = False) -> tuple[Loop, ...]:
     """The nested loops, if any, that leave built windows of no more bytes than the arrays have."""
     *operand_cells, result_cells = map(c.cells, range(len(c.terms)))
     array_bytes = sum(operand_cells) * operand_dtype.itemsize + result_cells * c.dtype.itemsize
     built_dtype = operand_dtype if c.one_product else c.product_accumulator
     most_cells = max(array_bytes // built_dtype.itemsize, FEW_CELLS)
+    next_label = _unsplit_label if on_mesh else _label_to_block
     loops = []
-    while built_cells(c) > most_cells and (label := _label_to_block(c)) is not None:
+    while built_cells(c) > most_cells and (label := next_label(c)) is not None:
         size = c.sizes[label]
         # Half the room, since a loop also holds its result, and each block's copy of the operands.
         block = _even(size, max(size * most_cells // built_cells(c) // 2, 1))

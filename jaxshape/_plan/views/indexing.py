@@ -184,3 +184,18 @@ def may_be_blank(chain: Viewed) -> bool:
     """Whether some index may be out of range, with no mode that mends it."""
     picks = [pick for stage in chain.stages for pick in stage.picks]
     return any(pick.start is None or pick.span.mode == "fill" for pick in picks)
+
+
+def clipped(chain: Viewed, before: Viewed) -> Viewed:
+    """`chain`, in which the indices that were applied since `before` show their nearest cells."""
+
+    def clip(pick: Pick) -> Pick:
+        if pick.start is None:
+            return replace(pick, start=0)
+        fills = pick.span.mode == "fill"
+        return replace(pick, span=pick.span._replace(mode="clip")) if fills else pick
+
+    at, old = len(before.stages) - 1, before.stages[-1].picks
+    picks = (*old, *map(clip, chain.stages[at].picks[len(old) :]))
+    stages = *chain.stages[:at], replace(chain.stages[at], picks=picks), *chain.stages[at + 1 :]
+    return Viewed(chain.x, stages)
