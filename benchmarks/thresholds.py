@@ -13,12 +13,14 @@ from unittest import mock
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 
 import jaxshape as js
 from benchmarks.arithmetic_cases import absolute_differences, bilateral, on_view
-from benchmarks.harness import race, sample
+from benchmarks.harness import Jitted, race, sample
 
 NEVER, NO_LIMIT = range(0), 10**9
+DEVICES = 32
 
 
 class Trial(NamedTuple):
@@ -27,6 +29,8 @@ class Trial(NamedTuple):
     case: str
     fn: Callable
     shapes: tuple
+    dtype: str = "float32"
+    devices: int = 1  # of an Auto mesh, on which each has a copy of the arrays
 
     def moved(self):
         """A context in which the threshold has the other value."""
@@ -201,12 +205,117 @@ def formulas():
     yield Trial(f"{choice}.LEAST_COST_FOR_SLOPE", NO_LIMIT, "a bilateral gradient", pulled, shapes)
 
 
+def padding():
+    def trial(name, case, fn, *shapes):
+        return Trial(f"_plan.padding.{name}", NO_LIMIT, case, fn, shapes)
+
+    long_sums = rolling(1, 100_001, padding="same", pad_mode="edge")
+    yield trial("_VAST", "sums of 100,001 on 64 cells", long_sums, (64, 64))
+    far = rolling(1, 3, dilation=100_000, padding="same")
+    yield trial("_MOSTLY_UNREAD", "3 taps, 100,000 apart", far, (64, 64))
+    short_sums = rolling(1, 63, padding="same", pad_mode="edge")
+    yield Trial("_plan.padding._FEW_TAPS", 0, "sums of 63 on 8 cells", short_sums, ((2**14, 8),))
+    near = rolling(0, 3, dilation=200, padding="same")
+    yield Trial("_plan.padding._FEW_CELLS", 0, "3 taps, 200 apart", near, ((8,),))
+
+
+def stages():
+    def trial(name, other, case, fn, length=2**17):
+        return Trial(f"_plan.views.{name}", other, case, fn, ((length,),))
+
+    def twice(x, size=5, **options):
+        return js.view(x).unfold(0, 50).unfold(0, size, padding="same", **options)
+
+    def summed(*axes, **options):
+        return lambda x: twice(x, **options).sum(axes)
+
+    case = "windows of 5 of those of 50"
+    yield trial("stages.MOST_BUILT_CELLS", NO_LIMIT, case, summed(1, 2))
+    yield trial("stages.MOST_BUILT_CELLS", 0, f"{case}, on 1,024 cells", summed(1, 2), 1024)
+    yield trial("parts._MOST_PADDED_SHARE", 0, case, summed(1, 2))
+    wrapped = summed(1, 2, pad_mode="wrap")
+    yield trial("normal_form._LEAST_SPARED", NO_LIMIT, f"{case}, wrapped", wrapped)
+    long = summed(1, 2, size=2049, pad_mode="wrap")
+    yield trial("parts._MOST_LEFT_BY_HALVING", 0.99, "2,049 of those of 50", long, 2**13)
+
+    def by_picks(x):
+        windows = js.view(x).unfold(0, 64, padding="same")
+        return js.einsum("nt,o->o", windows[(x * x.size).astype(int)], x)
+
+    yield trial("parts._LEAST_STACKED", 2, "each cell times a sum of picks", by_picks)
+
+
+def blocks():
+    def edged(x, size):
+        return js.view(x).unfold(0, size, padding="same", pad_mode="edge")
+
+    def pulled(fn):
+        return jax.grad(lambda x, *rest: (fn(x, *rest) ** 2).sum())
+
+    def trial(name, other, case, fn, *shapes, **options):
+        return Trial(f"_plan.contraction.{name}", other, case, fn, shapes, **options)
+
+    def correlation(taps, channels, length=4096):
+        shapes = (8, length + taps - 1, channels), (8, length, channels)
+        return product("bnct,bnc->bnt", 1, taps), *shapes
+
+    fir, shapes = product("nt,t->n", 0, 201), ((2**16,), (201,))
+    yield trial("scratch.MOST_GROWTH", NO_LIMIT, "a filter of 201", fir, *shapes)
+    yield trial(
+        "scratch.FEW_CELLS", 0, "62 windows of 65", product("nt,t->n", 0, 65), (126,), (65,)
+    )
+    per_tap = product("nct,nc->tc", 0, 2001), (6000, 2), (4000, 2)
+    yield trial("loops._SHARE_OF_ROOM", 1, "2,001 lags", *per_tap)
+    yield trial("loops._LEAST_ROOM_FILLED", 0, "a band of 2 on 64", *correlation(2, 64))
+    yield trial("band.LONGEST_BLOCK", NO_LIMIT, "a band of 1,025", *correlation(1025, 64))
+    spread = pulled(lambda x: abs(edged(x, 9)).var(1, where=edged(x, 9) > 0))
+    case, options = "a masked variance's gradient", {"dtype": "bfloat16"}
+    yield trial("loops._MOST_COPIED", NO_LIMIT, case, spread, (2**20,), **options)
+    yield trial("loops._BLOCKS_TO_COPY", 2, case, spread, (2**20,), **options)
+    yield trial("loops._BLOCKS_TO_COPY", 16, case, spread, (2**20,), **options)
+    product_of = pulled(lambda x: (edged(x, 63) + 1).prod(1))
+    name = "_run.formulas._LIVE_IN_GRADIENT"
+    yield Trial(name, 1, "a product's gradient", product_of, ((2**18,),))
+    name = "_kernels.statistics.sliding._WORTH_OF_DIVIDING"
+    yield Trial(name, 0, "sums of 625", rolling(1, 625), ((8, 131072),))
+
+
+def meshes():
+    name, shapes = "_sharding.windows._MOST_HOPS", ((2**12, 64),)
+    sums = rolling(0, 3073, padding="same")
+    yield Trial(name, NO_LIMIT, "a halo of 24 parts", sums, shapes, devices=DEVICES)
+    name, shapes = "_sharding.windows._LEAST_CELLS", ((33, 2**12),)
+    sums = rolling(0, 3, padding="same")
+    yield Trial(name, 1, "33 cells on 32 devices", sums, shapes, devices=DEVICES)
+
+    def of_tanh(x):
+        return js.unfold(jnp.tanh(x), 1, 2)
+
+    name = "_jax.fence._LEAST_READS_BY_LOOP"
+    yield Trial(name, 1, "windows of 2 of a tanh", of_tanh, ((8, 65536),), devices=2)
+
+
+def _arrays(trial):
+    arrays = [sample(*shape).astype(trial.dtype) for shape in trial.shapes]
+    if trial.devices == 1:
+        return arrays
+    devices, auto = jax.devices()[: trial.devices], (jax.sharding.AxisType.Auto,)
+    mesh = jax.make_mesh((trial.devices,), ("all",), auto, devices=devices)
+    return jax.device_put(arrays, jax.NamedSharding(mesh, jax.P()))
+
+
+def _scratch(compiled):
+    memory = compiled.memory_analysis()
+    return memory.temp_size_in_bytes / (memory.argument_size_in_bytes + memory.output_size_in_bytes)
+
+
 def measure(trial):
-    """How many times as long the trial takes with its threshold moved."""
-    arrays = [sample(*shape) for shape in trial.shapes]
-    ours, other = compiled_both_ways(trial, lambda fn: jax.jit(fn).lower(*arrays))
-    assert ours.as_text() != other.as_text(), f"{trial.threshold} does not decide {trial.case}"
-    ours, other = ours.compile(), other.compile()
+    """How the time, the scratch and the program change when the threshold is moved."""
+    arrays = _arrays(trial)
+    lowered = compiled_both_ways(trial, lambda fn: jax.jit(fn).lower(*arrays))
+    texts = [one.as_text() for one in lowered]
+    assert texts[0] != texts[1], f"{trial.threshold} does not decide {trial.case}"
+    ours, other = (one.compile() for one in lowered)
     times = race(
         {
             "ours": lambda: ours(*arrays).block_until_ready(),
@@ -214,13 +323,37 @@ def measure(trial):
         },
         rounds=15,
     )
-    return times["other"] / times["ours"]
+    return (
+        f"{times['other'] / times['ours']:.2f}",
+        f"{_scratch(ours):.1f} to {_scratch(other):.1f}",
+        " to ".join(str(one.as_text().count(" = ")) for one in (ours, other)),
+    )
 
+
+def costs():
+    """What some primitives add to the time of a formula, where `exp` adds 1."""
+    x, shifts = sample(2**16), np.linspace(0.1, 2, 32, dtype=np.float32)
+    functions = {"nothing": lambda y: y, "div": lambda y: 3 / y}
+    for name in "sqrt", "exp", "log", "tanh", "erf", "sin", "lgamma":
+        functions[name] = getattr(lax, name)
+
+    def summed(fn):
+        return Jitted(lambda y: (js.view(y).unfold(0, 32) + shifts).map(fn).sum(1), x)
+
+    times = race({name: summed(fn) for name, fn in functions.items()}, unchecked=functions)
+    base = times.pop("nothing")
+    return {name: round((time - base) / (times["exp"] - base), 1) for name, time in times.items()}
+
+
+SUITES = windows, statistics, moves, contractions, formulas, padding, stages, blocks, meshes
 
 if __name__ == "__main__":
-    print("| threshold | moved to | case | times as long |\n|---|---|---|---|")
-    for suite in windows, statistics, moves, contractions, formulas:
+    jax.config.update("jax_num_cpu_devices", DEVICES)
+    print("| threshold | moved to | case | times as long | scratch | instructions |")
+    print("|---|---|---|---|---|---|")
+    for suite in SUITES:
         for trial in suite():
             if all(word in trial.threshold for word in sys.argv[1:]):
-                row = trial.threshold, trial.other, trial.case, f"{measure(trial):.2f}"
+                row = trial.threshold, trial.other, trial.case, *measure(trial)
                 print("|", " | ".join(map(str, row)), "|", flush=True)
+    print("\nThe cost of each primitive:", costs())

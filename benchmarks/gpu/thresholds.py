@@ -51,6 +51,8 @@ def trials():
     def correlation(x, y):
         return on_same("bchwij,bchw->bhwij", x, (2, 3), 3, y)
 
+    name, shapes = "_kernels.contraction.fused.MOST_PLANES", ((16, 64, 172, 172),) * 2
+    yield Trial(name, 64, "a 3x3 correlation of 64 planes", correlation, shapes), "bfloat16"
     name, shapes = "_kernels.contraction.fused.LARGE_ARRAY", ((64, 8, 172, 172),) * 2
     yield Trial(name, NO_LIMIT, "a 3x3 correlation of 8 planes", correlation, shapes), "bfloat16"
 
@@ -72,6 +74,14 @@ def trials():
 
     def depthwise(x, kernel):
         return on_same("bhwcij,ijc->bhwc", x, (1, 2), 29, kernel)
+
+    def small_filter(x, kernel):
+        return on_same("bhwcij,ijc->bhwc", x, (1, 2), 7, kernel)
+
+    name = "_plan.contraction.choice.DEPTHWISE_CHANNELS"
+    for other, channels in (1, 3), (1, 16), (NO_LIMIT, 32):
+        shapes = (32, 112, 112, channels), (7, 7, channels)
+        yield Trial(name, other, f"depthwise 7x7 of {channels}", small_filter, shapes), "float32"
 
     name, shapes = "_plan.contraction.convolution.MOST_PADDED", ((256, 14, 14, 96), (29, 29, 96))
     yield Trial(name, NO_LIMIT, "depthwise 29 on 14x14", depthwise, shapes), "float32"

@@ -55,7 +55,8 @@ def apart(
 # From so many reads of a cell, a CPU is faster if it stores a computed input. Unstored, windows of
 # 4 of a tanh take 1.4 times as long.
 LEAST_READS = 1.5
-# The same where the fence is a loop, which costs one more copy.
+# The same where the fence is a loop, which costs one more copy. Stored so, windows of 2 of a tanh
+# take 1.2 times as long.
 _LEAST_READS_BY_LOOP = 4
 
 

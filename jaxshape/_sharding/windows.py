@@ -33,9 +33,12 @@ Result = TypeVar("Result")
 # A kernel's arguments: any pytree, of which some leaves are `Operand`s.
 Args = TypeVar("Args")
 
-# A split that is only possible is not worth borrowing from more neighbours than this, nor making
-# parts of fewer cells. Both bound the size of the program, and were not tuned for speed.
-_MOST_HOPS, _LEAST_CELLS = 16, 4
+# A split that is only possible is not worth borrowing from more neighbours than this. On 32 devices
+# that do not split the axis, a halo of 24 parts takes 25 times as long, and 37 times the arrays in
+# scratch.
+_MOST_HOPS = 16
+# Nor is it worth parts of fewer cells. In 32 parts, 33 cells take 1.9 times as long.
+_LEAST_CELLS = 4
 
 
 @jax.tree_util.register_dataclass

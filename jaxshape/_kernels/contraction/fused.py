@@ -30,6 +30,7 @@ from jaxshape._types.dtypes import cast
 # XLA's estimate for 7x7 attention in bfloat16 goes from 334 to 418 µs.
 MANY_READS = 4
 # So many channels are added one by one, as planes, since XLA's reduction needs 32 to fill a warp.
+# For 64, planes would take its estimate from 364 to 327 µs, so this may be too low.
 MOST_PLANES = 31
 # That pays for arrays of so many cells, whose transposed copies would crowd an H100's cache.
 # Reduced, XLA's estimate for a 3x3 correlation of 8 planes goes from 87 to 238 µs.

@@ -35,6 +35,7 @@ MOST_MERGED = 8
 # 1.0 by eights.
 BEST_MERGED = 4
 # A number that divides the size is preferred even if it is this much further from the best.
+# Otherwise, sums of 625 take 1.5 times the scratch, and 1.15 times as long.
 _WORTH_OF_DIVIDING = 2
 # Blocks at least this long, which no window splits, are reduced as an axis of their own. Otherwise,
 # sums of 1,024 by 256 take 1.2 times as long.

@@ -5,8 +5,9 @@ from typing import NamedTuple
 from jaxshape._types.contraction import Contraction
 from jaxshape._types.dims import ceil_div, symbolic
 
-# A block has about as many positions as the band has taps, but at least and at most so many. Speed
-# hardly depends on it: in blocks of 24, a band of 25 takes 0.9 of the time.
+# A block has about as many positions as the band has taps, but at least and at most so many. The
+# least hardly matters: in blocks of 24, a band of 25 takes 0.9 of the time. With no limit, one of
+# 1,025 takes 2.1.
 SHORTEST_BLOCK, LONGEST_BLOCK = 64, 256
 
 

@@ -42,10 +42,9 @@ BAND_CHANNELS = 8
 # On a CPU they also need so many taps. Without them, a band of 33 takes 3.5 times as long. With
 # them, one of 7 takes 1.1.
 BAND_TAPS_ON_CPU = 24
-# Other back ends have units for matrices, so any band is taken to pay. None has been measured.
-_BAND_TAPS_ELSEWHERE = 3
-# cuDNN's depthwise convolution needs so many channels, to fill a warp of 32 threads. XLA has no
-# estimate for it, and it has not been timed.
+# From so many channels, which fill a warp, a GPU's depthwise filter goes to cuDNN. Fused, XLA's
+# estimate for a 7x7 is 11 times a copy's: 32, 169 and 337 µs for 3, 16 and 32 channels. Neither way
+# has scratch. XLA has no estimate for cuDNN, so only `make check-device` can show where they cross.
 DEPTHWISE_CHANNELS = 32
 
 
@@ -105,8 +104,9 @@ def _convolution(
 
 def _band(c: Contraction, target: Target, may_add_zeros: bool) -> Band | Loop | None:
     found = band.find(c)
-    least_taps = BAND_TAPS_ON_CPU if target.cpu else _BAND_TAPS_ELSEWHERE
-    if not found or found.channels < BAND_CHANNELS or c.sizes[found.tap] < least_taps:
+    if not found or found.channels < BAND_CHANNELS:
+        return None
+    if target.cpu and c.sizes[found.tap] < BAND_TAPS_ON_CPU:  # others have units for matrices
         return None
     if not may_add_zeros and operand_times_zeros(found) is not None:
         return None

@@ -9,16 +9,22 @@ from jaxshape._types.contraction import Contraction
 from jaxshape._types.dims import ceil_div, symbolic
 from jaxshape._types.dtypes import DType, accumulator
 
-# On a CPU, a tap is worth a pass of its own if it has so many cells, and the windows would fill
-# this share of their room. Otherwise, a 7x7 correlation takes 1.4 times as long.
-MANY_CELLS, _LEAST_ROOM_FILLED = 2**15, 0.6
+# On a CPU, a tap is worth a pass of its own if it has so many cells. Otherwise, a 7x7 correlation
+# takes 1.4 times as long.
+MANY_CELLS = 2**15
+# The windows must also fill this share of their room. By passes, a band of 2 takes 1.1 as long.
+_LEAST_ROOM_FILLED = 0.6
 # So many such passes are written out. In a loop, it takes 1.5 times as long.
 MOST_UNROLLED = 8
-# A block's windows get this share of the room. A pass holds their product too, and its input.
+# A block's windows get this share of the room. A pass holds their product too, and its input. With
+# all of it, a sum for each of 2,001 lags takes 1.7 times as long, and 5 times the scratch.
 _SHARE_OF_ROOM = 4
-# A formula may copy terms of so many times the smallest large one, or else it takes so many blocks.
-# These bound scratch, and were not tuned for speed.
-_MOST_COPIED, _BLOCKS_TO_COPY = 4.5, 4
+# A formula may copy terms of so many times the smallest large one. With no limit, scratch for the
+# gradient of a masked variance in bfloat16 goes from 5.5 times the arrays to 6.5, in 0.8 of the
+# time.
+_MOST_COPIED = 4.5
+# Or else it takes so many blocks. With 2, that scratch is 6.8. With 16, it is 5.5 again.
+_BLOCKS_TO_COPY = 4
 
 
 class Loop(NamedTuple):

@@ -8,9 +8,11 @@ import jax.numpy as jnp
 from jaxshape._types.contraction import Contraction
 
 # Windows may be built if they are at most so many times all the arrays. With their product, that is
-# the manual's bound on scratch.
+# the manual's bound on scratch. Built, a filter of 201 takes 8.5 times its arrays, and 1.7 times as
+# long.
 MOST_GROWTH = 2
-# Or if they have so few cells, 16 KiB of float32, that a loop is not worth compiling.
+# Or if they have so few cells: 16 KiB of float32. In a loop, 62 windows of 65 take 1.6 times as
+# long.
 FEW_CELLS = 2**12
 
 

@@ -24,7 +24,7 @@ from jaxshape._types.values import Fill, Mask, fixed
 from jaxshape._types.view import Stage
 
 # Earlier windows are gathered, and not built, if there are this many times more than are read.
-# Like `MOST_BUILT_CELLS`, this bounds scratch.
+# Built, the wrapped ends of windows of windows take 10 times as long, and 25 times the arrays.
 _LEAST_SPARED = 2
 
 

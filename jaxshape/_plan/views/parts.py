@@ -17,17 +17,19 @@ from jaxshape._types.dims import ceil_div, symbolic
 from jaxshape._types.layout import Layout
 from jaxshape._types.view import Stage
 
-# These bound scratch and repeated work, and were not tuned for speed.
-# The ends are parted from the middle if they are at most this share of their label.
+# The ends are parted from the middle if they are at most this share of their label. In equal blocks
+# instead, windows of 5 of those of 50 take over 30 times as long.
 _MOST_PADDED_SHARE = 1 / 2
 # Neighbouring blocks both build the windows that they share. A block is not halved if a half would
-# build more than this share of its cells.
+# build more than this share of its cells. At 0.99, scratch for 2,049 of those of 50 goes from 6
+# times the arrays to 9, in 0.8 of the time.
 _MOST_LEFT_BY_HALVING = 3 / 4
 # Each block of a reduced label stores a result until all are merged. This many blocks are allowed
-# even if their results pass the budget. Any more go by loops within loops.
+# even if their results pass the budget. Any more go by loops within loops. At 2, a sum of 131,072
+# picks takes 1.6 times as long, and twice the instructions.
 _LEAST_STACKED = 8
 # A statistic of narrow floats may be taken in so many blocks. On a GPU, a 35x35 variance in
-# bfloat16 then has 1.6 times its arrays in scratch, and in one block 4.0.
+# bfloat16 then has 1.4 times its arrays in scratch, and in one block 4.0.
 NARROW_BLOCKS = 4
 
 
