@@ -193,6 +193,13 @@ class TestStatistics:
         expected = ref.unfold(x.astype(float), 0, 200).mean(1)
         close(np.asarray(abs(windows(x, 200)).mean(1), float) / scale, expected / scale, 1e-6)
 
+    @pytest.mark.parametrize("value", [0.1, 1.7e308, -1.7e308, 3e-308])
+    def test_a_mean_with_no_wider_dtype(self, value):
+        with jax.enable_x64():
+            equal((-windows(np.full(40, value), 7)).mean(1), np.full(34, -value))
+            x = np.tile([1, 0.875], 20)
+            close(np.asarray((+windows(x * value, 8)).mean(1)) / value, np.full(33, 0.9375), 1e-15)
+
     def test_a_mean_of_whole_numbers_is_correctly_rounded(self):
         x = np.random.default_rng(0).integers(0, 99, 400)
         expected = ref.unfold(x, 0, 41).mean(1).astype(np.float32)
@@ -426,6 +433,14 @@ class TestOnMeshes:
             compiled(split)[0],
             abs(ref.unfold(self.x, 0, 5, padding="same") - self.x[..., None]).std(),
         )
+
+    @pytest.mark.parametrize("name", ["mean", "max", "prod", "logsumexp", "var", "argmin"])
+    @pytest.mark.parametrize("axes", [0, (0, 2), None])
+    def test_a_split_axis_is_reduced(self, name, axes):
+        def fn(x):
+            return getattr(js.view(x).unfold(0, 5, padding="same") / 99 + 1, name)(axes)
+
+        close(fn(place(self.x, mesh("Auto", (4,)), "a")), fn(self.x))
 
     @pytest.mark.parametrize("kind", ["Auto", "Explicit"])
     def test_a_table_that_is_closed_over(self, kind):

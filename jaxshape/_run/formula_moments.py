@@ -1,7 +1,8 @@
 """The mean and the variance of a computed view, in as few passes as keep them exact.
 
-Seven float32 cells of 0.1 add up exactly in float64, and no float32 can overflow there. So on a GPU
-a mean is one pass, and elsewhere it is two. A variance is one more, of squares about that mean.
+Seven float32 cells of 0.1 add up exactly in float64, and no float32 can overflow there. So with a
+wider dtype, a mean is one pass. With none, two more come first, for the extremes. A variance finds
+a mean, and then adds up squares about it.
 """
 
 import functools
@@ -15,14 +16,16 @@ from jax import lax
 
 from jaxshape._jax.stand_in import stand_in
 from jaxshape._jax.target import Target
-from jaxshape._kernels.basics.division import divide, times
-from jaxshape._kernels.basics.means import Common, ExactMean, consensus
-from jaxshape._kernels.basics.monoids import HEADROOM, LARGE
+from jaxshape._kernels.basics.division import divide
+from jaxshape._kernels.basics.means import Common, ExactMean
 from jaxshape._kernels.statistics.moments import difference
 from jaxshape._run.formulas import Cells, reduce
 from jaxshape._types.dims import Dim, symbolic
 from jaxshape._types.dtypes import DType, accumulator, index_dtype, inexact, is_inexact
 from jaxshape._types.values import Count
+
+# So many cells can be added with no overflow, unless one of them is large.
+_HEADROOM = 2.0**48
 
 
 def _size(cells: Cells) -> Dim:
@@ -50,7 +53,7 @@ def _at_least_one(count: Count) -> Count:
 
 def _plan(cells: Cells, dtype: DType) -> ExactMean:
     size = _size(cells)
-    return ExactMean.of(dtype, int(HEADROOM) if symbolic(size) else size)
+    return ExactMean.of(dtype, int(_HEADROOM) if symbolic(size) else size)
 
 
 class _Mean(NamedTuple):
@@ -61,24 +64,22 @@ class _Mean(NamedTuple):
 
 
 def _has_doubles(target: Target, cells: Cells, dtype: DType) -> bool:
-    """Whether to add floats of `dtype` with twice their digits. A CPU would store too many."""
-    return target.gpu and jnp.finfo(dtype).bits == 32 and cells.may_use_x64
+    """Whether floats of `dtype` can be added with twice their digits."""
+    return (target.cpu or target.gpu) and dtype == np.float32 and cells.may_use_x64
 
 
-def _mean_in_doubles(cells: Cells, count: Count, dtype: DType) -> jax.Array:
+def _mean_in_doubles(cells: Cells, count: Count) -> jax.Array:
     """x64 must be enabled."""
-    total = reduce(cells, "sum", np.result_type(dtype, np.float64))
-    return times(total, 1 / jnp.asarray(count).astype(np.float64))
+    return reduce(cells, "sum", np.dtype(np.float64)) / jnp.asarray(count).astype(np.float64)
 
 
-def _surveyed_mean(cells: Cells, count: Count, dtype: DType) -> jax.Array:
-    """The mean of floats. A first pass finds where they are equal, and where they are large."""
-    entering = cells.map(lambda value: consensus(value.astype(dtype), infinite=LARGE))
-    survey = reduce(entering, "survey", dtype)
-    unit = jnp.where(survey == LARGE, 1 / HEADROOM, 1).astype(jnp.finfo(dtype).dtype)
-    scaled = cells.map(lambda v, by: times(v.astype(dtype), by), cells.along(cells.kept, unit))
-    mean = times(divide(reduce(scaled, "sum", dtype), count), 1 / unit)
-    return Common.of(survey).or_else(mean)
+def _mean_between_extremes(cells: Cells, count: Count, dtype: DType) -> jax.Array:
+    """The mean of real floats. Their extremes show where they are equal, and where large."""
+    low, high = reduce(cells, "min", dtype), reduce(cells, "max", dtype)
+    is_large = jnp.maximum(-low, high) >= jnp.finfo(dtype).max / _HEADROOM
+    unit = jnp.where(is_large, 1 / _HEADROOM, 1).astype(dtype)
+    scaled = cells.map(lambda value, by: value.astype(dtype) * by, cells.along(cells.kept, unit))
+    return Common(low == high, high).or_else(divide(reduce(scaled, "sum", dtype), count) / unit)
 
 
 def _exact_mean(dtype: DType, target: Target, cells: Cells) -> jax.Array:
@@ -96,9 +97,9 @@ def _exact_mean(dtype: DType, target: Target, cells: Cells) -> jax.Array:
         found = divide(reduce(cells, "sum", exact.dtype), divisor)
     elif _has_doubles(target, cells, exact.dtype):
         with jax.enable_x64():
-            found = _mean_in_doubles(cells, divisor, exact.dtype).astype(exact.dtype)
+            found = _mean_in_doubles(cells, divisor).astype(exact.dtype)
     else:
-        found = _surveyed_mean(cells, divisor, exact.dtype)
+        found = _mean_between_extremes(cells, divisor, exact.dtype)
     return jnp.where(count > 0, found, np.nan)
 
 
@@ -108,6 +109,9 @@ def _plain_mean(dtype: DType, cells: Cells) -> jax.Array:
 
 def mean(cells: Cells, dtype: DType) -> jax.Array:
     """The mean of values of `dtype`, in 32 bits or more."""
+    if jnp.issubdtype(dtype, jnp.complexfloating):
+        real = jnp.finfo(dtype).dtype
+        return lax.complex(mean(cells.map(jnp.real), real), mean(cells.map(jnp.imag), real))
     plain = functools.partial(_plain_mean, dtype) if is_inexact(dtype) else None
     return stand_in(plain, functools.partial(_exact_mean, dtype), cells)
 
@@ -129,10 +133,10 @@ def _centre(dtype: DType, target: Target, cells: Cells, count: Count) -> _Mean:
     if not exact.compares:  # they are narrow, so float32 has digits to spare
         nearest = divide(reduce(cells, "sum", exact.dtype), count)
         return _Mean(nearest, jnp.zeros_like(nearest))
-    if _has_doubles(target, cells, exact.dtype):
+    if target.gpu and _has_doubles(target, cells, exact.dtype):  # a CPU would store too many
         with jax.enable_x64():
             # Unless it is stored, XLA adds it up again for each of the two.
-            double = lax.optimization_barrier(_mean_in_doubles(cells, count, exact.dtype))
+            double = lax.optimization_barrier(_mean_in_doubles(cells, count))
             # XLA would drop a cast there and back, as a needless loss of precision.
             nearest = lax.reduce_precision(double, exponent_bits=11, mantissa_bits=23)
             return _Mean(nearest.astype(exact.dtype), (double - nearest).astype(exact.dtype))

@@ -21,6 +21,7 @@ import numpy as np
 from jaxshape._kernels.basics import division
 from jaxshape._kernels.basics.arrays import where
 from jaxshape._kernels.basics.integers import widen
+from jaxshape._kernels.basics.monoids import Monoid
 from jaxshape._types.dims import ceil_div
 from jaxshape._types.dtypes import DType, accumulator, cast, inexact, is_inexact
 from jaxshape._types.values import Count
@@ -84,11 +85,18 @@ def limbs(dtype: DType, most: int) -> Limbs | None:
     return Limbs(dtype, bits, ceil_div(jnp.iinfo(dtype).bits, bits))
 
 
-def consensus(
-    x: jax.Array, present: jax.Array | None = None, infinite: float = np.nan
-) -> jax.Array:
-    """The `CONSENSUS` of each cell by itself. Infinity stands for no cell, so it is replaced."""
-    x = where(x != np.inf, x, infinite)
+def _agree(a: jax.Array, b: jax.Array) -> jax.Array:
+    return jnp.where((a == b) | (b == np.inf), a, where(a == np.inf, b, np.nan))
+
+
+# The consensus of some cells is their value if they are equal, NaN if they are not, and infinity if
+# there are none. This combines that of two groups.
+CONSENSUS = Monoid(_agree, np.inf)
+
+
+def consensus(x: jax.Array, present: jax.Array | None = None) -> jax.Array:
+    """The consensus of each cell by itself."""
+    x = where(x != np.inf, x, np.nan)
     return x if present is None else where(present, x, np.inf)
 
 

@@ -7,7 +7,6 @@ import functools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -18,8 +17,6 @@ from jax.typing import ArrayLike
 from jaxshape._types.dims import symbolic
 from jaxshape._types.dtypes import DType
 
-_Combine: TypeAlias = Callable[[jax.Array, jax.Array], jax.Array]
-
 # XLA:CPU hands a large maximum or minimum to a library, which in older releases skips a NaN.
 _CPU_DROPS_NAN = jax.__version_info__ < (0, 12, 2)
 
@@ -28,7 +25,7 @@ _CPU_DROPS_NAN = jax.__version_info__ < (0, 12, 2)
 class Monoid:
     """How to `combine` two arrays, and the `identity`."""
 
-    combine: _Combine
+    combine: Callable[[jax.Array, jax.Array], jax.Array]
     identity: ArrayLike
 
     def reduce(self, x: jax.Array, axes: Sequence[int]) -> jax.Array:
@@ -41,17 +38,16 @@ class Monoid:
             return lax.squeeze(functools.reduce(self._by_halves, axes, x), axes)
         start = np.asarray(self.identity).astype(x.dtype)
 
-        def by(combine: _Combine) -> Callable[[jax.Array], jax.Array]:
-            return lambda y: lax.reduce(y, start, combine, axes)
+        def plainly(y: jax.Array) -> jax.Array:
+            return lax.reduce(y, start, self.combine, axes)
+
+        def with_nan(y: jax.Array) -> jax.Array:
+            return jnp.where(jnp.isnan(y).any(tuple(axes)), y.dtype.type(np.nan), plainly(y))
 
         is_extreme = self.combine in (jnp.maximum, jnp.minimum)
         if _CPU_DROPS_NAN and is_extreme and jnp.issubdtype(x.dtype, jnp.floating):
-            return lax.platform_dependent(x, cpu=by(self._keeping_nan), default=by(self.combine))
-        return by(self.combine)(x)
-
-    def _keeping_nan(self, a: jax.Array, b: jax.Array) -> jax.Array:
-        """The same as `combine`, but nothing that XLA:CPU knows by sight."""
-        return lax.select(jnp.isnan(a), a, self.combine(a, b))
+            return lax.platform_dependent(x, cpu=with_nan, default=plainly)
+        return plainly(x)
 
     def _by_halves(self, x: jax.Array, axis: int) -> jax.Array:
         while x.shape[axis] > 1:
@@ -59,26 +55,6 @@ class Monoid:
             low, high, odd = lax.split(x, [half, half, x.shape[axis] % 2], axis)
             x = lax.concatenate([self.combine(low, high), odd], axis)
         return x
-
-
-def _agree(a: jax.Array, b: jax.Array, unequal: ArrayLike = np.nan) -> jax.Array:
-    return jnp.where((a == b) | (b == np.inf), a, jnp.where(a == np.inf, b, unequal))
-
-
-# The consensus of some cells is their value if they are equal, NaN if they are not, and infinity if
-# there are none. This combines that of two groups.
-CONSENSUS = Monoid(_agree, np.inf)
-
-# So many cells can be added with no overflow, unless one of them is large.
-HEADROOM = 2.0**48
-# A survey is a consensus that tells more: cells that differ give this, if one of them is large.
-LARGE = -np.inf
-
-
-def _survey(a: jax.Array, b: jax.Array) -> jax.Array:
-    least_large = np.finfo(a.dtype).max / HEADROOM
-    is_large = (jnp.abs(a) >= least_large) | (jnp.abs(b) >= least_large)
-    return _agree(a, b, jnp.where(is_large, a.dtype.type(LARGE), a.dtype.type(np.nan)))
 
 
 def _range(dtype: DType) -> tuple[complex, complex]:
@@ -95,8 +71,6 @@ def monoid(reduce: str, dtype: DType) -> Monoid:
     """The monoid of a `Reduction`. For a sum of floats only -0.0 changes nothing."""
     if reduce == "prod":
         return Monoid(lax.mul, 1)
-    if reduce == "survey":
-        return Monoid(_survey, CONSENSUS.identity)
     if dtype == jnp.bool_:
         return Monoid(lax.bitwise_and, True) if reduce == "min" else Monoid(lax.bitwise_or, False)
     if reduce == "sum":

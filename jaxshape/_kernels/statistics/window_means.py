@@ -16,8 +16,8 @@ from jaxshape._jax.stand_in import stand_in
 from jaxshape._jax.target import Target
 from jaxshape._kernels.basics.arrays import cut, where
 from jaxshape._kernels.basics.division import scaled_sum
-from jaxshape._kernels.basics.means import Common, ExactMean, consensus
-from jaxshape._kernels.basics.monoids import CONSENSUS, monoid
+from jaxshape._kernels.basics.means import CONSENSUS, Common, ExactMean, consensus
+from jaxshape._kernels.basics.monoids import monoid
 from jaxshape._kernels.statistics import footprint_sums, sliding
 from jaxshape._kernels.statistics.runs import Reduction, Run, pairwise, total_count
 from jaxshape._kernels.statistics.windows import Windows

@@ -15,8 +15,8 @@ from jaxshape._jax.stand_in import stand_in
 from jaxshape._jax.target import Target
 from jaxshape._kernels.basics.arrays import spread, where
 from jaxshape._kernels.basics.division import divide
-from jaxshape._kernels.basics.means import Common, consensus
-from jaxshape._kernels.basics.monoids import CONSENSUS, monoid
+from jaxshape._kernels.basics.means import CONSENSUS, Common, consensus
+from jaxshape._kernels.basics.monoids import monoid
 from jaxshape._kernels.tiles.batches import corners, indices, restored
 from jaxshape._kernels.windows.weights import weighted
 from jaxshape._types.blend import Blend

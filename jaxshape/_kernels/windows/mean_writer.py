@@ -16,8 +16,8 @@ from jax.typing import ArrayLike
 
 from jaxshape._kernels.basics.arrays import where
 from jaxshape._kernels.basics.division import scaled_sum
-from jaxshape._kernels.basics.means import Common, ExactMean, consensus
-from jaxshape._kernels.basics.monoids import CONSENSUS, monoid
+from jaxshape._kernels.basics.means import CONSENSUS, Common, ExactMean, consensus
+from jaxshape._kernels.basics.monoids import monoid
 from jaxshape._kernels.windows.coverage import coverage
 from jaxshape._kernels.windows.weights import most_per_cell, shrunk, weighted
 from jaxshape._kernels.windows.writers import Part, Writer, on_taps
