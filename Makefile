@@ -9,16 +9,19 @@ BIN = $(VENV)/bin
 BENCH = MALLOC_MMAP_THRESHOLD_=4000000000 MALLOC_TRIM_THRESHOLD_=16000000000 MALLOC_ARENA_MAX=1 \
 	PYTHONPATH=examples:tests $(BIN)/python
 
-.PHONY: demo examples models test test-sweeps test-optimised check-device gpu-programs lint docs pictures bench bench-models bench-sharding bench-thresholds
+.PHONY: demo examples models gpt2 test test-sweeps test-optimised check-device gpu-programs lint docs pictures bench bench-models bench-sharding bench-thresholds
 
 demo: $(VENV)/.examples
 	$(BIN)/python examples/photo.py $(ARGS)
 
 examples: demo
-	for name in denoise series stft tiles longformer neighbourhood stencil; do $(BIN)/python examples/$$name.py || exit; done
+	for name in denoise series stft tiles stencil; do $(BIN)/python examples/$$name.py || exit; done
 
 models: $(VENV)/.models
 	$(BIN)/python examples/check_models.py $(ARGS)
+
+gpt2: $(VENV)/.models
+	$(BIN)/python examples/gpt2.py $(ARGS)
 
 test: $(VENV)/.test
 	$(BIN)/python -m pytest -q -n auto --dist worksteal -m 'not sweep' $(ARGS)

@@ -8,6 +8,7 @@ exclude_docs: |
 nav:
   - Start: index.md
   - Guide: guide.md
+  - In your model: models.md
   - Recipes: recipes.md
   - API reference: api.md
   - Porting: porting.md

@@ -6,7 +6,18 @@ import importlib
 import jax
 import torch
 
-SUITES = ["einsum", "arithmetic", "rolling", "tiles", "core", "windows", "views", "sweep", "models"]
+SUITES = [
+    "einsum",
+    "arithmetic",
+    "layers",
+    "rolling",
+    "tiles",
+    "core",
+    "windows",
+    "views",
+    "sweep",
+    "models",
+]
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
 parser.add_argument("suites", nargs="*", help=f"{', '.join(SUITES)}, or a table such as core.roll")

@@ -18,6 +18,7 @@ from jax import lax
 import jaxshape as js
 from benchmarks.arithmetic_cases import absolute_differences, bilateral, on_view
 from benchmarks.harness import Jitted, race, sample
+from benchmarks.layer_cases import LAYERS
 
 NEVER, NO_LIMIT = range(0), 10**9
 DEVICES = 32
@@ -295,6 +296,37 @@ def meshes():
     yield Trial(name, 1, "windows of 2 of a tanh", of_tanh, ((8, 65536),), devices=2)
 
 
+def layers():
+    def attention(name, other, case, shape, size, **options):
+        def fn(x):
+            return js.nn.local_attention(x, x, x, size, **options)
+
+        return Trial(f"_plan.attention.{name}", other, case, fn, (shape,))
+
+    image, text = (8, 56, 56, 2, 32), (1, 4096, 4, 64)
+    yield attention("LEAST_QUERIES", 1, "3x3", image, 3)
+    yield attention("LEAST_QUERIES", 64, "7x7", image, 7)
+    yield attention("KEYS_PER_QUERY", 1, "13x13", image, 13)
+    yield attention("KEYS_PER_QUERY", 64, "causal 1,024", text, 1024, causal=True)
+    yield attention("MOST_QUERIES", 64, "causal 1,024", text, 1024, causal=True)
+    yield attention("SHARE_OF_ARRAYS", 0.1, "causal 1,024", text, 1024, causal=True)
+    yield attention("SHARE_OF_ARRAYS", 1.6, "13x13", image, 13)
+    yield attention("_FEW_BYTES", 0, "5 in 40 positions", (1, 40, 1, 4), 5)
+    halos = attention("_MOST_HALO_GROWTH", NO_LIMIT, "13x13 on 8 devices", (1, 56, 56, 2, 32), 13)
+    yield halos._replace(devices=8)
+
+    def grouped(other, layer):
+        def fn(x, kernel):
+            return layer.run(js.nn.conv_general_dilated, False, x, kernel)
+
+        name = "_plan.convolution_layer.MOST_INPUTS"
+        return Trial(name, other, layer.name, fn, layer.shapes(channels_first=False))
+
+    named = {layer.name: layer for layer in LAYERS}
+    yield grouped(1, named["ResNeXt, 32 groups of 4"])
+    yield grouped(NO_LIMIT, named["ResNeXt, 32 groups of 32"])
+
+
 def _arrays(trial):
     arrays = [sample(*shape).astype(trial.dtype) for shape in trial.shapes]
     if trial.devices == 1:
@@ -345,7 +377,7 @@ def costs():
     return {name: round((time - base) / (times["exp"] - base), 1) for name, time in times.items()}
 
 
-SUITES = windows, statistics, moves, contractions, formulas, padding, stages, blocks, meshes
+SUITES = windows, statistics, moves, contractions, formulas, padding, stages, blocks, meshes, layers
 
 if __name__ == "__main__":
     jax.config.update("jax_num_cpu_devices", DEVICES)

@@ -3,7 +3,7 @@
 import contextlib
 import importlib.metadata
 
-from jaxshape import shapes
+from jaxshape import nn, shapes
 from jaxshape._ops.axes import expand_dims, squeeze
 from jaxshape._ops.coordinates import ravel_multi_index, unravel_index
 from jaxshape._ops.einsum import einsum
@@ -29,6 +29,7 @@ __all__ = [
     "map_tiles",
     "map_windows",
     "narrow",
+    "nn",
     "ravel_multi_index",
     "reduce_windows",
     "roll",

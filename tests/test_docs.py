@@ -17,8 +17,11 @@ from table import close, equal
 import jaxshape as js
 
 ROOT = Path(__file__).parents[1]
-PUBLIC = {name: getattr(js, name) for name in js.__all__ if name != "shapes"} | {
-    f"shapes.{name}": getattr(js.shapes, name) for name in js.shapes.__all__
+MODULES = "nn", "shapes"
+PUBLIC = {name: getattr(js, name) for name in js.__all__ if name not in MODULES} | {
+    f"{module}.{name}": getattr(getattr(js, module), name)
+    for module in MODULES
+    for name in getattr(js, module).__all__
 }
 
 
@@ -46,7 +49,7 @@ def run_page(page, until=None):
     return {name: np.asarray(x) for name, x in test.globs.items() if isinstance(x, jax.Array)}
 
 
-@pytest.mark.parametrize("page", ["docs/index.md", "docs/porting.md"])
+@pytest.mark.parametrize("page", ["docs/index.md", "docs/models.md", "docs/porting.md"])
 def test_pages(page):
     assert run_page(page)
 

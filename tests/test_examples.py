@@ -1,8 +1,10 @@
 """The examples that need no download, on small inputs."""
 
+import functools
 import importlib
 import re
 
+import gpt2
 import jax
 import media
 import numpy as np
@@ -110,9 +112,25 @@ def test_a_nan_spoils_one_pixel(tmp_path):
     close(media.read_photo(tmp_path / "in.tiff")[0, :, 0], [0.5, 0.75, 1])
 
 
-@pytest.mark.parametrize("name", ["longformer", "neighbourhood", "stencil"])
-def test_examples_that_check_themselves(run, name):
-    gaps = [float(gap) for gap in re.findall(r"within ([\de.+-]+)", run(name))]
+def test_gpt2_on_random_weights():
+    config = {"n_layer": 1, "n_head": 2, "n_positions": 32, "layer_norm_epsilon": 1e-5}
+    shapes = {"wte": (11, 8), "wpe": (32, 8), "ln_f": (8,), "h.0.ln_1": (8,), "h.0.ln_2": (8,)}
+    shapes |= {"h.0.attn.c_attn": (8, 24), "h.0.attn.c_proj": (8, 8)}
+    shapes |= {"h.0.mlp.c_fc": (8, 32), "h.0.mlp.c_proj": (32, 8)}
+    rng, weights = np.random.default_rng(0), {}
+    for name, shape in shapes.items():
+        weights[f"{name}.weight"] = rng.normal(size=shape).astype("f4") / 2
+        weights[f"{name}.bias"] = rng.normal(size=shape[-1]).astype("f4")
+    banded = functools.partial(gpt2.dense, local_window_size=(4, 0))
+    tokens = rng.integers(11, size=(2, 40))
+    programs = (
+        functools.partial(gpt2.log_likelihoods, config, fn) for fn in (gpt2.local(5), banded)
+    )
+    close(*(jax.jit(program)(weights, tokens) for program in programs), 1e-4)
+
+
+def test_stencil(run):
+    gaps = [float(gap) for gap in re.findall(r"within ([\de.+-]+)", run("stencil"))]
     assert len(gaps) >= 2
     assert max(gaps) < 1e-4
 

@@ -20,8 +20,19 @@ from jaxshape._sharding.windows import Operand, one_each, read
 from jaxshape._types.geometry import Axis, Geometry
 
 ROOT = Path(js.__file__).parent
-LAYERS = ["__init__", "_ops", "shapes", "_run", "_sharding", "_kernels", "_plan", "_jax", "_types"]
-LAST_GUARDS = "_ops/views/view.py", "_types/dtypes.py"
+LAYERS = [
+    "__init__",
+    "nn",
+    "_ops",
+    "shapes",
+    "_run",
+    "_sharding",
+    "_kernels",
+    "_plan",
+    "_jax",
+    "_types",
+]
+LAST_GUARDS = {"_ops/views/view.py": 2, "_types/dtypes.py": 1}
 SOURCES = sorted(path.relative_to(ROOT) for path in ROOT.rglob("*.py"))
 
 
@@ -48,7 +59,14 @@ def test_each_layer_keeps_to_its_job(path):
     if own in ("_kernels", "_types", "_ops", "_run", "_plan"):
         assert not re.search(r"\.sharding\b|NamedSharding", text)
     if own != "_plan":  # but a View refuses to be an array, and positions have a last guard
-        assert len(re.findall(r"raise \w+Error", text)) == (str(path) in LAST_GUARDS)
+        assert len(re.findall(r"raise \w+Error", text)) == LAST_GUARDS.get(str(path), 0)
+
+
+def test_the_layers_compute_by_public_functions_alone():
+    names = [name for path in SOURCES if layer(path) == "nn" for name in imports(path)]
+    assert "jaxshape" in names
+    for name in set(names) - {"jaxshape._sharding.mesh"}:  # which only types a result
+        assert not re.match(r"jaxshape\.(_ops|_run|_sharding|_kernels)", name)
 
 
 def test_no_conditional_expression_holds_another():

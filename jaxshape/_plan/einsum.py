@@ -45,6 +45,19 @@ def _inner_product(*xs: jax.Array, **settings: Any) -> jax.Array:
     return jnp.einsum(",".join("i" * len(xs)) + "->", *xs, **settings)
 
 
+def check_precision(call: Call, precision: PrecisionLike) -> None:
+    """Raise unless `jnp.einsum` takes `precision`."""
+    try:
+        jax.eval_shape(
+            lambda x: _inner_product(x, x, precision=precision),
+            jax.ShapeDtypeStruct((1,), jnp.float32),
+        )
+    except (TypeError, ValueError):
+        raise call.arg("precision", precision).error(
+            "is not one that jnp.einsum takes, such as 'highest'"
+        ) from None
+
+
 def result_type(
     call: Call,
     operands: Sequence[Typed],
@@ -59,15 +72,7 @@ def result_type(
     cells = [jax.ShapeDtypeStruct((1,), x.dtype, weak_type=type_of(x).weak_type) for x in operands]
     if preferred is None:
         jnp.result_type(*cells)  # JAX's own error, for dtypes that it will not promote
-    try:
-        jax.eval_shape(
-            lambda x: _inner_product(x, x, precision=precision),
-            jax.ShapeDtypeStruct((1,), jnp.float32),
-        )
-    except (TypeError, ValueError):
-        raise call.arg("precision", precision).error(
-            "is not one that jnp.einsum takes, such as 'highest'"
-        ) from None
+    check_precision(call, precision)
     try:
         return jax.eval_shape(
             functools.partial(_inner_product, preferred_element_type=preferred), *cells

@@ -1,0 +1,52 @@
+"""Which calls of `nn.conv_general_dilated` a CPU runs as `einsum`."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jax.typing import DTypeLike
+
+from jaxshape._jax import shardings
+from jaxshape._types.dims import symbolic
+
+POSITIONS, TAPS = "xyz", "XYZ"  # the subscripts of each spatial axis
+# With more input channels in a group, `lax`'s own forward pass is the faster. As `einsum`, groups
+# of 32 take 2.9 times as long. By `lax`, groups of 4 take 4.0.
+MOST_INPUTS = 4
+
+
+class ConvolutionLayer(NamedTuple):
+    """The arguments of `lax.conv_general_dilated`, but for its arrays."""
+
+    window_strides: Sequence[int]
+    padding: str | Sequence[tuple[int, int]]
+    lhs_dilation: Sequence[int] | None
+    rhs_dilation: Sequence[int] | None
+    dimension_numbers: lax.ConvGeneralDilatedDimensionNumbers
+    feature_group_count: int
+    batch_group_count: int
+    precision: lax.PrecisionLike
+    preferred_element_type: DTypeLike | None
+    out_sharding: jax.NamedSharding | jax.P | None
+
+
+def suits_einsum(
+    layer: ConvolutionLayer, lhs: jax.Array, rhs: jax.Array, result: jax.ShapeDtypeStruct
+) -> bool:
+    """Whether a grouped convolution, which `lax` accepts, has a faster gradient as `einsum`."""
+    if layer.out_sharding is not None or any(map(shardings.is_explicit, (lhs, rhs))):
+        return False  # `lax` has its own rules for the result's type
+    numbers = lax.conv_dimension_numbers(lhs.shape, rhs.shape, layer.dimension_numbers)
+    lengths = [lhs.shape[axis] for axis in numbers.lhs_spec[1:]]
+    if symbolic(*lengths, *rhs.shape) or 0 in (*lhs.shape, *rhs.shape, *result.shape):
+        return False
+    is_float = all(jnp.issubdtype(x.dtype, jnp.floating) for x in (lhs, result))
+    return is_float and lhs.dtype.itemsize >= 2 and 1 <= lhs.ndim - 2 <= len(POSITIONS)
+
+
+def is_narrow(rhs: jax.Array, numbers: lax.ConvDimensionNumbers) -> bool:
+    """Whether its forward pass is faster too: it has windows, and few channels in each group."""
+    _, inputs, *sizes = (rhs.shape[axis] for axis in numbers.rhs_spec)
+    return inputs <= MOST_INPUTS and max(sizes) > 1

@@ -1,0 +1,149 @@
+"""`conv_general_dilated`: `lax`'s own, but on a CPU a grouped one is an `einsum` of windows."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jax.typing import ArrayLike, DTypeLike
+
+import jaxshape as js
+from jaxshape._jax.dispatch import compiled
+from jaxshape._jax.types import weakly
+from jaxshape._plan.convolution_layer import (
+    POSITIONS,
+    TAPS,
+    ConvolutionLayer,
+    is_narrow,
+    suits_einsum,
+)
+from jaxshape._types.dtypes import DType
+
+_Bilinear: TypeAlias = Callable[[jax.Array, jax.Array], jax.Array]
+
+
+def conv_general_dilated(
+    lhs: ArrayLike,
+    rhs: ArrayLike,
+    window_strides: Sequence[int],
+    padding: str | Sequence[tuple[int, int]],
+    lhs_dilation: Sequence[int] | None = None,
+    rhs_dilation: Sequence[int] | None = None,
+    dimension_numbers: lax.ConvGeneralDilatedDimensionNumbers = None,
+    feature_group_count: int = 1,
+    batch_group_count: int = 1,
+    precision: lax.PrecisionLike = None,
+    preferred_element_type: DTypeLike | None = None,
+    out_sharding: jax.NamedSharding | jax.P | None = None,
+) -> jax.Array:
+    """`jax.lax.conv_general_dilated`, with its arguments, results and errors, but faster on a CPU.
+
+    There, a depthwise convolution of floats runs as [`einsum`][jaxshape.einsum] of windows. So do
+    one with narrow groups, and the gradient of one with any groups. All else, and everything on an
+    accelerator, is `lax`'s own. Give this to a Flax `Conv` as `conv_general_dilated=`.
+
+    Examples:
+        >>> x, filters = jnp.arange(8.0).reshape(1, 2, 4), jnp.ones((2, 1, 3))
+        >>> js.nn.conv_general_dilated(x, filters, (1,), "SAME", feature_group_count=2).tolist()
+        [[[1.0, 3.0, 6.0, 5.0], [9.0, 15.0, 18.0, 13.0]]]
+    """
+    layer = ConvolutionLayer(
+        window_strides,
+        padding,
+        lhs_dilation,
+        rhs_dilation,
+        dimension_numbers,
+        feature_group_count,
+        batch_group_count,
+        precision,
+        preferred_element_type,
+        out_sharding,
+    )
+    if feature_group_count == 1:
+        return _by_lax(layer, lhs, rhs)
+    return _grouped((lhs, rhs), *layer)
+
+
+def _by_lax(layer: ConvolutionLayer, lhs: Any, rhs: Any) -> jax.Array:
+    return lax.conv_general_dilated(lhs, rhs, **layer._asdict())
+
+
+@compiled
+def _grouped(arrays: tuple[jax.Array, jax.Array], *settings: object) -> jax.Array:
+    layer, (lhs, rhs) = ConvolutionLayer._make(settings), arrays
+    by_lax = functools.partial(_by_lax, layer)
+    result = jax.eval_shape(by_lax, lhs, rhs)  # which raises any error
+    if not suits_einsum(layer, lhs, rhs, result):
+        return by_lax(lhs, rhs)
+    numbers = lax.conv_dimension_numbers(lhs.shape, rhs.shape, layer.dimension_numbers)
+
+    def by_einsum(x: jax.Array, kernel: jax.Array) -> jax.Array:
+        return weakly(_by_einsum(layer, numbers, result.dtype, x, kernel), result)
+
+    on_cpu = by_einsum if is_narrow(rhs, numbers) else _with_derivatives_of(by_einsum, by_lax)
+    return lax.platform_dependent(lhs, rhs, cpu=on_cpu, default=by_lax)
+
+
+def _with_derivatives_of(twin: _Bilinear, fn: _Bilinear) -> _Bilinear:
+    """`fn`, with the derivatives of an equal `twin`."""
+    ruled = jax.custom_jvp(fn)
+    ruled.defjvps(lambda dx, _, x, y: twin(dx, y), lambda dy, _, x, y: twin(x, dy))
+    return ruled
+
+
+def _windows(
+    layer: ConvolutionLayer, numbers: lax.ConvDimensionNumbers, x: jax.Array, sizes: Sequence[int]
+) -> "js.View":
+    """The windows of `x`, with its channels split into groups."""
+    _, channel_axis, *spatial_axes = numbers.lhs_spec
+    ones = (1,) * len(sizes)
+    spacing = ones if layer.lhs_dilation is None else layer.lhs_dilation
+    dilation = ones if layer.rhs_dilation is None else layer.rhs_dilation
+    padding = layer.padding
+    if isinstance(padding, str):
+        lengths = [x.shape[axis] for axis in spatial_axes]
+        extents = [(size - 1) * gap + 1 for size, gap in zip(sizes, dilation, strict=True)]
+        padding = lax.padtype_to_pads(lengths, extents, layer.window_strides, padding)
+    # `unfold` could pad, but not between the cells, as a transposed convolution does.
+    config = [(0, 0, 0)] * x.ndim
+    for axis, (low, high), gap in zip(spatial_axes, padding, spacing, strict=True):
+        config[axis] = int(low), int(high), int(gap) - 1
+    padded = lax.pad(x, jnp.zeros_like(x, shape=()), config)
+    grouped = js.view(_split(padded, channel_axis, layer.feature_group_count))
+    axes = [axis + 1 if axis > channel_axis else axis for axis in spatial_axes]
+    return grouped.unfold(axes, sizes, layer.window_strides, dilation=dilation)
+
+
+def _by_einsum(
+    layer: ConvolutionLayer,
+    numbers: lax.ConvDimensionNumbers,
+    dtype: DType,
+    x: jax.Array,
+    kernel: jax.Array,
+) -> jax.Array:
+    sizes = [kernel.shape[axis] for axis in numbers.rhs_spec[2:]]
+    positions, taps = POSITIONS[: len(sizes)], TAPS[: len(sizes)]
+    # n is the batch, g the group, and i and o a group's input and output channels.
+    of_windows = _in_order(numbers.lhs_spec, ["n", "gi", *positions]) + taps
+    of_kernel = _in_order(numbers.rhs_spec, ["go", "i", *taps])
+    of_result = _in_order(numbers.out_spec, ["n", "go", *positions])
+    result = js.einsum(
+        f"{of_windows},{of_kernel}->{of_result}",
+        _windows(layer, numbers, x, sizes),
+        _split(kernel, numbers.rhs_spec[0], layer.feature_group_count),
+        precision=layer.precision,
+        preferred_element_type=dtype,
+    )
+    return lax.collapse(result, numbers.out_spec[1], numbers.out_spec[1] + 2)
+
+
+def _split(x: jax.Array, axis: int, groups: int) -> jax.Array:
+    """`x`, with an axis of channels as two: the groups, and the channels of each."""
+    return x.reshape(*x.shape[:axis], groups, x.shape[axis] // groups, *x.shape[axis + 1 :])
+
+
+def _in_order(axes: Sequence[int], letters: Sequence[str]) -> str:
+    """The subscripts of an array that has each of `letters` at one of `axes`."""
+    return "".join(letter for _, letter in sorted(zip(axes, letters, strict=True)))

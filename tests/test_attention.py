@@ -1,0 +1,269 @@
+"""`nn.local_attention`, against dense attention under a mask."""
+
+import functools
+from pathlib import Path
+
+import compiles
+import dense_attention as dense
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from interpreter import interpret
+from jax.experimental import checkify
+from meshes import collectives, mesh, place
+from table import close, equal
+from test_cliffs import check_scratch
+
+import jaxshape as js
+
+attention = js.nn.local_attention
+
+
+def normal(*shape, seed=0):
+    return np.random.default_rng(seed).normal(size=shape).astype(np.float32)
+
+
+def with_gradients(fn):
+    """A program for the result, and for what pulling it back gives each argument."""
+
+    def run(*args):
+        out, pull = jax.vjp(fn, *args)
+        return out, *pull(out)
+
+    return jax.jit(run)
+
+
+def all_close(found, expected, tolerance=1e-4):
+    for actual, wanted in zip(found, expected, strict=True):
+        close(actual, wanted, tolerance)
+
+
+@pytest.mark.parametrize("seed", range(90))
+def test_random_arguments(seed):
+    rng, rank = np.random.default_rng(seed), 1 + seed % 3
+    keys = rng.integers(1, [300, 26, 11][rank - 1], rank)
+    size = rng.integers(1, rng.choice([5, 1.5 * keys.max() + 2]), rank)
+    causal = rng.random(rank) < 0.3
+    queries = np.where(causal & (rng.random(rank) < 0.5), rng.integers(1, keys + 1), keys)
+    options = {
+        "dilation": rng.choice([1, 1, 1, 2, 3, 7], rank),
+        "step": np.where(rng.random(rank) < 0.3, rng.integers(1, size + 1), 1),
+        "causal": causal,
+        "border": str(rng.choice(["omit", "shift"])),
+        "where": rng.random((2, *keys)) < rng.random() if rng.random() < 0.4 else None,
+    }
+    heads, shared, features = rng.integers(1, 3), rng.integers(1, 3), rng.choice([3, 16])
+    shapes = [(2, *queries, heads * shared, features), (2, *keys, heads, features)]
+    shapes += [(2, *keys, heads, 5), (heads * shared, *(2 * size - 1)), ()][: rng.integers(1, 4)]
+    args = [normal(*shape, seed=k) for k, shape in enumerate(shapes)]
+
+    def run(fn, query, key, value, bias=None, scale=None):
+        return fn(query, key, value, size, bias=bias, scale=scale, **options)
+
+    programs = (with_gradients(functools.partial(run, fn)) for fn in (attention, dense.attention))
+    all_close(*(program(*args) for program in programs))
+
+
+def test_what_natten_gives():
+    recorded = np.load(Path(__file__).parent / "recorded/natten.npz")
+    names = sorted({name.split("/")[0] for name in recorded})
+    assert len(names) >= 10
+    for name in names:
+        query, key, value, expected = recorded[f"{name}/arrays"]
+        size, dilation, step, causal = recorded[f"{name}/windows"]
+        options = {"dilation": dilation, "step": step, "causal": causal > 0, "border": "shift"}
+        close(attention(query, key, value, size, **options), expected)
+
+
+@pytest.mark.parametrize("causal", [False, True])
+def test_what_jax_gives(causal):
+    query, (key, value) = normal(2, 70, 4, 8), normal(2, 2, 70, 2, 8, seed=1)
+    reach = (9, 0) if causal else (5, 4)
+    expected = jax.nn.dot_product_attention(query, key, value, local_window_size=reach)
+    close(attention(query, key, value, 10, causal=causal), expected)
+    expected = jax.nn.dot_product_attention(query, key, value, is_causal=causal)
+    close(attention(query, key, value, 2**40, causal=causal), expected)
+
+
+X = normal(2, 21, 2, 4)
+
+
+def ours(x, fn=attention):
+    return fn(x, x + 1, x * x, 5, dilation=2, border="shift", bias=x[0, :9, :, 0].T)
+
+
+def plain(x):
+    return ours(x, dense.attention)
+
+
+TRANSFORMS = {
+    "eagerly": lambda fn: fn,
+    "vmap": lambda fn: lambda x: jax.vmap(fn, 2)(jnp.stack([x, -x], 2)),
+    "jvp": lambda fn: lambda x: jax.jvp(fn, (x,), (x[::-1],))[1],
+    "hessian": lambda fn: lambda x: jax.hessian(lambda s: fn(x * s[0] + s[1]).sum())(jnp.ones(2)),
+    "grad of grad": lambda fn: jax.grad(lambda x: (jax.grad(lambda y: fn(y).sum())(x) ** 2).sum()),
+    "scan": lambda fn: lambda x: jax.lax.scan(lambda y, _: (fn(y) / 4, None), x, length=2)[0],
+    "checkpoint": lambda fn: jax.grad(lambda x: jax.checkpoint(fn)(x).sum()),
+    "checkify": lambda fn: lambda x: checkify.checkify(fn)(x)[1],
+    "shard_map": lambda fn: jax.grad(
+        lambda x: jax.shard_map(
+            fn, mesh=mesh("Auto", (2,)), in_specs=jax.P("a"), out_specs=jax.P("a")
+        )(x).sum()
+    ),
+}
+
+
+@pytest.mark.parametrize("name", TRANSFORMS)
+def test_transforms(name):
+    compile_ = (lambda fn: fn) if name == "eagerly" else jax.jit
+    close(compile_(TRANSFORMS[name](ours))(X), jax.jit(TRANSFORMS[name](plain))(X), 1e-4)
+
+
+@pytest.mark.parametrize("platform", ["cuda", "tpu"])
+def test_other_back_ends(platform):
+    all_close(interpret(platform, with_gradients(ours), X), with_gradients(plain)(X))
+
+
+@pytest.mark.parametrize("options", [{}, {"causal": True}, {"dilation": 2, "border": "shift"}])
+def test_symbolic_lengths(options):
+    fn = with_gradients(lambda x: attention(x, x, x, 5, **options))
+    shape = jax.export.symbolic_shape("batch, n, 2, 4")
+    exported = jax.export.export(fn)(jax.ShapeDtypeStruct(shape, np.float32))
+    for x in X[:1, :3], normal(2, 150, 2, 4):
+        expected = with_gradients(lambda x: dense.attention(x, x, x, 5, **options))(x)
+        all_close(exported.call(x), expected)
+
+
+def test_decoding_from_a_cache_of_symbolic_length():
+    def last(x):
+        return attention(x[:, -1:], x, x, 4, causal=True, dilation=2)
+
+    shape = jax.export.symbolic_shape("2, n, 2, 4")
+    exported = jax.export.export(jax.jit(last))(jax.ShapeDtypeStruct(shape, np.float32))
+    expected = dense.attention(X, X, X, 4, causal=True, dilation=2)
+    for length in 1, 4, 21:
+        close(exported.call(X[:, :length])[:, 0], expected[:, length - 1])
+
+
+@pytest.mark.parametrize("dtype", [jnp.bfloat16, np.float16, np.float64])
+def test_dtypes(dtype):
+    with jax.enable_x64():
+        x = jnp.asarray(X, dtype)
+        found, expected = with_gradients(ours)(x), with_gradients(plain)(x.astype(float))
+    for actual, wanted in zip(found, expected, strict=True):
+        assert actual.dtype == dtype
+        error = abs(np.asarray(actual, float) - np.asarray(wanted)).max()
+        assert error <= 16 * float(jnp.finfo(dtype).eps) * abs(np.asarray(wanted)).max()
+
+
+def test_a_false_key_has_no_part():
+    where = np.arange(42).reshape(2, 21) % 13 > 5
+    spoiled = np.where(where[..., None, None], X, np.nan)
+    found = with_gradients(lambda *xs: attention(*xs, 3, where=where))(X, spoiled, spoiled)
+    all_close(found, with_gradients(lambda *xs: dense.attention(*xs, 3, where=where))(X, X, X))
+    assert not found[0][0, :5].any()
+
+
+def test_large_scores():
+    close(attention(X * 1e15, X * 1e15, X, 5), dense.attention(X * 1e9, X * 1e9, X, 5))
+
+
+@pytest.mark.parametrize("shape", [(0, 5, 2, 4), (2, 0, 2, 4), (2, 5, 0, 2, 4), (2, 5, 2, 0)])
+def test_empty_arrays(shape):
+    x = jnp.zeros(shape)
+    equal(attention(x, x, x, 3), x)
+
+
+def test_an_eager_loop_over_scales_compiles_once():
+    attention(X, X, X, 3, scale=0.5)
+    with compiles.counted() as count:
+        found = attention(X, X, X, 3, scale=0.25)
+    assert count() == 0
+    close(found, dense.attention(X, X, X, 3, scale=0.25))
+
+
+@pytest.mark.parametrize("kind", ["Auto", "Explicit"])
+@pytest.mark.parametrize(
+    ("lengths", "size", "options"),
+    [
+        ((256,), 9, {"causal": True}),
+        ((260,), 5, {"dilation": 3, "border": "shift"}),
+        ((64, 7), (4, 3), {"step": 2}),
+    ],
+)
+def test_only_edges_are_exchanged(kind, lengths, size, options):
+    x, grid = normal(2, *lengths, 2, 4), mesh(kind, (2, 4))
+    where, bias = x[..., 0, 0] > -1, normal(2, *(2 * np.broadcast_to(size, len(lengths)) - 1))
+
+    def run(fn, x, where):
+        return with_gradients(lambda x: fn(x, x, -x, size, bias=bias, where=where, **options))(x)
+
+    args = place(x, grid, "a", "b"), place(where, grid, "a", "b")
+    compiled = jax.jit(functools.partial(run, attention)).lower(*args).compile()
+    assert {name for name, _ in collectives(compiled)} == {"collective-permute"}
+    assert max(cells for _, cells in collectives(compiled)) < x.size / 8 / 2  # half of a share
+    all_close(compiled(*args), run(dense.attention, x, where))
+
+
+@pytest.mark.parametrize("dtype", [np.float32, jnp.bfloat16])
+@pytest.mark.parametrize(
+    ("shape", "size", "options"),
+    [
+        ((1, 4096, 4, 64), 1024, {"causal": True}),
+        ((1, 4099, 1, 16), 9000, {}),
+        ((4, 2000, 2, 32), 3, {"dilation": 7}),
+        ((8, 56, 56, 2, 32), 13, {"border": "shift"}),
+        ((1, 57, 59, 1, 32), 57, {"dilation": (1, 2)}),
+        ((1, 9, 28, 28, 2, 32), (5, 7, 7), {"causal": (True, False, False)}),
+    ],
+)
+def test_scratch(shape, size, options, dtype):
+    x = jax.ShapeDtypeStruct(shape, dtype)
+    bias = jax.ShapeDtypeStruct(
+        (shape[-2], *np.broadcast_to(2 * np.array(size) - 1, len(shape) - 3)), dtype
+    )
+
+    # In bfloat16, which XLA:CPU widens, the gradient's three results must count too.
+    backward = 4 if dtype == np.float32 else 4 * 7 / 4
+
+    def fn(query, key, value, bias, where):
+        return attention(query, key, value, size, bias=bias, where=where, **options)
+
+    check_scratch(
+        fn, x, x, x, bias, jax.ShapeDtypeStruct(shape[:-2], bool), forward=3, backward=backward
+    )
+
+
+@pytest.mark.parametrize(
+    ("changes", "kind", "words"),
+    [
+        ({"query": X[0]}, ValueError, r"\(batch, \*positions, heads, features\)"),
+        ({"query": X > 0}, TypeError, "query=.* must hold real floats"),
+        ({"key": X[:1]}, ValueError, "the query's rank, batch and features"),
+        ({"value": X[:, :5]}, ValueError, r"value=.* the key's shape, \(2, 21, 2, 4\)"),
+        ({"query": X[:, :, :1]}, ValueError, "heads that divides"),
+        ({"query": X[:, :5]}, ValueError, "only a causal axis may differ"),
+        ({"key": X[:, :5], "value": X[:, :5], "causal": True}, ValueError, "cannot have fewer"),
+        ({"size": 0}, ValueError, "size=0 is too small"),
+        ({"size": 3.0}, TypeError, "size=3.0 has a float"),
+        ({"size": (3, 3)}, ValueError, "one for each of the 1 axes"),
+        ({"dilation": -1}, ValueError, "dilation=-1 is too small"),
+        ({"step": 4}, ValueError, "at most the window's size"),
+        ({"causal": 1}, TypeError, "causal=1 must be True or False"),
+        ({"border": "wrap"}, ValueError, "'omit', 'shift'"),
+        ({"bias": X[0, :2, :, 0]}, ValueError, r"the shape \(2, 5\)"),
+        ({"where": X[..., 0, 0]}, TypeError, "must hold booleans"),
+        ({"where": X[0, :, 0, 0] > 0}, ValueError, r"the shape \(2, 21\)"),
+        ({"scale": X}, TypeError, "one real number"),
+        ({"precision": "best"}, ValueError, "precision='best'"),
+    ],
+)
+def test_errors(changes, kind, words):
+    with pytest.raises(kind, match=f"nn.local_attention: .*{words}"):
+        attention(**{"query": X, "key": X, "value": X, "size": 3} | changes)
+
+
+def test_a_traced_size_is_named():
+    with pytest.raises(TypeError, match="make `size` static"):
+        jax.jit(attention)(X, X, X, 3)
