@@ -90,7 +90,7 @@ def test_dtypes(dtype, preferred):
         {"feature_group_count": 0},
         {"batch_group_count": 2},
         {"window_strides": (1, 1)},
-        {"window_strides": (0,), "padding": [(0, 0)]},
+        {"rhs_dilation": (0,)},
         {"padding": "causal"},
         {"padding": 1},
         {"padding": [(-30, 0)]},

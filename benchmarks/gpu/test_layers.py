@@ -53,6 +53,5 @@ def test_the_scratch_of_attention(shape, size, options, gradient, dtype):
     bias = shape[-2], *np.broadcast_to(2 * np.array(size) - 1, len(shape) - 3)
     case = Case("", (shape, shape, shape, bias, jax.ShapeDtypeStruct(shape[:-2], bool)), None, {})
     program = compile_for_h100(*case.program(attend, dtype, gradient))
-    print(shape, size, dtype, gradient, f"{program.scratch:.1f}", program.launches)
     assert program.scratch <= (4 if gradient else 3)
     assert program.conditionals == 0

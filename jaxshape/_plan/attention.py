@@ -62,6 +62,13 @@ class Asked(NamedTuple):
     border: Border
 
 
+class Halo(NamedTuple):
+    """How many rows of keys a part has before its queries, and after them."""
+
+    before: Dim
+    after: Dim
+
+
 @dataclass(frozen=True)
 class AttentionAxis:
     """One axis of positions."""
@@ -97,8 +104,8 @@ class AttentionAxis:
         return ceil_div(self.lead + self.queries, self.dilation * self.parts)
 
     @property
-    def halo(self) -> tuple[Dim, Dim]:
-        """How many rows of keys a part has before its queries, and after them."""
+    def halo(self) -> Halo:
+        """That of each part."""
         after = self.size - 1 - self.before
         if self.shifts:
             low = high = self.size - 1
@@ -107,8 +114,8 @@ class AttentionAxis:
         else:
             low, high = self.before + self.step - 1, after + self.step - 1
         if self.parts == 1 and not symbolic(self.keys, self.queries):
-            return min(low, self.first_row), 0  # there are no more
-        return low, high
+            return Halo(min(low, self.first_row), 0)  # there are no more
+        return Halo(low, high)
 
     @property
     def key_rows(self) -> Dim:
@@ -236,7 +243,7 @@ def _in_parts(axes: Sequence[AttentionAxis], inputs: Inputs) -> list[AttentionAx
         if symbolic(axis.queries, axis.keys) or axis.queries != axis.keys or axis.keys == 0:
             parted.append(axis)
             continue
-        certain = replace(axis, parts=max(shardings.shards(x, 1 + k) for x in arrays))
+        certain = replace(axis, parts=math.lcm(*(shardings.shards(x, 1 + k) for x in arrays)))
         possible = replace(axis, parts=certain.parts * auto_devices)
         grown = growth * possible.parts * possible.key_rows / axis.key_rows
         if grown <= _MOST_HALO_GROWTH:

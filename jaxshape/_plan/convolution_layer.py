@@ -1,7 +1,7 @@
 """Which calls of `nn.conv_general_dilated` a CPU runs as `einsum`."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -29,7 +29,7 @@ class ConvolutionLayer(NamedTuple):
     batch_group_count: int
     precision: lax.PrecisionLike
     preferred_element_type: DTypeLike | None
-    out_sharding: jax.NamedSharding | jax.P | None
+    out_sharding: Any
 
 
 def suits_einsum(

@@ -9,7 +9,6 @@ from jax import lax
 from jax.lax import PrecisionLike
 from jax.typing import ArrayLike
 
-import jaxshape as js
 from jaxshape._jax import shardings
 from jaxshape._jax.dispatch import compiled
 from jaxshape._plan import attention
@@ -18,9 +17,9 @@ from jaxshape._plan.call import Call
 from jaxshape._plan.einsum import check_precision
 from jaxshape._plan.inputs import as_array
 from jaxshape._sharding import mesh
-from jaxshape._types.dims import Dim, Ints
+from jaxshape._types.dims import Ints
 from jaxshape._types.dtypes import accumulator
-from jaxshape.nn import _blocks
+from jaxshape.nn import _blocks, _parts
 from jaxshape.nn._blocks import Grid, Rows
 
 _NAME = "nn.local_attention"
@@ -91,11 +90,18 @@ def _local_attention(
     check_precision(Call(_NAME, inputs.query.shape), precision)
     if 0 in (shape := attention.result_shape(inputs)):
         return jnp.zeros_like(inputs.query, plan.dtype, shape)
-    spec = [*shardings.spec_of(inputs.query)[:-1], None]
-    return mesh.run(functools.partial(_attend, plan, precision), spec, inputs)
+    key, value, where = jax.tree.map(
+        functools.partial(_parts.of_keys, plan.axes), (inputs.key, inputs.value, inputs.where)
+    )
+    query = _parts.of_queries(plan.axes, inputs.query)
+    parted = inputs._replace(query=query, key=key, value=value, where=where)
+    spec = [*shardings.spec_of(query)[:-1], None]  # the result is split as the queries are
+    result = mesh.run(functools.partial(_attend, plan, precision), spec, parted)
+    return _parts.joined(plan.axes, result)
 
 
 def _attend(plan: Attention, precision: PrecisionLike, inputs: Inputs) -> jax.Array:
+    """The result, where each axis of positions is (parts, positions), as in `_parts`."""
     # Keys and values are widened, so that the gradients of overlapping spans add up widely.
     wide = accumulator(plan.dtype)
     key, value = inputs.key.astype(wide), inputs.value.astype(wide)
@@ -118,55 +124,29 @@ def _attend(plan: Attention, precision: PrecisionLike, inputs: Inputs) -> jax.Ar
     return along(grid)
 
 
-def _sequences(x: jax.Array, axis: AttentionAxis, along: int, first: Dim, rows: Dim) -> jax.Array:
-    """`x` as (parts, dilation, ...), where each has so many `rows`, from the position `first`."""
-    length, each = x.shape[along], rows * axis.dilation
-    spacing = axis.rows * axis.dilation
-    padding = -first, first + (axis.parts - 1) * spacing + each - length
-    if axis.parts == 1:
-        config = [(*padding, 0) if k == along else (0, 0, 0) for k in range(x.ndim)]
-        parts = jnp.expand_dims(lax.pad(x, jnp.zeros_like(x, shape=()), config), along)
-    else:
-        parts = js.unfold(x, along, each, spacing, padding=padding, window_axis="adjacent")
-    shape = *x.shape[:along], axis.parts, rows, axis.dilation, *x.shape[along + 1 :]
-    return jnp.moveaxis(parts.reshape(shape), (along, along + 2), (0, 1))
-
-
-def _joined(sequences: jax.Array, axis: AttentionAxis, along: int) -> jax.Array:
-    """The inverse of `_sequences`, for queries."""
-    parts = lax.collapse(jnp.moveaxis(sequences, (0, 1), (along, along + 2)), along + 1, along + 3)
-    if axis.parts == 1:
-        whole = jnp.squeeze(parts, along)
-        return lax.slice_in_dim(whole, axis.lead, axis.lead + axis.queries, axis=along)
-    each = axis.rows * axis.dilation
-    padding = 0, axis.parts * each - axis.queries
-    return js.fold(parts, along, axis.queries, each, padding=padding, window_axis="adjacent")
+def _sequences(x: jax.Array, along: int, dilation: int) -> jax.Array:
+    """(..., parts, positions, ...) from the axis `along`, as (parts, dilation, ..., rows, ...)."""
+    rows = x.shape[along + 1] // dilation
+    split = x.reshape(*x.shape[: along + 1], rows, dilation, *x.shape[along + 2 :])
+    return jnp.moveaxis(split, (along, along + 2), (0, 1))
 
 
 def _by_sequences(
     attend: Callable[[Grid], jax.Array], axis: AttentionAxis, along: int, grid: Grid
 ) -> jax.Array:
     """`attend` to each sequence of each part of one axis, which has no dilation and no split."""
-    first_key = (axis.first_row - axis.halo[0]) * axis.dilation
-
-    def of_keys(x: jax.Array) -> jax.Array:
-        return _sequences(x, axis, along, first_key, axis.key_rows)
-
-    queries = _sequences(grid.query, axis, along, -axis.lead, axis.rows)
-    keys = jax.tree.map(of_keys, (grid.key, grid.value, grid.where))
+    sequences = jax.tree.map(lambda x: _sequences(x, along, axis.dilation), grid._replace(rows=()))
     part, phase = jnp.indices((axis.parts, axis.dilation), jnp.int32)
     rows = Rows(
         first=axis.first_row + part * axis.rows,
         total=(axis.keys - phase + axis.dilation - 1) // axis.dilation,
     )
 
-    def one(
-        query: jax.Array, of_key: tuple[jax.Array, jax.Array, jax.Array], own: Rows
-    ) -> jax.Array:
-        return attend(Grid(query, *of_key, rows=(*grid.rows, own)))
+    def one(sequence: Grid, own: Rows) -> jax.Array:
+        return attend(sequence._replace(rows=(*grid.rows, own)))
 
-    if axis.parts == 1 and axis.dilation == 1:  # `vmap` would only slow the compiler
-        results = one(*jax.tree.map(lambda x: x[0, 0], (queries, keys, rows)))[None, None]
+    if axis.parts == 1 and axis.dilation == 1:  # `vmap` would turn slices into gathers
+        results = one(*jax.tree.map(lambda x: x[0, 0], (sequences, rows)))[None, None]
     else:
-        results = jax.vmap(jax.vmap(one))(queries, keys, rows)
-    return _joined(results, axis, along)
+        results = jax.vmap(jax.vmap(one))(sequences, rows)
+    return lax.collapse(jnp.moveaxis(results, (0, 1), (along, along + 2)), along + 1, along + 3)

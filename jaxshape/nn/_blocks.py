@@ -13,11 +13,13 @@ and the gradient computes each again, so no score outlives its group.
 
 import functools
 import math
+import operator
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 from jax.lax import PrecisionLike
 
@@ -72,7 +74,7 @@ def _span(axis: AttentionAxis, rows: Rows, number: jax.Array) -> _Span:
     """That of the block with this `number` along `axis`."""
     queries = rows.first + number * axis.block + lax.iota(jnp.int32, axis.block)
     starts, stops = _window(axis, queries, rows.total)
-    origin = rows.first - axis.halo[0]  # the row with which the arrays of keys begin
+    origin = rows.first - axis.halo.before  # the row with which the arrays of keys begin
     start = jnp.clip(starts[0] - origin, 0, axis.key_rows - axis.span)
     keys = (origin + start + lax.iota(jnp.int32, axis.span))[None]
     return _Span(
@@ -118,6 +120,8 @@ def _one_block(
     """The result for a `query` of (batch, heads, queries, features), at `numbers` on each axis."""
     spans = list(map(_span, plan.axes, grid.rows, numbers))
     key, value = (_keys_of(x, plan.axes, spans).astype(plan.dtype) for x in (grid.key, grid.value))
+    # XLA:GPU may fail to compile a matrix product into which it has fused a span of odd sizes.
+    key, value = lax.optimization_barrier((key, value))
     product = functools.partial(
         jnp.einsum, precision=precision, preferred_element_type=grid.key.dtype
     )
@@ -141,28 +145,50 @@ def _one_block(
     return lax.collapse(result, 1, 3)
 
 
+def _tiled(query: jax.Array, axes: Sequence[AttentionAxis]) -> jax.Array:
+    """(batch, *rows, heads, features) as (blocks, batch, heads, queries, features)."""
+    rank, (batch, *_, heads, features) = len(axes), query.shape
+    to_whole_blocks = [(0, axis.blocks * axis.block - axis.rows, 0) for axis in axes]
+    config = [(0, 0, 0), *to_whole_blocks, (0, 0, 0), (0, 0, 0)]
+    padded = lax.pad(query, jnp.zeros_like(query, shape=()), config)
+    pairs = [n for axis in axes for n in (axis.blocks, axis.block)]
+    tiled = padded.reshape(batch, *pairs, heads, features).transpose(_blocks_first(rank))
+    return lax.collapse(lax.collapse(tiled, 0, rank), 3, 3 + rank)
+
+
+def _untiled(results: jax.Array, axes: Sequence[AttentionAxis]) -> jax.Array:
+    """The inverse of `_tiled`."""
+    _, batch, heads, _, features = results.shape
+    counts, sizes = [axis.blocks for axis in axes], [axis.block for axis in axes]
+    tiled = results.reshape(*counts, batch, heads, *sizes, features)
+    paired = tiled.transpose(np.argsort(_blocks_first(len(axes))))
+    padded = paired.reshape(batch, *map(operator.mul, counts, sizes), heads, features)
+    to_rows = [(0, axis.rows - axis.blocks * axis.block, 0) for axis in axes]
+    config = [(0, 0, 0), *to_rows, (0, 0, 0), (0, 0, 0)]
+    return lax.pad(padded, jnp.zeros_like(padded, shape=()), config)
+
+
+def _blocks_first(rank: int) -> list[int]:
+    """The order of `_tiled`'s axes, in (batch, blocks, block, ..., heads, features)."""
+    blocks, within = range(1, 2 * rank, 2), range(2, 2 * rank + 1, 2)
+    return [*blocks, 0, 2 * rank + 1, *within, 2 * rank + 2]
+
+
 def attend(plan: Attention, precision: PrecisionLike, scoring: Scoring, grid: Grid) -> jax.Array:
     """The result for each query of `grid`."""
-    rank, along = len(plan.axes), tuple(range(1, 1 + len(plan.axes)))
-    block, counts = [axis.block for axis in plan.axes], [axis.blocks for axis in plan.axes]
-    tiled = js.unfold(grid.query, along, block, block, tail="pad", window_axis="adjacent")
-    queries = lax.collapse(lax.collapse(jnp.moveaxis(tiled, 0, rank), 0, rank), 2, 2 + rank)
-    queries = queries.swapaxes(2, 3)  # (blocks, batch, heads, queries, features)
+    counts = [axis.blocks for axis in plan.axes]
+    numbers = jnp.stack(jnp.unravel_index(lax.iota(jnp.int32, math.prod(counts)), counts), 1)
     # With heads first, a matrix product can take each span of keys as it is.
-    grid = grid._replace(
+    heads_first = grid._replace(
         key=jnp.moveaxis(grid.key, -2, 1),
         value=jnp.moveaxis(grid.value, -2, 1),
         where=None if grid.where is None else grid.where[:, None],
     )
-    numbers = jnp.stack(jnp.unravel_index(lax.iota(jnp.int32, math.prod(counts)), counts), 1)
 
-    def one(place: tuple[jax.Array, jax.Array]) -> jax.Array:
-        return _one_block(plan, precision, scoring, grid, *place)
+    def one(block: tuple[jax.Array, jax.Array]) -> jax.Array:
+        return _one_block(plan, precision, scoring, heads_first, *block)
 
+    blocks = numbers, _tiled(grid.query, plan.axes)
     group = None if plan.group == 1 else plan.group
-    results = lax.map(jax.checkpoint(one, prevent_cse=False), (numbers, queries), batch_size=group)
-    results = results.swapaxes(2, 3)
-    results = results.reshape(*counts, results.shape[1], *block, *results.shape[-2:])
-    lengths = grid.query.shape[1:-2]
-    tiled = jnp.moveaxis(results, rank, 0)
-    return js.fold(tiled, along, lengths, block, tail="pad", window_axis="adjacent")
+    results = lax.map(jax.checkpoint(one, prevent_cse=False), blocks, batch_size=group)
+    return _untiled(results, plan.axes)
