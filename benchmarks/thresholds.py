@@ -301,7 +301,7 @@ def layers():
         def fn(x):
             return js.nn.local_attention(x, x, x, size, **options)
 
-        return Trial(f"_plan.attention.{name}", other, case, fn, (shape,))
+        return Trial(f"_plan.attention_blocks.{name}", other, case, fn, (shape,))
 
     image, text = (8, 56, 56, 2, 32), (1, 4096, 4, 64)
     yield attention("LEAST_QUERIES", 1, "3x3", image, 3)
@@ -312,6 +312,8 @@ def layers():
     yield attention("SHARE_OF_ARRAYS", 0.1, "causal 1,024", text, 1024, causal=True)
     yield attention("SHARE_OF_ARRAYS", 1.6, "13x13", image, 13)
     yield attention("_FEW_BYTES", 0, "5 in 40 positions", (1, 40, 1, 4), 5)
+    cube = 1, 16, 16, 16, 2, 32
+    yield attention("_MOST_PADDED_GROWTH", NO_LIMIT, "16x16x16, by 15", cube, 2, dilation=15)
     halos = attention("_MOST_HALO_GROWTH", NO_LIMIT, "13x13 on 8 devices", (1, 56, 56, 2, 32), 13)
     yield halos._replace(devices=8)
 
@@ -319,7 +321,7 @@ def layers():
         def fn(x, kernel):
             return layer.run(js.nn.conv_general_dilated, False, x, kernel)
 
-        name = "_plan.convolution_layer.MOST_INPUTS"
+        name = "_plan.convolution_layer.MOST_CHANNELS_IN_GROUP"
         return Trial(name, other, layer.name, fn, layer.shapes(channels_first=False))
 
     named = {layer.name: layer for layer in LAYERS}

@@ -1,7 +1,7 @@
 """Pretrained GPT-2, with `local_attention` in the place of its attention.
 
-It is checked against transformers: as it is, with a window that covers everything, and under the
-same mask, with one that does not. Then both kinds of attention are timed as the text grows.
+With a window that covers the whole text, it must match transformers. With a shorter one, it must
+match transformers under a mask. Then local and dense attention are timed as the text grows.
 """
 
 import argparse

@@ -232,6 +232,11 @@ class TestStatistics:
         assert not out.any()
         assert not pull(jnp.ones(3))[0].any()
 
+    @pytest.mark.parametrize("size", [7, 99])
+    @pytest.mark.parametrize("value", [1e-37, 1e38])
+    def test_a_flat_narrow_window_at_the_ends_of_the_range(self, value, size):
+        assert not (-windows(jnp.full(120, value, jnp.bfloat16), size)).var(1).any()
+
     def test_a_large_logsumexp(self):
         close((windows() * 1e3).logsumexp(1), special.logsumexp(BUILT * 1e3, 1))
 

@@ -165,6 +165,12 @@ def test_a_false_key_has_no_part():
     assert not found[0][0, :5].any()
 
 
+def test_three_dilated_axes_under_vmap():
+    xs = normal(2, 2, 8, 8, 8, 2, 16)
+    run = lambda fn: with_gradients(jax.vmap(lambda x: fn(x, x, x, 3, dilation=2)))(xs)  # noqa: E731
+    all_close(run(attention), run(dense.attention))
+
+
 def test_large_scores():
     close(attention(X * 1e15, X * 1e15, X, 5), dense.attention(X * 1e9, X * 1e9, X, 5))
 
@@ -215,6 +221,7 @@ def test_only_edges_are_exchanged(kind, lengths, size, options):
         ((4, 2000, 2, 32), 3, {"dilation": 7}),
         ((8, 56, 56, 2, 32), 13, {"border": "shift"}),
         ((1, 57, 59, 1, 32), 57, {"dilation": (1, 2)}),
+        ((1, 16, 16, 16, 2, 32), 2, {"dilation": 15}),
         ((1, 9, 28, 28, 2, 32), (5, 7, 7), {"causal": (True, False, False)}),
     ],
 )

@@ -58,6 +58,11 @@ def test_random_arguments(seed):
     all_close(*(with_gradients(functools.partial(fn, **options))(*args) for fn in both))
 
 
+def test_settings_may_be_jax_arrays():
+    options = DEPTHWISE | {"padding": jnp.array([[2, 1]])}
+    close(convolve(X, FILTERS, **options), lax.conv_general_dilated(X, FILTERS, **options))
+
+
 def test_it_has_the_arguments_of_lax():
     ours, theirs = (inspect.signature(fn).parameters for fn in (convolve, lax.conv_general_dilated))
     assert [(p.name, p.default) for p in ours.values()] == [

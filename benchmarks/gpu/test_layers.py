@@ -42,6 +42,7 @@ def test_a_convolution_is_that_of_lax(layer, gradient):
         ((8, 4096, 8, 64), 5, {"dilation": 7}),
         ((32, 56, 56, 2, 32), 13, {"border": "shift"}),
         ((32, 57, 59, 2, 32), 57, {"dilation": (1, 2)}),
+        ((1, 14, 15, 9, 2, 32), 7, {"dilation": (3, 3, 1)}),
         ((2, 16, 56, 56, 4, 32), (5, 7, 7), {"causal": (True, False, False)}),
     ],
     ids=str,

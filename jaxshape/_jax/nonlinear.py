@@ -86,7 +86,7 @@ def _evaluate(*args: jax.Array, op: NonlinearOp) -> jax.Array:
 
 def _run(target: Target, *args: jax.Array, op: NonlinearOp) -> jax.Array:
     with shardings.off_mesh():
-        return op.run(target, *map(retyping.off_mesh, args))
+        return op.run(target, *map(retyping.without_mesh, args))
 
 
 _nonlinear_p.def_impl(_evaluate)

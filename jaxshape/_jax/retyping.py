@@ -19,7 +19,7 @@ _off_mesh_p.def_abstract_eval(shardings.off_mesh_type)
 mlir.register_lowering(_off_mesh_p, lambda _, x: [x])
 
 
-def off_mesh(x: jax.Array) -> jax.Array:
+def without_mesh(x: jax.Array) -> jax.Array:
     """`x`, typed with no mesh. This is for a program that is being lowered, past all transforms."""
     return _off_mesh_p.bind(x)
 
@@ -38,7 +38,10 @@ ad.deflinear2(_varying_p, lambda g, _, *, was, now: [_varying_p.bind(g, was=now,
 
 
 def unvarying(fn: Callable[..., jax.Array], *args: object) -> jax.Array:
-    """`fn(*args)`, to which no array seems to vary under `shard_map`. It has no collective."""
+    """`fn(*args)`, with `shard_map`'s types hidden from `fn`, and put back on its result.
+
+    `args` must hold some array, and `fn` must not communicate between devices.
+    """
     arrays, call = arrays_of(fn, *args)
     arrays = [varying_like(x, *arrays) for x in arrays]
     axes, none = jax.typeof(arrays[0]).manual_axis_type.varying, frozenset[str]()
@@ -49,5 +52,6 @@ def unvarying(fn: Callable[..., jax.Array], *args: object) -> jax.Array:
         result = call(*(_varying_p.bind(x, was=axes, now=none) for x in xs))
         return _varying_p.bind(result, was=none, now=axes)
 
-    # `shard_map` believes a residual's type. So a gradient may keep only the true arguments.
+    # If a gradient kept a disguised array, `shard_map` would take one device's for all of them.
+    # Under a checkpoint it keeps only the arguments.
     return jax.checkpoint(disguised, prevent_cse=False)(*arrays)

@@ -13,8 +13,8 @@ from jaxshape._types.dims import symbolic
 
 POSITIONS, TAPS = "xyz", "XYZ"  # the subscripts of each spatial axis
 # With more input channels in a group, `lax`'s own forward pass is the faster. As `einsum`, groups
-# of 32 take 2.9 times as long. By `lax`, groups of 4 take 4.0.
-MOST_INPUTS = 4
+# of 32 take 2.9 times as long. By `lax`, groups of 4 take 4.0 times as long.
+MOST_CHANNELS_IN_GROUP = 4
 
 
 class ConvolutionLayer(NamedTuple):
@@ -38,6 +38,8 @@ def suits_einsum(
     """Whether a grouped convolution, which `lax` accepts, has a faster gradient as `einsum`."""
     if layer.out_sharding is not None or any(map(shardings.is_explicit, (lhs, rhs))):
         return False  # `lax` has its own rules for the result's type
+    if any(stride < 1 for stride in layer.window_strides):
+        return False  # which `lax` only refuses later
     numbers = lax.conv_dimension_numbers(lhs.shape, rhs.shape, layer.dimension_numbers)
     lengths = [lhs.shape[axis] for axis in numbers.lhs_spec[1:]]
     if symbolic(*lengths, *rhs.shape) or 0 in (*lhs.shape, *rhs.shape, *result.shape):
@@ -46,7 +48,7 @@ def suits_einsum(
     return is_float and lhs.dtype.itemsize >= 2 and 1 <= lhs.ndim - 2 <= len(POSITIONS)
 
 
-def is_narrow(rhs: jax.Array, numbers: lax.ConvDimensionNumbers) -> bool:
+def forward_suits_einsum(rhs: jax.Array, numbers: lax.ConvDimensionNumbers) -> bool:
     """Whether its forward pass is faster too: it has windows, and few channels in each group."""
     _, inputs, *sizes = (rhs.shape[axis] for axis in numbers.rhs_spec)
-    return inputs <= MOST_INPUTS and max(sizes) > 1
+    return inputs <= MOST_CHANNELS_IN_GROUP and max(sizes) > 1

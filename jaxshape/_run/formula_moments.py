@@ -119,10 +119,10 @@ def mean(cells: Cells, dtype: DType) -> jax.Array:
 def _from_largest(cells: Cells, dtype: DType) -> tuple[jax.Array, Cells]:
     """The largest value, and each one's offset from it. Integers are subtracted as they are."""
     wide, largest = accumulator(inexact(dtype)), reduce(cells, "max", dtype)
-    exact = wide if is_inexact(dtype) else dtype
+    common = wide if is_inexact(dtype) else dtype
 
     def offset(value: jax.Array, origin: jax.Array) -> jax.Array:
-        return difference(value.astype(exact), origin.astype(exact), wide)
+        return difference(value.astype(common), origin.astype(common), wide)
 
     return largest, cells.map(offset, cells.along(cells.kept, largest))
 
@@ -131,24 +131,28 @@ def _centre(dtype: DType, target: Target, cells: Cells, count: Count) -> _Mean:
     """The mean of real floats, with enough digits for a variance of the closest of them."""
     exact, count = _plan(cells, dtype), _at_least_one(count)
     if not exact.compares:  # they are narrow, so float32 has digits to spare
-        nearest = divide(reduce(cells, "sum", exact.dtype), count)
+        unit = 2.0 ** -(jnp.finfo(exact.dtype).nmant + 1)  # but no range, beside bfloat16
+        scaled = cells.map(lambda value: value.astype(exact.dtype) * unit)
+        nearest = divide(reduce(scaled, "sum", exact.dtype), count) / unit
         return _Mean(nearest, jnp.zeros_like(nearest))
-    if target.gpu and _has_doubles(target, cells, exact.dtype):  # a CPU would store too many
+    # A CPU's loops would keep arrays of doubles, past the bound on scratch.
+    if target.gpu and _has_doubles(target, cells, exact.dtype):
         with jax.enable_x64():
             # Unless it is stored, XLA adds it up again for each of the two.
             double = lax.optimization_barrier(_mean_in_doubles(cells, count))
             # XLA would drop a cast there and back, as a needless loss of precision.
             nearest = lax.reduce_precision(double, exponent_bits=11, mantissa_bits=23)
             return _Mean(nearest.astype(exact.dtype), (double - nearest).astype(exact.dtype))
+    # Offsets from one of the cells are small where the variance is, so their mean has more digits.
     largest, offsets = _from_largest(cells, dtype)
     origin = largest.astype(exact.dtype)
     offset = divide(reduce(offsets, "sum", exact.dtype), count)
-    nearest = lax.optimization_barrier(origin + offset)
+    nearest = lax.optimization_barrier(origin + offset)  # or XLA may simplify the rest to 0
     return _Mean(nearest, (origin - nearest) + offset)
 
 
 def _plain_centre(dtype: DType, cells: Cells, count: Count) -> _Mean:
-    """What has the derivatives of `_centre`. The nearest float is just some constant."""
+    """Only its derivatives count: none for the nearest float, and the mean's for the rest."""
     rest = _over(reduce(cells, "sum", accumulator(dtype)), count)
     return _Mean(jnp.zeros_like(rest), rest)
 

@@ -54,7 +54,7 @@ def _of_part(how: Statistic, operands: Sequence[Viewed], labels: Labels) -> jax.
         return at_once(operands, labels)
 
     # From one axis to the next, two pairs of wide arrays are live: four times the narrow input and
-    # result. A GPU's memory is too scarce for that.
+    # result. A GPU's memory is too scarce for that. (A formula is the other way round.)
     def real(target: Target, given: Sequence[Viewed]) -> jax.Array:
         if target.gpu and target.local:
             return parts.in_blocks(at_once, given, labels)

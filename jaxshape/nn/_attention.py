@@ -1,28 +1,27 @@
-"""`local_attention`: the call, and the cutting of its axes into sequences with no dilation."""
+"""`local_attention`: the call, and the steps that lead to blocks of dense attention.
+
+`_plan/attention_blocks.py` defines the words.
+"""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import jax
 import jax.numpy as jnp
-from jax import lax
 from jax.lax import PrecisionLike
 from jax.typing import ArrayLike
 
 from jaxshape._jax import shardings
 from jaxshape._jax.dispatch import compiled
-from jaxshape._plan import attention
-from jaxshape._plan.attention import Asked, Attention, AttentionAxis, Border, Inputs
-from jaxshape._plan.call import Call
-from jaxshape._plan.einsum import check_precision
+from jaxshape._plan import attention, attention_blocks
+from jaxshape._plan.attention import NAME, Asked, Border
+from jaxshape._plan.attention_blocks import Attention, AttentionAxis, Inputs
 from jaxshape._plan.inputs import as_array
 from jaxshape._sharding import mesh
 from jaxshape._types.dims import Ints
 from jaxshape._types.dtypes import accumulator
-from jaxshape.nn import _blocks, _parts
-from jaxshape.nn._blocks import Grid, Rows
-
-_NAME = "nn.local_attention"
+from jaxshape.nn import _blocks, _parts, _sequences
+from jaxshape.nn._blocks import Keys, Scoring
 
 
 def local_attention(
@@ -44,7 +43,7 @@ def local_attention(
 
     This is sliding-window attention in 1-D, and neighbourhood attention in 2-D and 3-D. Time
     follows the windows, and scratch stays within a few times the arrays, in the gradient too. The
-    softmax is taken in float32 or wider. As in dense attention, a NaN in a key or a value may reach
+    work is done in float32 or wider. As in dense attention, a NaN in a key or a value may reach
     queries outside its window, unless `where` leaves it out.
 
     Args:
@@ -57,6 +56,7 @@ def local_attention(
         dilation: The distance between a window's positions.
         step: So many neighbouring queries share the window of their middle one, as with NATTEN's
             `stride`. On a causal axis they share that of their last, and each sees up to itself.
+            So as in NATTEN, the windows of an unfinished step change when more positions follow.
         causal: Whether a window ends at its query.
         border: `"omit"` cuts a window short at the edge. `"shift"` moves it inward, as NATTEN does.
             A causal window is always cut short, and so is one that is longer than its axis.
@@ -76,8 +76,8 @@ def local_attention(
     """
     needed = {"query": query, "key": key, "value": value}
     optional = {"bias": bias, "where": where, "scale": scale}
-    arrays = [as_array(_NAME, name, x) for name, x in needed.items()]
-    extras = [None if x is None else as_array(_NAME, name, x) for name, x in optional.items()]
+    arrays = [as_array(NAME, name, x) for name, x in needed.items()]
+    extras = [None if x is None else as_array(NAME, name, x) for name, x in optional.items()]
     return _local_attention([*arrays, *extras], precision, size, dilation, step, causal, border)
 
 
@@ -86,67 +86,48 @@ def _local_attention(
     arrays: list[jax.Array], precision: PrecisionLike, *asked: object
 ) -> jax.Array:
     inputs = Inputs(*arrays)
-    plan = attention.plan(inputs, Asked._make(asked))
-    check_precision(Call(_NAME, inputs.query.shape), precision)
-    if 0 in (shape := attention.result_shape(inputs)):
-        return jnp.zeros_like(inputs.query, plan.dtype, shape)
-    key, value, where = jax.tree.map(
-        functools.partial(_parts.of_keys, plan.axes), (inputs.key, inputs.value, inputs.where)
-    )
+    axes = attention.checked_axes(inputs, Asked._make(asked), precision)
+    if 0 in (shape := (*inputs.query.shape[:-1], inputs.value.shape[-1])):
+        return jnp.zeros_like(inputs.query, inputs.dtype, shape)
+    return _of_axes(axes, precision, inputs)
+
+
+def _of_axes(axes: Sequence[AttentionAxis], precision: PrecisionLike, inputs: Inputs) -> jax.Array:
+    ragged = attention_blocks.ragged_axis(axes, inputs)
+    if ragged is not None:
+
+        def of_some(axis: AttentionAxis, some: Inputs) -> jax.Array:
+            return _of_axes([*axes[:ragged], axis, *axes[ragged + 1 :]], precision, some)
+
+        return _sequences.long_and_short(of_some, axes[ragged], 1 + ragged, inputs)
+    plan = attention_blocks.plan(axes, inputs)
     query = _parts.of_queries(plan.axes, inputs.query)
-    parted = inputs._replace(query=query, key=key, value=value, where=where)
+    keys = Keys(inputs.key, inputs.value, inputs.where)
+    keys = jax.tree.map(functools.partial(_parts.of_keys, plan.axes), keys)
     spec = [*shardings.spec_of(query)[:-1], None]  # the result is split as the queries are
-    result = mesh.run(functools.partial(_attend, plan, precision), spec, parted)
+    of_parts = functools.partial(_of_parts, plan, precision)
+    result = mesh.run(of_parts, spec, query, keys, inputs.bias, inputs.scale)
     return _parts.joined(plan.axes, result)
 
 
-def _attend(plan: Attention, precision: PrecisionLike, inputs: Inputs) -> jax.Array:
-    """The result, where each axis of positions is (parts, positions), as in `_parts`."""
-    # Keys and values are widened, so that the gradients of overlapping spans add up widely.
-    wide = accumulator(plan.dtype)
-    key, value = inputs.key.astype(wide), inputs.value.astype(wide)
-    if inputs.where is not None:
-        key, value = (jnp.where(inputs.where[..., None, None], x, 0) for x in (key, value))
-    scale = max(key.shape[-1], 1) ** -0.5 if inputs.scale is None else inputs.scale
-    scoring = _blocks.Scoring(
-        scale=jnp.asarray(scale).astype(wide),
-        bias=None if inputs.bias is None else inputs.bias.astype(wide),
-    )
-    grid = Grid(inputs.query.astype(plan.dtype), key, value, inputs.where, rows=())
-
-    def along(grid: Grid) -> jax.Array:
-        """The result, with the axes that `grid` has not yet cut up taken in turn."""
-        k = len(grid.rows)
-        if k == len(plan.axes):
-            return _blocks.attend(plan, precision, scoring, grid)
-        return _by_sequences(along, plan.axes[k], 1 + k, grid)
-
-    return along(grid)
-
-
-def _sequences(x: jax.Array, along: int, dilation: int) -> jax.Array:
-    """(..., parts, positions, ...) from the axis `along`, as (parts, dilation, ..., rows, ...)."""
-    rows = x.shape[along + 1] // dilation
-    split = x.reshape(*x.shape[: along + 1], rows, dilation, *x.shape[along + 2 :])
-    return jnp.moveaxis(split, (along, along + 2), (0, 1))
-
-
-def _by_sequences(
-    attend: Callable[[Grid], jax.Array], axis: AttentionAxis, along: int, grid: Grid
+def _of_parts(
+    plan: Attention,
+    precision: PrecisionLike,
+    query: jax.Array,
+    keys: Keys,
+    bias: jax.Array | None,
+    scale: jax.Array | None,
 ) -> jax.Array:
-    """`attend` to each sequence of each part of one axis, which has no dilation and no split."""
-    sequences = jax.tree.map(lambda x: _sequences(x, along, axis.dilation), grid._replace(rows=()))
-    part, phase = jnp.indices((axis.parts, axis.dilation), jnp.int32)
-    rows = Rows(
-        first=axis.first_row + part * axis.rows,
-        total=(axis.keys - phase + axis.dilation - 1) // axis.dilation,
+    """The result, where each axis of positions is (parts, positions), as in `_parts`."""
+    # Keys and values are widened here, so that the gradients of overlapping spans add up widely.
+    wide = accumulator(plan.dtype)
+    key, value = keys.key.astype(wide), keys.value.astype(wide)
+    if keys.where is not None:
+        key, value = (jnp.where(keys.where[..., None, None], x, 0) for x in (key, value))
+    scoring = Scoring(
+        scale=jnp.asarray(max(key.shape[-1], 1) ** -0.5 if scale is None else scale).astype(wide),
+        bias=None if bias is None else bias.astype(wide),
+        precision=precision,
     )
-
-    def one(sequence: Grid, own: Rows) -> jax.Array:
-        return attend(sequence._replace(rows=(*grid.rows, own)))
-
-    if axis.parts == 1 and axis.dilation == 1:  # `vmap` would turn slices into gathers
-        results = one(*jax.tree.map(lambda x: x[0, 0], (sequences, rows)))[None, None]
-    else:
-        results = jax.vmap(jax.vmap(one))(sequences, rows)
-    return lax.collapse(jnp.moveaxis(results, (0, 1), (along, along + 2)), along + 1, along + 3)
+    attend = functools.partial(_blocks.attend, plan, scoring)
+    return _sequences.each(attend, plan.axes, query, Keys(key, value, keys.where))

@@ -7,8 +7,8 @@ and 5 meets rows 3 to 6:
     query 4    x  x  x  .
     query 5    .  x  x  x
 
-That is two matrix products, which suit every back end. A loop takes a group of blocks at a time,
-and the gradient computes each again, so no score outlives its group.
+That is two matrix products, which suit every back end. Each trip of a loop takes a few blocks, and
+the gradient computes each again, so no score outlives its trip.
 """
 
 import functools
@@ -24,62 +24,61 @@ from jax import lax
 from jax.lax import PrecisionLike
 
 import jaxshape as js
-from jaxshape._plan.attention import Attention, AttentionAxis
+from jaxshape._plan.attention_blocks import Attention, AttentionAxis
 
 
-class Rows(NamedTuple):
-    """Along one axis: the row of the `first` query at hand, and the `total` number of keys."""
+class Place(NamedTuple):
+    """Where some arrays lie along one axis. Their keys begin a halo before their queries."""
 
-    first: jax.Array
-    total: jax.Array
+    first_query: jax.Array  # its row in the whole sequence
+    length: jax.Array  # of that sequence, in rows
 
 
-class Grid(NamedTuple):
-    """Arrays of (batch, *rows, ...). Along each axis, the keys begin a halo before the queries."""
+class Keys(NamedTuple):
+    """What each key has."""
 
-    query: jax.Array
     key: jax.Array
     value: jax.Array
     where: jax.Array | None
-    rows: tuple[Rows, ...]
 
 
 class Scoring(NamedTuple):
-    """What turns the product of a query and a key into a score."""
+    """What turns a query and a key into a score."""
 
     scale: jax.Array
     bias: jax.Array | None
+    precision: PrecisionLike
 
 
 class _Span(NamedTuple):
     """The keys of one block, along one axis."""
 
-    start: jax.Array  # in the grid's arrays
+    start: jax.Array  # in the arrays at hand
     offset: jax.Array  # of the first key from the first query
     seen: jax.Array  # (block, span): which keys are in each query's window
 
 
-def _window(axis: AttentionAxis, row: jax.Array, total: jax.Array) -> tuple[jax.Array, jax.Array]:
+def _window(axis: AttentionAxis, row: jax.Array, length: jax.Array) -> tuple[jax.Array, jax.Array]:
     """The first row of each query's window, and the row past its last."""
-    place_of_leader = axis.step - 1 if axis.causal else axis.step // 2
-    leader = jnp.minimum(row - row % axis.step + place_of_leader, total - 1)
+    # The queries of one step share the window of their leader.
+    leads_at = axis.step - 1 if axis.causal else axis.step // 2
+    leader = jnp.minimum(row - row % axis.step + leads_at, length - 1)
     start = leader - axis.before
     if axis.shifts:
-        start = jnp.maximum(jnp.minimum(start, total - axis.size), 0)
+        start = jnp.maximum(jnp.minimum(start, length - axis.size), 0)
     stop = row + 1 if axis.causal else start + axis.size
-    return jnp.maximum(start, 0), jnp.minimum(stop, total)
+    return jnp.maximum(start, 0), jnp.minimum(stop, length)
 
 
-def _span(axis: AttentionAxis, rows: Rows, number: jax.Array) -> _Span:
+def _span(axis: AttentionAxis, place: Place, number: jax.Array) -> _Span:
     """That of the block with this `number` along `axis`."""
-    queries = rows.first + number * axis.block + lax.iota(jnp.int32, axis.block)
-    starts, stops = _window(axis, queries, rows.total)
-    origin = rows.first - axis.halo.before  # the row with which the arrays of keys begin
-    start = jnp.clip(starts[0] - origin, 0, axis.key_rows - axis.span)
-    keys = (origin + start + lax.iota(jnp.int32, axis.span))[None]
-    return _Span(
-        start, keys[0, 0] - queries[0], (keys >= starts[:, None]) & (keys < stops[:, None])
-    )
+    queries = place.first_query + number * axis.block + lax.iota(jnp.int32, axis.block)
+    starts, stops = _window(axis, queries, place.length)
+    first_key = place.first_query - axis.halo.before
+    start = jnp.clip(starts[0] - first_key, 0, axis.key_rows - axis.span)
+    keys = first_key + start + lax.iota(jnp.int32, axis.span)
+    seen = (keys[None] >= starts[:, None]) & (keys[None] < stops[:, None])
+    return _Span(start, keys[0] - queries[0], seen)
 
 
 def _seen(spans: Sequence[_Span]) -> jax.Array:
@@ -95,13 +94,16 @@ def _bias(table: jax.Array, axes: Sequence[AttentionAxis], spans: Sequence[_Span
     """The bias of a block, as (heads, queries, keys). Each query's is a window of the table."""
     for k, (axis, span) in enumerate(zip(axes, spans, strict=True), 1):
         offsets = span.offset + jnp.arange(1 - axis.block, axis.span, dtype=jnp.int32)
-        table = jnp.take(table, jnp.maximum(offsets + table.shape[k] // 2, 0), k, mode="clip")
+        # An offset that the table lacks is in no window, so any entry will do for it.
+        entries = jnp.clip(offsets + table.shape[k] // 2, 0, table.shape[k] - 1)
+        table = jnp.take(table, entries, k, mode="clip")
     along = tuple(range(1, table.ndim))
-    windows = js.view(table).unfold(along, [axis.span for axis in axes]).flip(along).get()
-    return windows.reshape(len(table), math.prod(axis.block for axis in axes), -1)
+    windows = js.view(table).unfold(along, [axis.span for axis in axes])  # (heads, *block, *span)
+    by_query = windows.flip(along).get()  # since the last query has the lowest offsets
+    return by_query.reshape(len(table), math.prod(axis.block for axis in axes), -1)
 
 
-def _keys_of(x: jax.Array, axes: Sequence[AttentionAxis], spans: Sequence[_Span]) -> jax.Array:
+def _in_spans(x: jax.Array, axes: Sequence[AttentionAxis], spans: Sequence[_Span]) -> jax.Array:
     """A block's cells of (batch, heads, *rows, ...), as (batch, heads, keys, ...)."""
     view = js.view(x)
     for k, (axis, span) in enumerate(zip(axes, spans, strict=True), 2):
@@ -110,39 +112,35 @@ def _keys_of(x: jax.Array, axes: Sequence[AttentionAxis], spans: Sequence[_Span]
 
 
 def _one_block(
-    plan: Attention,
-    precision: PrecisionLike,
-    scoring: Scoring,
-    grid: Grid,
-    numbers: jax.Array,
-    query: jax.Array,
+    plan: Attention, scoring: Scoring, spans: Sequence[_Span], query: jax.Array, keys: Keys
 ) -> jax.Array:
-    """The result for a `query` of (batch, heads, queries, features), at `numbers` on each axis."""
-    spans = list(map(_span, plan.axes, grid.rows, numbers))
-    key, value = (_keys_of(x, plan.axes, spans).astype(plan.dtype) for x in (grid.key, grid.value))
-    # XLA:GPU may fail to compile a matrix product into which it has fused a span of odd sizes.
-    key, value = lax.optimization_barrier((key, value))
-    product = functools.partial(
-        jnp.einsum, precision=precision, preferred_element_type=grid.key.dtype
-    )
+    """The result for a `query` of (batch, heads, queries, features). `keys` have heads first."""
+
+    def product(subscripts: str, *operands: jax.Array) -> jax.Array:
+        # XLA:GPU may fail to compile a product of odd sizes into which it has fused a neighbour.
+        apart = lax.optimization_barrier(operands)
+        return lax.optimization_barrier(jnp.einsum(subscripts, *apart, precision=scoring.precision))
+
+    key, value, where = jax.tree.map(lambda x: _in_spans(x, plan.axes, spans), keys)
     batch, heads, queries, features = query.shape
-    # Each head h of the keys serves a group g of the query's.
-    grouped = query.reshape(batch, key.shape[1], heads // key.shape[1], queries, features)
-    scores = product("bhgqf,bhkf->bhgqk", grouped, key) * scoring.scale
+    # Where a head of the keys serves several of the query's, their queries are one matrix.
+    shared = batch, key.shape[1], heads // key.shape[1] * queries
+    scores = product("bhqf,bhkf->bhqk", query.astype(key.dtype).reshape(*shared, features), key)
+    scores = scores.reshape(batch, heads, queries, key.shape[2]) * scoring.scale
     if scoring.bias is not None:
-        scores += _bias(scoring.bias, plan.axes, spans).reshape(1, *scores.shape[1:])
-    seen = _seen(spans)[None, None, None]
-    if grid.where is not None:
-        seen &= _keys_of(grid.where, plan.axes, spans)[:, :, None, None]
+        scores += _bias(scoring.bias, plan.axes, spans)[None]
+    seen = _seen(spans)[None, None]
+    if where is not None:
+        seen &= where[:, :, None]
     scores = jnp.where(seen, scores, -jnp.inf)
 
     # Dividing the result by the total costs less than dividing each weight.
     largest = lax.stop_gradient(scores).max(-1, keepdims=True)
     weights = jnp.exp(scores - jnp.where(largest == -jnp.inf, 0, largest))
     total = weights.sum(-1, keepdims=True)
-    mixed = product("bhgqk,bhkf->bhgqf", weights.astype(plan.dtype), value)
-    result = (mixed / jnp.where(total == 0, 1, total)).astype(plan.dtype)
-    return lax.collapse(result, 1, 3)
+    mixed = product("bhqk,bhkf->bhqf", weights.reshape(*shared, key.shape[2]), value)
+    result = mixed.reshape(batch, heads, queries, value.shape[-1])
+    return (result / jnp.where(total == 0, 1, total)).astype(plan.dtype)
 
 
 def _tiled(query: jax.Array, axes: Sequence[AttentionAxis]) -> jax.Array:
@@ -174,21 +172,25 @@ def _blocks_first(rank: int) -> list[int]:
     return [*blocks, 0, 2 * rank + 1, *within, 2 * rank + 2]
 
 
-def attend(plan: Attention, precision: PrecisionLike, scoring: Scoring, grid: Grid) -> jax.Array:
-    """The result for each query of `grid`."""
+def attend(
+    plan: Attention, scoring: Scoring, query: jax.Array, keys: Keys, places: Sequence[Place]
+) -> jax.Array:
+    """The result for each query. The arrays are (batch, *rows, ...)."""
     counts = [axis.blocks for axis in plan.axes]
-    numbers = jnp.stack(jnp.unravel_index(lax.iota(jnp.int32, math.prod(counts)), counts), 1)
+    numbers = jnp.unravel_index(lax.iota(jnp.int32, math.prod(counts)), counts)  # on each axis
     # With heads first, a matrix product can take each span of keys as it is.
-    heads_first = grid._replace(
-        key=jnp.moveaxis(grid.key, -2, 1),
-        value=jnp.moveaxis(grid.value, -2, 1),
-        where=None if grid.where is None else grid.where[:, None],
+    heads_first = Keys(
+        key=jnp.moveaxis(keys.key, -2, 1),
+        value=jnp.moveaxis(keys.value, -2, 1),
+        where=None if keys.where is None else keys.where[:, None],
     )
 
-    def one(block: tuple[jax.Array, jax.Array]) -> jax.Array:
-        return _one_block(plan, precision, scoring, heads_first, *block)
+    @functools.partial(jax.checkpoint, prevent_cse=False)
+    def one(block: tuple[Sequence[jax.Array], jax.Array]) -> jax.Array:
+        own_numbers, queries = block
+        spans = list(map(_span, plan.axes, places, own_numbers))
+        return _one_block(plan, scoring, spans, queries, heads_first)
 
-    blocks = numbers, _tiled(grid.query, plan.axes)
-    group = None if plan.group == 1 else plan.group
-    results = lax.map(jax.checkpoint(one, prevent_cse=False), blocks, batch_size=group)
+    batch_size = None if plan.blocks_per_trip == 1 else plan.blocks_per_trip
+    results = lax.map(one, (numbers, _tiled(query, plan.axes)), batch_size=batch_size)
     return _untiled(results, plan.axes)

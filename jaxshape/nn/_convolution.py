@@ -6,6 +6,7 @@ from typing import Any, TypeAlias
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 from jax.typing import ArrayLike, DTypeLike
 
@@ -16,7 +17,7 @@ from jaxshape._plan.convolution_layer import (
     POSITIONS,
     TAPS,
     ConvolutionLayer,
-    is_narrow,
+    forward_suits_einsum,
     suits_einsum,
 )
 from jaxshape._types.dtypes import DType
@@ -40,9 +41,10 @@ def conv_general_dilated(
 ) -> jax.Array:
     """`jax.lax.conv_general_dilated`, with its arguments, results and errors, but faster on a CPU.
 
-    There, a depthwise convolution of floats runs as [`einsum`][jaxshape.einsum] of windows. So do
-    one with narrow groups, and the gradient of one with any groups. All else, and everything on an
-    accelerator, is `lax`'s own. Give this to a Flax `Conv` as `conv_general_dilated=`.
+    There, the gradient of a depthwise or grouped convolution of floats runs as
+    [`einsum`][jaxshape.einsum] of windows. So does its forward pass, where that is faster. All
+    else, and everything on an accelerator, is `lax`'s own. Give this to a Flax `Conv` as
+    `conv_general_dilated=`.
 
     Examples:
         >>> x, filters = jnp.arange(8.0).reshape(1, 2, 4), jnp.ones((2, 1, 3))
@@ -63,7 +65,13 @@ def conv_general_dilated(
     )
     if feature_group_count == 1:
         return _by_lax(layer, lhs, rhs)
-    return _grouped((lhs, rhs), *layer)
+    return _grouped((lhs, rhs), *jax.tree.map(_on_host, layer))
+
+
+def _on_host(setting: object) -> object:
+    """A setting that can be read inside `jit`, where reading a JAX array would trace it."""
+    is_concrete = isinstance(setting, jax.Array) and not isinstance(setting, jax.core.Tracer)
+    return np.asarray(setting) if is_concrete else setting
 
 
 def _by_lax(layer: ConvolutionLayer, lhs: Any, rhs: Any) -> jax.Array:
@@ -82,7 +90,9 @@ def _grouped(arrays: tuple[jax.Array, jax.Array], *settings: object) -> jax.Arra
     def by_einsum(x: jax.Array, kernel: jax.Array) -> jax.Array:
         return weakly(_by_einsum(layer, numbers, result.dtype, x, kernel), result)
 
-    on_cpu = by_einsum if is_narrow(rhs, numbers) else _with_derivatives_of(by_einsum, by_lax)
+    on_cpu: _Bilinear = by_einsum
+    if not forward_suits_einsum(rhs, numbers):
+        on_cpu = _with_derivatives_of(by_einsum, by_lax)
     return lax.platform_dependent(lhs, rhs, cpu=on_cpu, default=by_lax)
 
 

@@ -11,11 +11,11 @@ import jax.numpy as jnp
 from jax import lax
 
 import jaxshape as js
-from jaxshape._plan.attention import AttentionAxis
+from jaxshape._plan.attention_blocks import AttentionAxis
 from jaxshape._types.dims import Dim
 
 
-def _padded(x: jax.Array, along: int, padding: tuple[Dim, Dim]) -> jax.Array:
+def padded(x: jax.Array, along: int, padding: tuple[Dim, Dim]) -> jax.Array:
     """`x` with zeros at the ends of one axis. A negative amount crops."""
     config = [(*padding, 0) if k == along else (0, 0, 0) for k in range(x.ndim)]
     return lax.pad(x, jnp.zeros_like(x, shape=()), config)
@@ -26,7 +26,7 @@ def _cut(x: jax.Array, along: int, axis: AttentionAxis, first: Dim, rows: Dim) -
     each, spacing = rows * axis.dilation, axis.rows * axis.dilation
     padding = -first, first + (axis.parts - 1) * spacing + each - x.shape[along]
     if axis.parts == 1:
-        return jnp.expand_dims(_padded(x, along, padding), along)
+        return jnp.expand_dims(padded(x, along, padding), along)
     return js.unfold(x, along, each, spacing, padding=padding, window_axis="adjacent")
 
 
@@ -51,7 +51,7 @@ def joined(axes: Sequence[AttentionAxis], x: jax.Array) -> jax.Array:
         each = axis.rows * axis.dilation
         padding = axis.lead, axis.parts * each - axis.lead - axis.queries
         if axis.parts == 1:
-            x = _padded(jnp.squeeze(x, along), along, (-padding[0], -padding[1]))
+            x = padded(jnp.squeeze(x, along), along, (-padding[0], -padding[1]))
         else:
             x = js.fold(x, along, axis.queries, each, padding=padding, window_axis="adjacent")
     return x

@@ -73,7 +73,8 @@ def guarded(call: Call, expression: Expression, flag: Viewed, otherwise: jax.Arr
 
     def value(flag_cell: jax.Array, other: jax.Array, *cells: jax.Array) -> jax.Array:
         is_real = flag_cell == 1
-        # A mask on the result alone would leave 0 times NaN in the gradient.
+        # Like `harmless`, this keeps 0 times NaN out of the gradient. But it leaves each cell its
+        # value, at which the gradient of the function's own arrays is finite.
         safe = [lax.select(is_real, cell, lax.stop_gradient(cell)) for cell in cells]
         (real,) = evaluate(expression.operations, [expression.value], expression.constants, safe)
         return where(is_real, real, other)

@@ -32,10 +32,10 @@ def summed(call: Call, given: Sequence[Expression], labels: Labels, result: DTyp
     return evaluation.reduce(computed.applied(call, product, factors), wanted)
 
 
-def added(call: Call, view: Viewed, given: Sequence[Expression], labels: Labels) -> jax.Array:
-    """The array of `view`, which is of floats, with that sum added through it.
+def add_through(call: Call, view: Viewed, given: Sequence[Expression], labels: Labels) -> jax.Array:
+    """The array x of `view`, which is inexact, with that sum added through it.
 
-    What reaches each cell is its derivative, in the total of the view times the products.
+    That is x + d/dy sum(view(y) * products), which is the same for any y.
     """
     arrays = [leaf for leaf in jax.tree.leaves((view, given)) if isinstance(leaf, jax.Array)]
     x = varying_like(cast(view.x, working_dtype(view.x.dtype)), *arrays)

@@ -108,7 +108,8 @@ class View(ViewReductions, metaclass=_NamesTheWayOut):
         """`add` of what [`einsum`][jaxshape.einsum] would give, which is never built.
 
         Through windows this is a transposed convolution, or splatting. `precision` is `einsum`'s.
-        To add to integers, an operand that is a computed view is built.
+        A computed operand is built if it is no larger than its arrays, or is added to integers.
+        Otherwise the products are taken cell by cell, at full precision.
 
         Examples:
             >>> windows = js.view(jnp.zeros(5, int)).unfold(0, 3, 2)
@@ -122,7 +123,7 @@ class View(ViewReductions, metaclass=_NamesTheWayOut):
             return programs.add_einsum(list(map(as_data, chains)), subscripts, precision)
         shapes, types = [one.shape for one in given], [one.type.scalar for one in given]
         labels = labels_added(chain, subscripts, shapes, types, precision)
-        return products.added(self._call("add_einsum"), chain, given, labels)
+        return products.add_through(self._call("add_einsum"), chain, given, labels)
 
     def apply(self, fn: Callable[[jax.Array], ArrayLike]) -> jax.Array:
         """A new array with the viewed cells set to `fn(values)`. Raises if a cell is shown twice.
@@ -163,7 +164,7 @@ class View(ViewReductions, metaclass=_NamesTheWayOut):
     if not TYPE_CHECKING:  # or a type checker would take any name for a member
 
         def __getattr__(self, name: str) -> object:
-            if name in vars(jnp) and not hasattr(View, name) and not name.startswith("_"):
+            if isinstance(vars(np).get(name), np.ufunc):
                 raise AttributeError(f"a View has no method {name}(): {_INSTEAD}")
             return object.__getattribute__(self, name)  # which raises its own error again
 

@@ -1,0 +1,226 @@
+"""How `nn.local_attention` cuts up each axis of positions.
+
+A dilation of 2 makes two sequences of an axis: its even positions, and its odd ones. No window
+joins them, so each is a problem with no dilation. A position's row is its number in its sequence.
+
+Queries are taken in blocks. For windows of 5, rows 8 to 11 make a block of 4, which needs a span
+of 8 keys: rows 6 to 13. On a mesh, each device first gets a part of the rows, with a halo of keys.
+A loop takes as many blocks in each trip as fit its room: the bytes that it may hold.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from jaxshape._jax import shardings
+from jaxshape._types.dims import Dim, ceil_div, rough, symbolic
+from jaxshape._types.dtypes import DType, accumulator
+
+# A block has a query for every so many keys of a window. At 1, 13x13 takes 1.6 times as long. At
+# 64, a causal window of 1,024 takes 2.0 times.
+KEYS_PER_QUERY = 6
+# But it has at least so many queries. With 1, 3x3 takes 1.7 times as long. With 64, 7x7 takes 1.7.
+LEAST_QUERIES = 16
+# And at most so many. With 64, a causal window of 1,024 takes 1.2 times as long.
+MOST_QUERIES = 128
+# The scores, keys and values of one trip may take this share of the arguments and the result. At
+# 0.1, a causal window of 1,024 takes 1.6 times as long. At 1.6, 13x13 takes 2.5 times the scratch.
+SHARE_OF_ARRAYS = 0.4
+# A trip may hold so many bytes anyway. Otherwise, 40 positions take 1.4 times as long.
+_FEW_BYTES = 2**14
+# An Auto mesh does not tell what it splits. So an axis is cut into parts for it, but only while
+# their halos leave the keys at most so many times as large. With no limit, 13x13 on 8 devices that
+# split neither axis takes 4.4 times as long.
+_MOST_HALO_GROWTH = 2
+# Padding to whole rows may make the arrays so many times as large. With no limit, 16x16x16 at a
+# dilation of 15 takes 11 times its arrays in scratch.
+_MOST_PADDED_GROWTH = 1.25
+
+
+class Inputs(NamedTuple):
+    """The arguments that are data."""
+
+    query: jax.Array
+    key: jax.Array
+    value: jax.Array
+    bias: jax.Array | None
+    where: jax.Array | None
+    scale: jax.Array | None
+
+    @property
+    def dtype(self) -> DType:
+        """That of the result."""
+        return jnp.result_type(self.query, self.key, self.value)
+
+
+class Halo(NamedTuple):
+    """How many rows of keys a part has before its queries, and after them."""
+
+    before: Dim
+    after: Dim
+
+
+@dataclass(frozen=True)
+class AttentionAxis:
+    """One axis of positions."""
+
+    queries: Dim
+    keys: Dim
+    size: int
+    dilation: int
+    step: int
+    causal: bool
+    shifts: bool  # a window moves inward at the border
+    parts: int = 1
+    block: int = 1
+
+    @property
+    def before(self) -> int:
+        """How many rows a window has before its own, away from the border."""
+        return self.size - 1 if self.causal else self.size // 2
+
+    @property
+    def first_row(self) -> Dim:
+        """That of the first query. Of 3 queries on 10 keys at a dilation of 2, it is 7 // 2."""
+        return (self.keys - self.queries) // self.dilation
+
+    @property
+    def lead(self) -> Dim:
+        """How many sequences lack a query in that row, and so are padded: there, 7 % 2."""
+        return (self.keys - self.queries) % self.dilation
+
+    @property
+    def rows(self) -> Dim:
+        """How many rows of queries each part has."""
+        return ceil_div(self.lead + self.queries, self.dilation * self.parts)
+
+    @property
+    def halo(self) -> Halo:
+        """That of each part."""
+        after = self.size - 1 - self.before
+        if self.shifts:  # a window at the border lies wholly on one side
+            low = high = self.size - 1
+        elif self.causal:
+            low, high = self.before, 0
+        else:
+            low, high = self.before + self.step - 1, after + self.step - 1
+        if self.parts == 1 and not symbolic(self.keys, self.queries):
+            # The queries' rows run to the axis's end, so only earlier keys can lie outside them.
+            return Halo(min(low, self.first_row), 0)
+        return Halo(low, high)
+
+    @property
+    def key_rows(self) -> Dim:
+        """How many rows of keys each part has."""
+        rows = self.rows + sum(self.halo)
+        # A span cannot be cut short to fit a symbolic length, so that is padded to fit a span.
+        return rows + self.block + self.step if symbolic(rows) else rows
+
+    @property
+    def blocks(self) -> Dim:
+        """How many each part has."""
+        return ceil_div(self.rows, self.block)
+
+    @property
+    def span(self) -> int:
+        """How many rows of keys a block meets."""
+        wanted = self.block + self.size - 1 + self.step - 1
+        return wanted if symbolic(self.key_rows) else min(wanted, self.key_rows)
+
+
+class Attention(NamedTuple):
+    """The plan of a call, whose result has `dtype`."""
+
+    axes: tuple[AttentionAxis, ...]
+    blocks_per_trip: int
+    dtype: DType
+
+
+def _in_parts(axes: Sequence[AttentionAxis], inputs: Inputs) -> list[AttentionAxis]:
+    """Each axis with a part for each device that splits it, or on an Auto mesh, that may."""
+    arrays = inputs.query, inputs.key, inputs.value
+    auto_devices, growth, parted = shardings.auto_devices(*arrays), 1.0, []
+    for k, axis in enumerate(axes):
+        if symbolic(axis.queries, axis.keys) or axis.queries != axis.keys or axis.keys == 0:
+            parted.append(axis)
+            continue
+        certain = replace(axis, parts=math.lcm(*(shardings.shards(x, 1 + k) for x in arrays)))
+        possible = replace(axis, parts=certain.parts * auto_devices)
+        grown = growth * possible.parts * possible.key_rows / axis.key_rows
+        if grown <= _MOST_HALO_GROWTH:
+            growth = grown
+        parted.append(possible if grown <= _MOST_HALO_GROWTH else certain)
+    return parted
+
+
+def _block_bytes(axes: Sequence[AttentionAxis], inputs: Inputs) -> int:
+    """What one block of each sequence holds for one of the batch: scores, keys and values."""
+    sequences = math.prod(axis.parts * axis.dilation for axis in axes)
+    queries, span = math.prod(axis.block for axis in axes), math.prod(axis.span for axis in axes)
+    of_key = math.prod(inputs.key.shape[-2:]) + math.prod(inputs.value.shape[-2:])
+    cells = span * (queries * inputs.query.shape[-2] + of_key)
+    return sequences * cells * accumulator(inputs.dtype).itemsize
+
+
+def _room(inputs: Inputs) -> float:
+    """How many bytes a trip of the loop may hold, for one of the batch."""
+    arrays = inputs.query, inputs.key, inputs.value, inputs.query  # the last is for the result
+    cells = sum(math.prod(map(rough, x.shape[1:])) for x in arrays)
+    return max(SHARE_OF_ARRAYS * cells * inputs.dtype.itemsize, _FEW_BYTES)
+
+
+def _evened(axis: AttentionAxis) -> AttentionAxis:
+    """With as many blocks, but the least left over."""
+    return axis if symbolic(axis.rows) else replace(axis, block=ceil_div(axis.rows, axis.blocks))
+
+
+def _in_blocks(axes: list[AttentionAxis], inputs: Inputs) -> list[AttentionAxis]:
+    """Double the block along whichever axis adds the fewest bytes, until it is large enough."""
+
+    def doubled(k: int) -> list[AttentionAxis]:
+        return [*axes[:k], replace(axes[k], block=2 * axes[k].block), *axes[k + 1 :]]
+
+    # A long window's keys and values may fill the room alone. Scores still get half as much.
+    room = _room(inputs)
+    most = max(room, _block_bytes(axes, inputs) + room / 2)
+    window = math.prod(axis.size for axis in axes)
+    wanted = min(max(window / KEYS_PER_QUERY, LEAST_QUERIES), MOST_QUERIES)
+    while math.prod(axis.block for axis in axes) < wanted:
+        options = [doubled(k) for k, axis in enumerate(axes) if axis.block < rough(axis.rows)]
+        best = min(options, key=lambda one: _block_bytes(one, inputs), default=None)
+        if best is None or _block_bytes(best, inputs) > most:
+            break
+        axes = best
+    return list(map(_evened, axes))
+
+
+def _blocks_per_trip(axes: Sequence[AttentionAxis], inputs: Inputs) -> int:
+    """As many blocks as fit the room, and leave none over."""
+    blocks = math.prod(axis.blocks for axis in axes)
+    if symbolic(blocks):
+        return 1
+    most = int(_room(inputs) // max(_block_bytes(axes, inputs), 1))
+    return next(n for n in range(max(min(most, blocks), 1), 0, -1) if blocks % n == 0)
+
+
+def ragged_axis(axes: Sequence[AttentionAxis], inputs: Inputs) -> int | None:
+    """The axis whose sequences need the most padding to be equally long, if all need too much."""
+    if shardings.open_devices(inputs.query, inputs.key, inputs.value) > 1:
+        return None  # to take sequences apart would gather a split axis
+    growths = {
+        k: axis.rows * axis.dilation / axis.keys
+        for k, axis in enumerate(axes)
+        if not symbolic(axis.keys) and axis.queries == axis.keys
+    }
+    is_too_much = math.prod(growths.values()) > _MOST_PADDED_GROWTH
+    return max(growths, key=lambda k: growths[k]) if is_too_much else None
+
+
+def plan(axes: Sequence[AttentionAxis], inputs: Inputs) -> Attention:
+    """Cut up the axes of a checked call that has some result."""
+    cut = _in_blocks(_in_parts(axes, inputs), inputs)
+    return Attention(tuple(cut), _blocks_per_trip(cut, inputs), inputs.dtype)
