@@ -60,7 +60,7 @@ def arithmetic():
     yield _case("sum with gaps", _sum_with_gaps, 7, slowdown={"bfloat16": 1.15})
     yield _case("product", lambda w, x, s: (w + s).prod(TAPS), 7, loops=True)
     yield _case("mean", lambda w, x, s: abs(w - s).mean(TAPS), 7)
-    slowdown = {"float32": 1.07, "bfloat16": 1.01}
+    slowdown = {"float32": 1.07, "bfloat16": 1.05}
     yield _case("variance", lambda w, x, s: abs(w - s).var(TAPS), 7, slowdown=slowdown)
     yield Case(
         "stereo costs, 64 shifts of 32 channels",

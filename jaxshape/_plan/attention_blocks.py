@@ -34,10 +34,10 @@ SHARE_OF_ARRAYS = 0.4
 _FEW_BYTES = 2**14
 # An Auto mesh does not tell what it splits. So an axis is cut into parts for it, but only while
 # their halos leave the keys at most so many times as large. With no limit, 13x13 on 8 devices that
-# split neither axis takes 4.4 times as long.
+# split neither axis takes 3.6 times as long.
 _MOST_HALO_GROWTH = 2
 # Padding to whole rows may make the arrays so many times as large. With no limit, 16x16x16 at a
-# dilation of 15 takes 11 times its arrays in scratch.
+# dilation of 15 takes 8 times as long, and 18 times its arrays in scratch.
 _MOST_PADDED_GROWTH = 1.25
 
 
