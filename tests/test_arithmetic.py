@@ -237,6 +237,10 @@ class TestStatistics:
     def test_a_flat_narrow_window_at_the_ends_of_the_range(self, value, size):
         assert not (-windows(jnp.full(120, value, jnp.bfloat16), size)).var(1).any()
 
+    def test_a_variance_of_more_cells_than_int32_counts(self):
+        x = jax.ShapeDtypeStruct((2**17,), np.float32)
+        assert jax.eval_shape(lambda x: abs(windows(x, 2**16)).var(), x).shape == ()
+
     def test_a_large_logsumexp(self):
         close((windows() * 1e3).logsumexp(1), special.logsumexp(BUILT * 1e3, 1))
 
@@ -297,6 +301,17 @@ class TestFunctions:
         )
         for actual, expected in zip(jax.tree.leaves(ours), jax.tree.leaves(plain), strict=True):
             close(actual, expected, 1e-4)
+
+    def test_a_pytree_may_hold_arrays_that_it_does_not_read(self):
+        def total(x, scale, unused):
+            fn = jax.tree_util.Partial(
+                lambda by, _, cell: by * cell, scale, (unused, jax.random.key(0))
+            )
+            return windows(x).map(fn).sum()
+
+        found = jax.jit(jax.grad(total, (1, 2)))(X, jnp.float32(2), X)
+        close(found[0], BUILT.sum())
+        assert not found[1].any()
 
     def test_it_may_loop_and_branch(self):
         def root(cell):
@@ -479,6 +494,31 @@ class TestOnMeshes:
         specs = {"in_specs": (jax.P("a"), jax.P()), "out_specs": jax.P("a")}
         each = jax.shard_map(fn, mesh=mesh("Auto", (2,)), **specs)
         check_scratch(each, floats(2**16), floats(2), forward=4, backward=8)
+
+    @pytest.mark.parametrize("way", ["Explicit", "shard_map"])
+    def test_the_arrays_of_a_pytree_never_build_windows(self, way):
+        def cell(table, value):
+            return jax.nn.relu(jnp.where(value > 0, table * value, -table)).sum()
+
+        def fn(x, table):
+            return _past(x, 101).map(jax.tree_util.Partial(cell, table)).sum(1)
+
+        def own_table(x):
+            return fn(x, x[:2])
+
+        x, grid = np.resize(self.x, 2**14), mesh("Explicit", (2,))
+        if way == "Explicit":
+            ours, twin, args = fn, fn, (place(x, grid, "a"), place(X[:2], grid))
+        else:
+            ours = jax.shard_map(own_table, mesh=grid, in_specs=jax.P("a"), out_specs=jax.P("a"))
+            twin = lambda x: jax.vmap(own_table)(x.reshape(2, -1)).ravel()  # noqa: E731
+            args = (place(x, grid, "a"),)
+        with jax.set_mesh(grid):
+            check_scratch(ours, *args, forward=4, backward=8)
+            found = jax.jit(jax.grad(lambda xs: ours(*xs).mean()))(args)
+        expected = jax.grad(lambda xs: twin(*xs).mean())(tuple(map(np.asarray, args)))
+        for actual, wanted in zip(found, expected, strict=True):
+            close(actual, wanted, 1e-4)
 
     @pytest.mark.parametrize("closed_over", ["shared", "own", "table"])
     def test_shard_map(self, closed_over):

@@ -9,7 +9,8 @@ from jax.extend import core
 
 from jaxshape._jax.scalar_traces import demands_of
 from jaxshape._jax.shardings import off_mesh
-from jaxshape._jax.traces import Fingerprint, taking_constants
+from jaxshape._jax.stand_in import arrays_of
+from jaxshape._jax.traces import Fingerprint, taking_constants, traced
 from jaxshape._types.values import PyTree
 
 
@@ -40,12 +41,18 @@ class CellFunction:
 
 
 class TracedOnCells:
-    """`fn` of scalars of `types`: its trace, the `constants` that it closes over, its `result`."""
+    """`fn` of scalars of `types`: its trace, the `constants` that it reads, and its `result`.
+
+    The constants are the arrays that it has `closed_over`, and then, if it is a pytree, its own.
+    """
 
     def __init__(self, fn: Callable[..., PyTree], types: Sequence[jax.ShapeDtypeStruct]) -> None:
-        with off_mesh():  # The new lambda keeps JAX from serving an earlier trace.
-            closed, shapes = jax.make_jaxpr(lambda *cells: fn(*cells), return_shape=True)(*types)
+        own, rebuilt = arrays_of(lambda same: same, fn)
+        with off_mesh():
+            found = traced(lambda held, *cells: rebuilt(*held)(*cells), own, types)
+        closed = found.trace
         self.function = CellFunction(closed.jaxpr)
         self.constants: list[jax.Array] = list(map(jnp.asarray, closed.consts))
-        self.result = jax.tree.unflatten(jax.tree.structure(shapes), closed.out_avals)
+        self.closed_over = list(map(jnp.asarray, found.closed_over))
+        self.result = jax.tree.unflatten(jax.tree.structure(found.shapes), closed.out_avals)
         self.demands = demands_of(closed.jaxpr)

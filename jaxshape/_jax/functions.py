@@ -10,7 +10,7 @@ one. Where no derivative can be taken, such rules are cut out. Elsewhere, the pr
 
 import functools
 import weakref
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from typing import TypeAlias
 
 import jax
@@ -18,7 +18,7 @@ from jax.extend import core
 
 from jaxshape._jax.dispatch import compiled
 from jaxshape._jax.scalar_traces import Demands, demands_of
-from jaxshape._jax.traces import Fingerprint, calls_back, taking_constants, without_rules
+from jaxshape._jax.traces import Fingerprint, calls_back, taking_constants, traced, without_rules
 from jaxshape._types.values import PyTree
 
 _MOST_PROGRAMS = 256
@@ -39,14 +39,22 @@ def _transformed(operands: object) -> bool:
 
 
 class Traced:
-    """`fn` of arguments of `types`, which came from `given`. `results` has its results' types."""
+    """`fn` of arguments of `types`, which came from `given`. `results` has its results' types.
 
-    def __init__(self, given: object, fn: Callable[..., PyTree], *types: object) -> None:
-        # The new lambda keeps JAX from serving an earlier trace.
-        closed, shapes = jax.make_jaxpr(lambda *args: fn(*args), return_shape=True)(*types)
-        self._closed, self._tree = closed, jax.tree.structure(shapes)
+    Before those, `fn` takes each of the arrays `held`, which are then as if it closed over them.
+    """
+
+    def __init__(
+        self,
+        given: object,
+        fn: Callable[..., PyTree],
+        *types: object,
+        held: Sequence[jax.Array] = (),
+    ) -> None:
+        found = traced(lambda arrays, *args: fn(*arrays, *args), held, types)
+        self._closed, self._tree = found.trace, jax.tree.structure(found.shapes)
         self._owner = getattr(given, "__self__", given)
-        self.results = jax.tree.unflatten(self._tree, closed.out_avals)
+        self.results = jax.tree.unflatten(self._tree, found.trace.out_avals)
 
     @property
     def calls_back(self) -> bool:

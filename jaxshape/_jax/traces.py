@@ -1,7 +1,7 @@
 """Reading and comparing the traces of users' functions."""
 
-from collections.abc import Hashable
-from typing import Any
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -9,6 +9,7 @@ from jax.extend import core
 from jax.extend.core import primitives
 
 from jaxshape._jax.dispatch import cache_key
+from jaxshape._types.values import PyTree
 
 # An array of more cells is not worth keeping alive for the sake of a compiled program.
 _MOST_KEPT_CELLS = 256
@@ -23,6 +24,38 @@ _CALLBACKS = "pure_callback", "io_callback", "debug_callback", "debug_print"
 def taking_constants(jaxpr: core.Jaxpr) -> core.Jaxpr:
     """The same trace, which takes the arrays that it closed over as its first arguments."""
     return jaxpr.replace(constvars=[], invars=[*jaxpr.constvars, *jaxpr.invars])
+
+
+class Holding(NamedTuple):
+    """A trace, the `shapes` of its results, and those of its constants that it `closed_over`."""
+
+    trace: core.ClosedJaxpr
+    shapes: PyTree
+    closed_over: Sequence[jax.Array]
+
+
+def traced(
+    fn: Callable[..., object], held: Sequence[jax.Array], types: Sequence[object]
+) -> Holding:
+    """The trace of `fn(held, *arguments)`, on arguments of `types`.
+
+    Those of `held` that it reads are constants, like the arrays that it closes over. But they are
+    traced as if there were no mesh, so they leave none of its types in the trace.
+    """
+    plain = [
+        jax.ShapeDtypeStruct(x.shape, x.dtype, weak_type=jax.typeof(x).weak_type) for x in held
+    ]
+    # The new lambda keeps JAX from serving an earlier trace.
+    closed, shapes = jax.make_jaxpr(lambda *args: fn(*args), return_shape=True)(plain, *types)
+    if not held:
+        return Holding(closed, shapes, closed.consts)
+    jaxpr = closed.jaxpr
+    atoms = [*jaxpr.outvars, *(atom for eqn in jaxpr.eqns for atom in eqn.invars)]
+    read = {atom for atom in atoms if isinstance(atom, core.Var)}
+    kept = {var: x for var, x in zip(jaxpr.invars, held, strict=False) if var in read}
+    holding = jaxpr.replace(constvars=[*jaxpr.constvars, *kept], invars=jaxpr.invars[len(held) :])
+    trace = core.ClosedJaxpr(holding, [*closed.consts, *kept.values()])
+    return Holding(trace, shapes, closed.consts)
 
 
 def without_rules(value: Any) -> Any:

@@ -18,7 +18,7 @@ from jaxshape._jax.stand_in import stand_in
 from jaxshape._jax.target import Target
 from jaxshape._kernels.basics.division import divide
 from jaxshape._kernels.basics.means import Common, ExactMean
-from jaxshape._kernels.statistics.moments import difference
+from jaxshape._kernels.statistics.moments import difference, like
 from jaxshape._run.formulas import Cells, reduce
 from jaxshape._types.dims import Dim, symbolic
 from jaxshape._types.dtypes import DType, accumulator, index_dtype, inexact, is_inexact
@@ -43,8 +43,7 @@ def _count(cells: Cells) -> Count:
 
 def _over(total: jax.Array, count: Count) -> jax.Array:
     """`total / count`, and NaN with no gradient unless the count is positive."""
-    number = count.astype(total.dtype) if isinstance(count, jax.Array) else float(count)
-    return jnp.where(count > 0, total / jnp.where(count > 0, number, 1), np.nan)
+    return jnp.where(count > 0, total / jnp.where(count > 0, like(count, total), 1), np.nan)
 
 
 def _at_least_one(count: Count) -> Count:
@@ -181,5 +180,5 @@ def variance(cells: Cells, dtype: DType, ddof: int) -> jax.Array:
     centre = stand_in(plain, real, cells, count)
     nearest = cells.along(cells.kept, lax.stop_gradient(centre.nearest))
     squares = reduce(cells.map(_squared_distance, nearest), "sum", accumulator(dtype))
-    excess = jnp.asarray(count).astype(squares.dtype) * jnp.square(centre.rest)
+    excess = like(count, squares) * jnp.square(centre.rest)
     return _over(squares - excess, count - ddof)

@@ -58,7 +58,7 @@ def _first_present(parts: Sequence[Run[Summary]], values: Sequence[jax.Array]) -
     return first
 
 
-def _like(number: float | jax.Array, x: jax.Array) -> float | jax.Array:
+def like(number: float | jax.Array, x: jax.Array) -> float | jax.Array:
     """`number`, ready to multiply `x`."""
     return number.astype(x.dtype) if isinstance(number, jax.Array) else float(number)
 
@@ -68,7 +68,7 @@ def _add(terms: Iterable[jax.Array]) -> jax.Array:
 
 
 def _merge_moments(pairs: Pairs, parts: Sequence[Run[_Moments]]) -> _Moments:
-    counts = [_like(part.count, parts[0].summary.offsets[0].real) for part in parts]
+    counts = [like(part.count, parts[0].summary.offsets[0].real) for part in parts]
     count = sum(counts) if parts[0].present is None else jnp.maximum(sum(counts), 1)
     merged = _Moments([], [], [])
     deviations = []  # for each series, of each part's mean from the whole's
@@ -78,15 +78,15 @@ def _merge_moments(pairs: Pairs, parts: Sequence[Run[_Moments]]) -> _Moments:
         first = _first_present(parts, firsts)
         gaps = [difference(other, first, offsets[0].dtype) for other in firsts]
         means = list(map(lax.add, gaps, offsets))  # less `first`
-        total = _add(mean * _like(n, mean) for mean, n in zip(means, counts, strict=True))
+        total = _add(mean * like(n, mean) for mean, n in zip(means, counts, strict=True))
         merged.firsts.append(first)
-        merged.offsets.append(total / _like(count, total))
+        merged.offsets.append(total / like(count, total))
         # Not the same division again: XLA would store it, and every slice that leads to it.
-        deviations.append([mean - total * _like(1 / count, total) for mean in means])
+        deviations.append([mean - total * like(1 / count, total) for mean in means])
     for pair, (a, b) in enumerate(pairs):
         terms = []
         for part, da, db, n in zip(parts, deviations[a], deviations[b], counts, strict=True):
-            terms.append(part.summary.products[pair] + (da * _like(n, da) * db.conj()).real)
+            terms.append(part.summary.products[pair] + (da * like(n, da) * db.conj()).real)
         merged.products.append(_add(terms))
     return merged
 

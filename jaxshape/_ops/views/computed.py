@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from jax.tree_util import Partial
 
 from jaxshape._jax import shardings
 from jaxshape._jax.cells import TracedOnCells
@@ -27,9 +28,9 @@ def _may_be_kept(traced: TracedOnCells) -> bool:
 
     `_jax/retyping.py` hides those. But it cannot mend a trace that holds such types of its own.
     """
-    if any(map(is_varying, traced.constants)):
+    if any(map(is_varying, traced.closed_over)):
         return False
-    return traced.demands.is_plain or not any(map(shardings.is_explicit, traced.constants))
+    return traced.demands.is_plain or not any(map(shardings.is_explicit, traced.closed_over))
 
 
 def applied(
@@ -71,13 +72,17 @@ def new_flag(shape: Shape) -> Viewed:
 def guarded(call: Call, expression: Expression, flag: Viewed, otherwise: jax.Array) -> Expression:
     """`expression`, but the scalar `otherwise` wherever `flag` shows no real cell."""
 
-    def value(flag_cell: jax.Array, other: jax.Array, *cells: jax.Array) -> jax.Array:
+    def value(
+        constants: Sequence[jax.Array], flag_cell: jax.Array, other: jax.Array, *cells: jax.Array
+    ) -> jax.Array:
         is_real = flag_cell == 1
         # Like `harmless`, this keeps 0 times NaN out of the gradient. But it leaves each cell its
         # value, at which the gradient of the function's own arrays is finite.
         safe = [lax.select(is_real, cell, lax.stop_gradient(cell)) for cell in cells]
-        (real,) = evaluate(expression.operations, [expression.value], expression.constants, safe)
+        (real,) = evaluate(expression.operations, [expression.value], constants, safe)
         return where(is_real, real, other)
 
     chains = flag, Viewed.of(otherwise), *expression.operands
-    return applied(call, value, [Expression((chain,)) for chain in chains])
+    return applied(
+        call, Partial(value, expression.constants), [Expression((chain,)) for chain in chains]
+    )

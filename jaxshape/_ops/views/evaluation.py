@@ -68,15 +68,16 @@ def reduce(expression: Expression, wanted: Wanted, mask: Expression | None = Non
     # is an operand, so that a loop over it compiles once.
     is_traced = any(isinstance(chain.x, jax.core.Tracer) for chain in joined.operands)
 
-    def formula(*cells: jax.Array) -> Masked:
+    def formula(*args: jax.Array) -> Masked:
+        constants, cells = args[: len(joined.constants)], args[len(joined.constants) :]
         given = list(map(_as_constant, joined.operands, cells)) if is_traced else cells
-        return Masked(*evaluate(joined.operations, refs, joined.constants, given))
+        return Masked(*evaluate(joined.operations, refs, constants, given))
 
     types = [CellType.of(chain.x).scalar for chain in joined.operands]
     # A program that holds something of a user's function lives only as long as the view.
     owner = joined.operations[-1].fn if joined.operations else None
     with shardings.off_mesh():
-        traced = Traced(owner, formula, *types)
+        traced = Traced(owner, formula, *types, held=joined.constants)
     data = list(map(as_data, joined.operands))
     return traced.run(_reduce, data, wanted, expression.type, traced.demands, mask is not None)
 
