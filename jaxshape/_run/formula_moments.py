@@ -69,7 +69,8 @@ def _has_doubles(target: Target, cells: Cells, dtype: DType) -> bool:
 
 def _mean_in_doubles(cells: Cells, count: Count) -> jax.Array:
     """x64 must be enabled."""
-    return reduce(cells, "sum", np.dtype(np.float64)) / jnp.asarray(count).astype(np.float64)
+    total = reduce(cells, "sum", np.dtype(np.float64))
+    return total / like(count, total)
 
 
 def _mean_between_extremes(cells: Cells, count: Count, dtype: DType) -> jax.Array:

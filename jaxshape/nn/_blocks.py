@@ -25,6 +25,7 @@ from jax.lax import PrecisionLike
 
 import jaxshape as js
 from jaxshape._plan.attention_blocks import Attention, AttentionAxis
+from jaxshape.nn._parts import padded
 
 
 class Place(NamedTuple):
@@ -146,11 +147,10 @@ def _one_block(
 def _tiled(query: jax.Array, axes: Sequence[AttentionAxis]) -> jax.Array:
     """(batch, *rows, heads, features) as (blocks, batch, heads, queries, features)."""
     rank, (batch, *_, heads, features) = len(axes), query.shape
-    to_whole_blocks = [(0, axis.blocks * axis.block - axis.rows, 0) for axis in axes]
-    config = [(0, 0, 0), *to_whole_blocks, (0, 0, 0), (0, 0, 0)]
-    padded = lax.pad(query, jnp.zeros_like(query, shape=()), config)
+    for along, axis in enumerate(axes, 1):
+        query = padded(query, along, (0, axis.blocks * axis.block - axis.rows))
     pairs = [n for axis in axes for n in (axis.blocks, axis.block)]
-    tiled = padded.reshape(batch, *pairs, heads, features).transpose(_blocks_first(rank))
+    tiled = query.reshape(batch, *pairs, heads, features).transpose(_blocks_first(rank))
     return lax.collapse(lax.collapse(tiled, 0, rank), 3, 3 + rank)
 
 
@@ -160,10 +160,10 @@ def _untiled(results: jax.Array, axes: Sequence[AttentionAxis]) -> jax.Array:
     counts, sizes = [axis.blocks for axis in axes], [axis.block for axis in axes]
     tiled = results.reshape(*counts, batch, heads, *sizes, features)
     paired = tiled.transpose(np.argsort(_blocks_first(len(axes))))
-    padded = paired.reshape(batch, *map(operator.mul, counts, sizes), heads, features)
-    to_rows = [(0, axis.rows - axis.blocks * axis.block, 0) for axis in axes]
-    config = [(0, 0, 0), *to_rows, (0, 0, 0), (0, 0, 0)]
-    return lax.pad(padded, jnp.zeros_like(padded, shape=()), config)
+    whole = paired.reshape(batch, *map(operator.mul, counts, sizes), heads, features)
+    for along, axis in enumerate(axes, 1):
+        whole = padded(whole, along, (0, axis.rows - axis.blocks * axis.block))
+    return whole
 
 
 def _blocks_first(rank: int) -> list[int]:
