@@ -76,6 +76,7 @@ def windows():
     yield unfold("SHORT_ROW", 0, "8x8 patches", (8, 512, 512), (1, 2), 8, 8)
     yield unfold("SHORT_ROW", NO_LIMIT, "64x64 patches", (8, 512, 512), (1, 2), 64, 64)
     yield unfold("SHORT_ROW_WITH_CHANNELS", 0, "4x4 of 64 channels", (4, 96, 96, 64), (1, 2), 4, 4)
+    yield unfold("_CACHE_LINE", 0, "16x16 patches", (8, 512, 512), (1, 2), 16, 16)
     yield unfold("UNROLLED_ROWS", NEVER, "windows of 64", (8, 65536), 1, 64, 16)
     yield unfold("TWO_PASS_ROW", -1, "2x2 windows", (8, 256, 256), (1, 2), 2)
     yield fold("FEW_TAPS_ON_CPU", 0, "2x2 windows", (8, 256, 256), (1, 2), 2, 1)

@@ -33,6 +33,7 @@ SHORT_ROW = 33
 # channels take 1.1 times as long.
 SHORT_ROW_WITH_CHANNELS, _MANY_CHANNELS = 8, 16
 # But rows of whole vectors, of so many cells and within a cache line's bytes, transpose well.
+# Gathered, 16x16 patches take 1.1 times as long.
 _VECTOR, _CACHE_LINE = 16, 64
 # LLVM unrolls rows of these lengths whole, and then copies them slowly. So they are gathered cell
 # by cell. Otherwise, windows of 64 take 2.8 times as long.
