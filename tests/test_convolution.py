@@ -3,6 +3,7 @@
 import functools
 import inspect
 
+import direct_convolution as direct
 import flax.linen
 import jax
 import jax.numpy as jnp
@@ -50,12 +51,39 @@ def draw(rng):
     return [np.take(shape, np.argsort(order)) for shape, order in pairs], options
 
 
+def check(reference, shapes, options):
+    args = [normal(*shape, seed=k) for k, shape in enumerate(shapes)]
+    both = convolve, reference
+    all_close(*(with_gradients(functools.partial(fn, **options))(*args) for fn in both))
+
+
+def lax_is_sound(kernel_shape, options):
+    """Whether no start of an axis is cropped, even in the gradient. XLA:CPU gets that wrong."""
+    if isinstance(options["padding"], str):
+        return True
+    sizes = np.take(kernel_shape, options["dimension_numbers"].rhs_spec)[2:]
+    lows = np.reshape(options["padding"], (-1, 2))[:, 0]
+    return ((lows >= 0) & (lows <= (sizes - 1) * (options["rhs_dilation"] or 1))).all()
+
+
 @pytest.mark.parametrize("seed", range(120))
 def test_random_arguments(seed):
     shapes, options = draw(np.random.default_rng(seed))
-    args = [normal(*shape, seed=k) for k, shape in enumerate(shapes)]
-    both = convolve, lax.conv_general_dilated
-    all_close(*(with_gradients(functools.partial(fn, **options))(*args) for fn in both))
+    is_sound = lax_is_sound(shapes[1], options)
+    check(lax.conv_general_dilated if is_sound else direct.convolve, shapes, options)
+
+
+@pytest.mark.parametrize("groups", [1, 2])
+@pytest.mark.parametrize(("size", "padding"), [(2, (-1, 1)), (2, (-2, 2)), (1, (1, -1))])
+def test_nothing_is_read_outside_a_cropped_array(size, padding, groups):
+    shapes = (2, 7, 8, 8 * groups), (size, size, 8, 8 * groups)
+    options = {
+        "window_strides": (1, 1),
+        "padding": [padding, (0, 0)],
+        "dimension_numbers": lax.conv_dimension_numbers(*shapes, ("NHWC", "HWIO", "NHWC")),
+        "feature_group_count": groups,
+    }
+    check(direct.convolve, shapes, options)
 
 
 def test_settings_may_be_jax_arrays():

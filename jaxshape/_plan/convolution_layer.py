@@ -1,4 +1,4 @@
-"""Which calls of `nn.conv_general_dilated` a CPU runs as `einsum`."""
+"""How a CPU runs a call of `nn.conv_general_dilated` that `lax` accepts."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -9,7 +9,7 @@ from jax import lax
 from jax.typing import DTypeLike
 
 from jaxshape._jax import shardings
-from jaxshape._types.dims import symbolic
+from jaxshape._types.dims import Dim, symbolic
 
 POSITIONS, TAPS = "xyz", "XYZ"  # the subscripts of each spatial axis
 # With more input channels in a group, `lax`'s own forward pass is the faster. As `einsum`, groups
@@ -32,15 +32,44 @@ class ConvolutionLayer(NamedTuple):
     out_sharding: Any
 
 
-def suits_einsum(
-    layer: ConvolutionLayer, lhs: jax.Array, rhs: jax.Array, result: jax.ShapeDtypeStruct
+def extents(
+    layer: ConvolutionLayer, numbers: lax.ConvDimensionNumbers, rhs: jax.Array
+) -> list[Dim]:
+    """How many cells a window spans on each spatial axis, with its gaps."""
+    sizes = [rhs.shape[axis] for axis in numbers.rhs_spec[2:]]
+    dilation = [1] * len(sizes) if layer.rhs_dilation is None else layer.rhs_dilation
+    return [(size - 1) * gap + 1 for size, gap in zip(sizes, dilation, strict=True)]
+
+
+def must_pad_first(
+    layer: ConvolutionLayer, numbers: lax.ConvDimensionNumbers, rhs: jax.Array
 ) -> bool:
-    """Whether a grouped convolution, which `lax` accepts, has a faster gradient as `einsum`."""
+    """Whether it, or its gradient, would crop the start of an axis.
+
+    XLA:CPU's convolution may then read outside the array: github.com/openxla/xla/issues/48713.
+    The gradient's padding there is `extent - 1 - low`.
+    """
+    if isinstance(layer.padding, str):
+        return False
+    lows = [low for low, _ in layer.padding]
+    pairs = zip(lows, extents(layer, numbers, rhs), strict=True)
+    return any(symbolic(low, extent) or not 0 <= low < extent for low, extent in pairs)
+
+
+def suits_einsum(
+    layer: ConvolutionLayer,
+    numbers: lax.ConvDimensionNumbers,
+    lhs: jax.Array,
+    rhs: jax.Array,
+    result: jax.ShapeDtypeStruct,
+) -> bool:
+    """Whether it has groups, and a faster gradient as `einsum`."""
+    if layer.feature_group_count == 1:
+        return False
     if layer.out_sharding is not None or any(map(shardings.is_explicit, (lhs, rhs))):
         return False  # `lax` has its own rules for the result's type
     if any(stride < 1 for stride in layer.window_strides):
         return False  # which `lax` only refuses later
-    numbers = lax.conv_dimension_numbers(lhs.shape, rhs.shape, layer.dimension_numbers)
     lengths = [lhs.shape[axis] for axis in numbers.lhs_spec[1:]]
     if symbolic(*lengths, *rhs.shape) or 0 in (*lhs.shape, *rhs.shape, *result.shape):
         return False
@@ -48,7 +77,7 @@ def suits_einsum(
     return is_float and lhs.dtype.itemsize >= 2 and 1 <= lhs.ndim - 2 <= len(POSITIONS)
 
 
-def forward_suits_einsum(rhs: jax.Array, numbers: lax.ConvDimensionNumbers) -> bool:
+def forward_suits_einsum(numbers: lax.ConvDimensionNumbers, rhs: jax.Array) -> bool:
     """Whether its forward pass is faster too: it has windows, and few channels in each group."""
     _, inputs, *sizes = (rhs.shape[axis] for axis in numbers.rhs_spec)
     return inputs <= MOST_CHANNELS_IN_GROUP and max(sizes) > 1

@@ -17,7 +17,9 @@ from jaxshape._plan.convolution_layer import (
     POSITIONS,
     TAPS,
     ConvolutionLayer,
+    extents,
     forward_suits_einsum,
+    must_pad_first,
     suits_einsum,
 )
 from jaxshape._types.dtypes import DType
@@ -63,9 +65,9 @@ def conv_general_dilated(
         preferred_element_type,
         out_sharding,
     )
-    if feature_group_count == 1:
+    if feature_group_count == 1 and isinstance(padding, str):  # a CPU has no other way for this
         return _by_lax(layer, lhs, rhs)
-    return _grouped((lhs, rhs), *jax.tree.map(_on_host, layer))
+    return _convolve((lhs, rhs), *jax.tree.map(_on_host, layer))
 
 
 def _on_host(setting: object) -> object:
@@ -79,20 +81,23 @@ def _by_lax(layer: ConvolutionLayer, lhs: Any, rhs: Any) -> jax.Array:
 
 
 @compiled
-def _grouped(arrays: tuple[jax.Array, jax.Array], *settings: object) -> jax.Array:
+def _convolve(arrays: tuple[jax.Array, jax.Array], *settings: object) -> jax.Array:
     layer, (lhs, rhs) = ConvolutionLayer._make(settings), arrays
     by_lax = functools.partial(_by_lax, layer)
     result = jax.eval_shape(by_lax, lhs, rhs)  # which raises any error
-    if not suits_einsum(layer, lhs, rhs, result):
-        return by_lax(lhs, rhs)
     numbers = lax.conv_dimension_numbers(lhs.shape, rhs.shape, layer.dimension_numbers)
 
     def by_einsum(x: jax.Array, kernel: jax.Array) -> jax.Array:
         return weakly(_by_einsum(layer, numbers, result.dtype, x, kernel), result)
 
-    on_cpu: _Bilinear = by_einsum
-    if not forward_suits_einsum(rhs, numbers):
-        on_cpu = _with_derivatives_of(by_einsum, by_lax)
+    on_cpu: _Bilinear = by_lax
+    if must_pad_first(layer, numbers, rhs):
+        on_cpu = functools.partial(_by_lax_once_padded, layer, numbers)
+    if suits_einsum(layer, numbers, lhs, rhs, result):
+        is_faster = forward_suits_einsum(numbers, rhs)
+        on_cpu = by_einsum if is_faster else _with_derivatives_of(by_einsum, on_cpu)
+    if on_cpu is by_lax:
+        return by_lax(lhs, rhs)
     return lax.platform_dependent(lhs, rhs, cpu=on_cpu, default=by_lax)
 
 
@@ -103,24 +108,39 @@ def _with_derivatives_of(twin: _Bilinear, fn: _Bilinear) -> _Bilinear:
     return ruled
 
 
-def _windows(
-    layer: ConvolutionLayer, numbers: lax.ConvDimensionNumbers, x: jax.Array, sizes: Sequence[int]
-) -> "js.View":
-    """The windows of `x`, with its channels split into groups."""
-    _, channel_axis, *spatial_axes = numbers.lhs_spec
-    ones = (1,) * len(sizes)
-    spacing = ones if layer.lhs_dilation is None else layer.lhs_dilation
-    dilation = ones if layer.rhs_dilation is None else layer.rhs_dilation
+def _padded(
+    layer: ConvolutionLayer, numbers: lax.ConvDimensionNumbers, x: jax.Array, kernel: jax.Array
+) -> jax.Array:
+    """`x`, with zeros around its cells, and for a transposed convolution, between them."""
+    spatial_axes = numbers.lhs_spec[2:]
+    spacing = [1] * len(spatial_axes) if layer.lhs_dilation is None else layer.lhs_dilation
     padding = layer.padding
     if isinstance(padding, str):
         lengths = [x.shape[axis] for axis in spatial_axes]
-        extents = [(size - 1) * gap + 1 for size, gap in zip(sizes, dilation, strict=True)]
-        padding = lax.padtype_to_pads(lengths, extents, layer.window_strides, padding)
-    # `unfold` could pad, but not between the cells, as a transposed convolution does.
+        reach = extents(layer, numbers, kernel)
+        padding = lax.padtype_to_pads(lengths, reach, layer.window_strides, padding)
     config = [(0, 0, 0)] * x.ndim
     for axis, (low, high), gap in zip(spatial_axes, padding, spacing, strict=True):
-        config[axis] = int(low), int(high), int(gap) - 1
-    padded = lax.pad(x, jnp.zeros_like(x, shape=()), config)
+        config[axis] = low, high, gap - 1
+    return lax.pad(x, jnp.zeros_like(x, shape=()), config)
+
+
+def _by_lax_once_padded(
+    layer: ConvolutionLayer, numbers: lax.ConvDimensionNumbers, x: jax.Array, kernel: jax.Array
+) -> jax.Array:
+    # Without the barrier, XLA would move the padding back into the convolution.
+    padded = lax.optimization_barrier(_padded(layer, numbers, x, kernel))
+    return _by_lax(layer._replace(padding="VALID", lhs_dilation=None), padded, kernel)
+
+
+def _windows(
+    layer: ConvolutionLayer, numbers: lax.ConvDimensionNumbers, x: jax.Array, kernel: jax.Array
+) -> "js.View":
+    """The windows of `x`, with its channels split into groups."""
+    _, channel_axis, *spatial_axes = numbers.lhs_spec
+    sizes = [kernel.shape[axis] for axis in numbers.rhs_spec[2:]]
+    dilation = 1 if layer.rhs_dilation is None else layer.rhs_dilation
+    padded = _padded(layer, numbers, x, kernel)  # since `unfold` cannot pad between cells
     grouped = js.view(_split(padded, channel_axis, layer.feature_group_count))
     axes = [axis + 1 if axis > channel_axis else axis for axis in spatial_axes]
     return grouped.unfold(axes, sizes, layer.window_strides, dilation=dilation)
@@ -133,15 +153,14 @@ def _by_einsum(
     x: jax.Array,
     kernel: jax.Array,
 ) -> jax.Array:
-    sizes = [kernel.shape[axis] for axis in numbers.rhs_spec[2:]]
-    positions, taps = POSITIONS[: len(sizes)], TAPS[: len(sizes)]
+    positions, taps = POSITIONS[: x.ndim - 2], TAPS[: x.ndim - 2]
     # n is the batch, g the group, and i and o a group's input and output channels.
     of_windows = _in_order(numbers.lhs_spec, ["n", "gi", *positions]) + taps
     of_kernel = _in_order(numbers.rhs_spec, ["go", "i", *taps])
     of_result = _in_order(numbers.out_spec, ["n", "go", *positions])
     result = js.einsum(
         f"{of_windows},{of_kernel}->{of_result}",
-        _windows(layer, numbers, x, sizes),
+        _windows(layer, numbers, x, kernel),
         _split(kernel, numbers.rhs_spec[0], layer.feature_group_count),
         precision=layer.precision,
         preferred_element_type=dtype,
