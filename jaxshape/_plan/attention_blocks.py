@@ -8,6 +8,7 @@ of 8 keys: rows 6 to 13. On a mesh, each device first gets a part of the rows, w
 A loop takes as many blocks in each trip as fit its room: the bytes that it may hold.
 """
 
+import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -64,6 +65,13 @@ class Halo(NamedTuple):
     after: Dim
 
 
+class Run(NamedTuple):
+    """Neighbouring `sequences` that all have queries in these `rows`, and no key after them."""
+
+    sequences: slice
+    rows: slice
+
+
 @dataclass(frozen=True)
 class AttentionAxis:
     """One axis of positions."""
@@ -92,6 +100,17 @@ class AttentionAxis:
     def lead(self) -> Dim:
         """How many sequences lack a query in that row, and so are padded: there, 7 % 2."""
         return (self.keys - self.queries) % self.dilation
+
+    @property
+    def runs(self) -> list[Run]:
+        """Its sequences, in runs that need no padding. The lengths must be known."""
+        longer = self.keys % self.dilation  # so many sequences have one more key
+        runs = []
+        for first, stop in itertools.pairwise(sorted({0, self.lead, longer, self.dilation})):
+            key_rows = len(range(first, self.keys, self.dilation))
+            skipped = len(range(first, self.keys - self.queries, self.dilation))
+            runs.append(Run(slice(first, stop), slice(skipped, key_rows)))
+        return runs
 
     @property
     def rows(self) -> Dim:
@@ -137,6 +156,7 @@ class Attention(NamedTuple):
 
     axes: tuple[AttentionAxis, ...]
     blocks_per_trip: int
+    head_groups: int  # the query's heads are taken in so many groups, one after another
     dtype: DType
 
 
@@ -157,20 +177,41 @@ def _in_parts(axes: Sequence[AttentionAxis], inputs: Inputs) -> list[AttentionAx
     return parted
 
 
-def _block_bytes(axes: Sequence[AttentionAxis], inputs: Inputs) -> int:
-    """What one block of each sequence holds for one of the batch: scores, keys and values."""
-    sequences = math.prod(axis.parts * axis.dilation for axis in axes)
-    queries, span = math.prod(axis.block for axis in axes), math.prod(axis.span for axis in axes)
-    of_key = math.prod(inputs.key.shape[-2:]) + math.prod(inputs.value.shape[-2:])
-    cells = span * (queries * inputs.query.shape[-2] + of_key)
-    return sequences * cells * accumulator(inputs.dtype).itemsize
+class _Budget(NamedTuple):
+    """How many bytes things take, for one of the batch."""
+
+    room: float  # what a trip of the loop may hold
+    of_score: int  # of one query and one key, over the heads that are taken together
+    of_key: int  # with its value
+
+    def of_block(self, axes: Sequence[AttentionAxis]) -> int:
+        """What one block of each sequence holds: scores, keys and values."""
+        queries = math.prod(axis.block for axis in axes)
+        return _keys_met(axes) * (queries * self.of_score + self.of_key)
 
 
-def _room(inputs: Inputs) -> float:
-    """How many bytes a trip of the loop may hold, for one of the batch."""
+def _keys_met(axes: Sequence[AttentionAxis]) -> int:
+    """How many keys one block of each sequence meets."""
+    return math.prod(axis.parts * axis.dilation * axis.span for axis in axes)
+
+
+def _budget(inputs: Inputs) -> _Budget:
+    """With all heads taken together."""
     arrays = inputs.query, inputs.key, inputs.value, inputs.query  # the last is for the result
     cells = sum(math.prod(map(rough, x.shape[1:])) for x in arrays)
-    return max(SHARE_OF_ARRAYS * cells * inputs.dtype.itemsize, _FEW_BYTES)
+    wide = accumulator(inputs.dtype).itemsize
+    return _Budget(
+        room=max(SHARE_OF_ARRAYS * cells * inputs.dtype.itemsize, _FEW_BYTES),
+        of_score=wide * inputs.query.shape[-2],
+        of_key=wide * (math.prod(inputs.key.shape[-2:]) + math.prod(inputs.value.shape[-2:])),
+    )
+
+
+def _head_groups(axes: Sequence[AttentionAxis], inputs: Inputs, budget: _Budget) -> int:
+    """The fewest in which the scores of one query fit the room. Each has every head of the keys."""
+    sharing = inputs.query.shape[-2] // inputs.key.shape[-2]
+    needed = _keys_met(axes) * budget.of_score / budget.room
+    return next((n for n in range(1, sharing) if sharing % n == 0 and n >= needed), sharing)
 
 
 def _evened(axis: AttentionAxis) -> AttentionAxis:
@@ -178,43 +219,46 @@ def _evened(axis: AttentionAxis) -> AttentionAxis:
     return axis if symbolic(axis.rows) else replace(axis, block=ceil_div(axis.rows, axis.blocks))
 
 
-def _in_blocks(axes: list[AttentionAxis], inputs: Inputs) -> list[AttentionAxis]:
+def _in_blocks(axes: list[AttentionAxis], budget: _Budget) -> list[AttentionAxis]:
     """Double the block along whichever axis adds the fewest bytes, until it is large enough."""
 
     def doubled(k: int) -> list[AttentionAxis]:
         return [*axes[:k], replace(axes[k], block=2 * axes[k].block), *axes[k + 1 :]]
 
     # A long window's keys and values may fill the room alone. Scores still get half as much.
-    room = _room(inputs)
-    most = max(room, _block_bytes(axes, inputs) + room / 2)
+    most = max(budget.room, budget.of_block(axes) + budget.room / 2)
     window = math.prod(axis.size for axis in axes)
     wanted = min(max(window / KEYS_PER_QUERY, LEAST_QUERIES), MOST_QUERIES)
     while math.prod(axis.block for axis in axes) < wanted:
         options = [doubled(k) for k, axis in enumerate(axes) if axis.block < rough(axis.rows)]
-        best = min(options, key=lambda one: _block_bytes(one, inputs), default=None)
-        if best is None or _block_bytes(best, inputs) > most:
+        best = min(options, key=budget.of_block, default=None)
+        if best is None or budget.of_block(best) > most:
             break
         axes = best
     return list(map(_evened, axes))
 
 
-def _blocks_per_trip(axes: Sequence[AttentionAxis], inputs: Inputs) -> int:
+def _blocks_per_trip(axes: Sequence[AttentionAxis], budget: _Budget) -> int:
     """As many blocks as fit the room, and leave none over."""
     blocks = math.prod(axis.blocks for axis in axes)
     if symbolic(blocks):
         return 1
-    most = int(_room(inputs) // max(_block_bytes(axes, inputs), 1))
+    most = int(budget.room // max(budget.of_block(axes), 1))
     return next(n for n in range(max(min(most, blocks), 1), 0, -1) if blocks % n == 0)
+
+
+def _padded_growth(axis: AttentionAxis) -> float:
+    """How many times as many queries it has, once padded to whole rows. Keys grow by no more."""
+    return float(axis.rows * axis.dilation / axis.queries)
 
 
 def ragged_axis(axes: Sequence[AttentionAxis], inputs: Inputs) -> int | None:
     """The axis whose sequences need the most padding to be equally long, if all need too much."""
-    if shardings.open_devices(inputs.query, inputs.key, inputs.value) > 1:
-        return None  # to take sequences apart would gather a split axis
     growths = {
-        k: axis.rows * axis.dilation / axis.keys
-        for k, axis in enumerate(axes)
-        if not symbolic(axis.keys) and axis.queries == axis.keys
+        k: _padded_growth(axis)
+        for k, axis in enumerate(_in_parts(axes, inputs))
+        # To take sequences apart would gather an axis that is in parts.
+        if axis.parts == 1 and not symbolic(axis.queries, axis.keys)
     }
     is_too_much = math.prod(growths.values()) > _MOST_PADDED_GROWTH
     return max(growths, key=lambda k: growths[k]) if is_too_much else None
@@ -222,5 +266,8 @@ def ragged_axis(axes: Sequence[AttentionAxis], inputs: Inputs) -> int | None:
 
 def plan(axes: Sequence[AttentionAxis], inputs: Inputs) -> Attention:
     """Cut up the axes of a checked call that has some result."""
-    cut = _in_blocks(_in_parts(axes, inputs), inputs)
-    return Attention(tuple(cut), _blocks_per_trip(cut, inputs), inputs.dtype)
+    parted, budget = _in_parts(axes, inputs), _budget(inputs)
+    head_groups = _head_groups(parted, inputs, budget)
+    budget = budget._replace(of_score=budget.of_score // head_groups)
+    cut = _in_blocks(parted, budget)
+    return Attention(tuple(cut), _blocks_per_trip(cut, budget), head_groups, inputs.dtype)

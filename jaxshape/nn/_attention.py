@@ -4,10 +4,11 @@
 """
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import jax
 import jax.numpy as jnp
+from jax import lax
 from jax.lax import PrecisionLike
 from jax.typing import ArrayLike
 
@@ -87,19 +88,19 @@ def _local_attention(
 ) -> jax.Array:
     inputs = Inputs(*arrays)
     axes = attention.checked_axes(inputs, Asked._make(asked), precision)
-    if 0 in (shape := (*inputs.query.shape[:-1], inputs.value.shape[-1])):
-        return jnp.zeros_like(inputs.query, inputs.dtype, shape)
     return _of_axes(axes, precision, inputs)
 
 
 def _of_axes(axes: Sequence[AttentionAxis], precision: PrecisionLike, inputs: Inputs) -> jax.Array:
+    if 0 in (shape := (*inputs.query.shape[:-1], inputs.value.shape[-1])):
+        return jnp.zeros_like(inputs.query, inputs.dtype, shape)
     ragged = attention_blocks.ragged_axis(axes, inputs)
     if ragged is not None:
 
         def of_some(axis: AttentionAxis, some: Inputs) -> jax.Array:
             return _of_axes([*axes[:ragged], axis, *axes[ragged + 1 :]], precision, some)
 
-        return _sequences.long_and_short(of_some, axes[ragged], 1 + ragged, inputs)
+        return _sequences.in_runs(of_some, axes[ragged], 1 + ragged, inputs)
     plan = attention_blocks.plan(axes, inputs)
     query = _parts.of_queries(plan.axes, inputs.query)
     keys = Keys(inputs.key, inputs.value, inputs.where)
@@ -124,10 +125,31 @@ def _of_parts(
     key, value = keys.key.astype(wide), keys.value.astype(wide)
     if keys.where is not None:
         key, value = (jnp.where(keys.where[..., None, None], x, 0) for x in (key, value))
-    scoring = Scoring(
-        scale=jnp.asarray(max(key.shape[-1], 1) ** -0.5 if scale is None else scale).astype(wide),
-        bias=None if bias is None else bias.astype(wide),
-        precision=precision,
-    )
-    attend = functools.partial(_blocks.attend, plan, scoring)
-    return _sequences.each(attend, plan.axes, query, Keys(key, value, keys.where))
+    factor = jnp.asarray(max(key.shape[-1], 1) ** -0.5 if scale is None else scale).astype(wide)
+
+    def of_heads(query: jax.Array, bias: jax.Array | None) -> jax.Array:
+        scoring = Scoring(factor, None if bias is None else bias.astype(wide), precision)
+        attend = functools.partial(_blocks.attend, plan, scoring)
+        return _sequences.each(attend, plan.axes, query, Keys(key, value, keys.where))
+
+    if plan.head_groups == 1:
+        return of_heads(query, bias)
+    return _in_head_groups(of_heads, plan.head_groups, query, bias)
+
+
+def _in_head_groups(
+    of_heads: Callable[[jax.Array, jax.Array | None], jax.Array],
+    groups: int,
+    query: jax.Array,
+    bias: jax.Array | None,
+) -> jax.Array:
+    """`of_heads(query, bias)`, in a loop. The first of 2 groups has every second head."""
+
+    def stacked(x: jax.Array, axis: int) -> jax.Array:
+        split = x.reshape(*x.shape[:axis], x.shape[axis] // groups, groups, *x.shape[axis + 1 :])
+        return jnp.moveaxis(split, axis + 1, 0)
+
+    heads_axis = query.ndim - 2
+    stacks = stacked(query, heads_axis), None if bias is None else stacked(bias, 0)
+    results = lax.map(jax.checkpoint(lambda group: of_heads(*group), prevent_cse=False), stacks)
+    return lax.collapse(jnp.moveaxis(results, 0, heads_axis + 1), heads_axis, heads_axis + 2)

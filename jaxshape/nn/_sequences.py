@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxshape._plan.attention_blocks import AttentionAxis, Inputs
+from jaxshape._plan.attention_blocks import AttentionAxis, Inputs, Run
 from jaxshape.nn._blocks import Keys, Place
 from jaxshape.nn._parts import padded
 
@@ -72,38 +72,41 @@ def each(
     return _unstacked(attend(query, keys, places)[None], axes)
 
 
-def long_and_short(
+def in_runs(
     attend: Callable[[AttentionAxis, Inputs], jax.Array],
     axis: AttentionAxis,
     along: int,
     inputs: Inputs,
 ) -> jax.Array:
-    """`attend` to the longer sequences of one axis, and to the shorter, so that none is padded.
+    """`attend` to each run of equally long sequences of one axis, so that none is padded.
 
     At a dilation of 3, the positions 0 to 6 are (0, 3, 6), and (1, 2, 4, 5) at a dilation of 2.
     """
-    longer, spare = axis.keys % axis.dilation, axis.rows * axis.dilation - axis.keys
+    spare = -axis.keys % axis.dilation  # the positions that the last row lacks
 
-    def as_table(x: jax.Array, rows: int) -> jax.Array:
-        return x.reshape(*x.shape[:along], rows, x.shape[along] // rows, *x.shape[along + 1 :])
+    def as_table(x: jax.Array, columns: int) -> jax.Array:
+        return x.reshape(
+            *x.shape[:along], x.shape[along] // columns, columns, *x.shape[along + 1 :]
+        )
 
-    def of_some(rows: int, first: int, stop: int) -> jax.Array:
-        """The result for so many `rows` of some sequences, as a table of all rows."""
+    def chosen(x: jax.Array, lead: int, rows: slice, sequences: slice) -> jax.Array:
+        table = as_table(padded(x, along, (lead, spare)), axis.dilation)
+        return lax.collapse(table[(*[slice(None)] * along, rows, sequences)], along, along + 2)
 
-        def chosen(x: jax.Array) -> jax.Array:
-            table = as_table(padded(x, along, (0, spare)), axis.rows)
-            some = table[(*[slice(None)] * along, slice(rows), slice(first, stop))]
-            return lax.collapse(some, along, along + 2)
-
-        arrays = inputs.query, inputs.key, inputs.value, inputs.where
-        query, key, value, where = jax.tree.map(chosen, arrays)
-        length = rows * (stop - first)
+    def of_run(run: Run) -> jax.Array:
+        """Its columns of the result's table, which begins at the first row that has a query."""
+        first, stop = run.rows.start - axis.first_row, run.rows.stop - axis.first_row
+        query = chosen(inputs.query, axis.lead, slice(first, stop), run.sequences)
+        key, value, where = jax.tree.map(
+            lambda x: chosen(x, 0, slice(run.rows.stop), run.sequences),
+            (inputs.key, inputs.value, inputs.where),
+        )
+        columns = run.sequences.stop - run.sequences.start
         result = attend(
-            replace(axis, queries=length, keys=length, dilation=stop - first),
+            replace(axis, queries=query.shape[along], keys=key.shape[along], dilation=columns),
             inputs._replace(query=query, key=key, value=value, where=where),
         )
-        return padded(as_table(result, rows), along, (0, axis.rows - rows))
+        return padded(as_table(result, columns), along, (first, axis.rows - stop))
 
-    tables = of_some(axis.rows, 0, longer), of_some(axis.rows - 1, longer, axis.dilation)
-    whole = lax.collapse(lax.concatenate(tables, along + 1), along, along + 2)
-    return padded(whole, along, (0, -spare))
+    table = lax.concatenate(list(map(of_run, axis.runs)), along + 1)
+    return padded(lax.collapse(table, along, along + 2), along, (-axis.lead, -spare))
