@@ -123,14 +123,15 @@ def _of_parts(
     # Keys and values are widened here, so that the gradients of overlapping spans add up widely.
     wide = accumulator(plan.dtype)
     key, value = keys.key.astype(wide), keys.value.astype(wide)
-    if keys.where is not None:
-        key, value = (jnp.where(keys.where[..., None, None], x, 0) for x in (key, value))
+    where = None if keys.where is None else keys.where[..., None]  # for all heads
+    if where is not None:
+        key, value = (jnp.where(where[..., None], x, 0) for x in (key, value))
     factor = jnp.asarray(max(key.shape[-1], 1) ** -0.5 if scale is None else scale).astype(wide)
 
     def of_heads(query: jax.Array, bias: jax.Array | None) -> jax.Array:
         scoring = Scoring(factor, None if bias is None else bias.astype(wide), precision)
         attend = functools.partial(_blocks.attend, plan, scoring)
-        return _sequences.each(attend, plan.axes, query, Keys(key, value, keys.where))
+        return _sequences.each(attend, plan.axes, query, Keys(key, value, where))
 
     if plan.head_groups == 1:
         return of_heads(query, bias)

@@ -115,7 +115,7 @@ def _in_spans(x: jax.Array, axes: Sequence[AttentionAxis], spans: Sequence[_Span
 def _one_block(
     plan: Attention, scoring: Scoring, spans: Sequence[_Span], query: jax.Array, keys: Keys
 ) -> jax.Array:
-    """The result for a `query` of (batch, heads, queries, features). `keys` have heads first."""
+    """The result for a `query` of (batch, heads, queries, features)."""
 
     def product(subscripts: str, *operands: jax.Array) -> jax.Array:
         # XLA:GPU may fail to compile a product of odd sizes into which it has fused a neighbour.
@@ -145,12 +145,12 @@ def _one_block(
 
 
 def _tiled(query: jax.Array, axes: Sequence[AttentionAxis]) -> jax.Array:
-    """(batch, *rows, heads, features) as (blocks, batch, heads, queries, features)."""
-    rank, (batch, *_, heads, features) = len(axes), query.shape
-    for along, axis in enumerate(axes, 1):
+    """(batch, heads, *rows, features) as (blocks, batch, heads, queries, features)."""
+    rank, (batch, heads, *_, features) = len(axes), query.shape
+    for along, axis in enumerate(axes, 2):
         query = padded(query, along, (0, axis.blocks * axis.block - axis.rows))
     pairs = [n for axis in axes for n in (axis.blocks, axis.block)]
-    tiled = query.reshape(batch, *pairs, heads, features).transpose(_blocks_first(rank))
+    tiled = query.reshape(batch, heads, *pairs, features).transpose(_blocks_first(rank))
     return lax.collapse(lax.collapse(tiled, 0, rank), 3, 3 + rank)
 
 
@@ -160,36 +160,30 @@ def _untiled(results: jax.Array, axes: Sequence[AttentionAxis]) -> jax.Array:
     counts, sizes = [axis.blocks for axis in axes], [axis.block for axis in axes]
     tiled = results.reshape(*counts, batch, heads, *sizes, features)
     paired = tiled.transpose(np.argsort(_blocks_first(len(axes))))
-    whole = paired.reshape(batch, *map(operator.mul, counts, sizes), heads, features)
-    for along, axis in enumerate(axes, 1):
+    whole = paired.reshape(batch, heads, *map(operator.mul, counts, sizes), features)
+    for along, axis in enumerate(axes, 2):
         whole = padded(whole, along, (0, axis.rows - axis.blocks * axis.block))
     return whole
 
 
 def _blocks_first(rank: int) -> list[int]:
-    """The order of `_tiled`'s axes, in (batch, blocks, block, ..., heads, features)."""
-    blocks, within = range(1, 2 * rank, 2), range(2, 2 * rank + 1, 2)
-    return [*blocks, 0, 2 * rank + 1, *within, 2 * rank + 2]
+    """The order of `_tiled`'s axes, in (batch, heads, blocks, block, ..., features)."""
+    features = 2 + 2 * rank
+    return [*range(2, features, 2), 0, 1, *range(3, features, 2), features]
 
 
 def attend(
     plan: Attention, scoring: Scoring, query: jax.Array, keys: Keys, places: Sequence[Place]
 ) -> jax.Array:
-    """The result for each query. The arrays are (batch, *rows, ...)."""
+    """The result for each query. The arrays are (batch, heads, *rows, ...)."""
     counts = [axis.blocks for axis in plan.axes]
     numbers = jnp.unravel_index(lax.iota(jnp.int32, math.prod(counts)), counts)  # on each axis
-    # With heads first, a matrix product can take each span of keys as it is.
-    heads_first = Keys(
-        key=jnp.moveaxis(keys.key, -2, 1),
-        value=jnp.moveaxis(keys.value, -2, 1),
-        where=None if keys.where is None else keys.where[:, None],
-    )
 
     @functools.partial(jax.checkpoint, prevent_cse=False)
     def one(block: tuple[Sequence[jax.Array], jax.Array]) -> jax.Array:
         own_numbers, queries = block
         spans = list(map(_span, plan.axes, places, own_numbers))
-        return _one_block(plan, scoring, spans, queries, heads_first)
+        return _one_block(plan, scoring, spans, queries, keys)
 
     batch_size = None if plan.blocks_per_trip == 1 else plan.blocks_per_trip
     results = lax.map(one, (numbers, _tiled(query, plan.axes)), batch_size=batch_size)

@@ -19,18 +19,20 @@ from jaxshape.nn._parts import padded
 
 
 def _sequences_first(rank: int, ndim: int) -> list[int]:
-    """From (batch, parts, rows, dilation, ...), the order (*parts, *dilations, batch, *rows, ...).
+    """The order of `_stacked`'s axes, in (batch, parts, rows, dilation, ..., heads, ...).
 
     Those three stand once for each of `rank` axes of positions.
     """
     parts, rows, dilations = (range(first, 1 + 3 * rank, 3) for first in (1, 2, 3))
-    return [*parts, *dilations, 0, *rows, *range(1 + 3 * rank, ndim)]
+    heads, *rest = range(1 + 3 * rank, ndim)
+    return [*parts, *dilations, 0, heads, *rows, *rest]
 
 
 def _stacked(x: jax.Array, axes: Sequence[AttentionAxis]) -> jax.Array:
-    """`x`, whose axes of positions are each (parts, positions), as (sequences, batch, *rows, ...).
+    """`x`, with each axis of positions as (parts, positions), as (sequences, batch, heads, *rows).
 
-    All sequences share one axis, since XLA:CPU may fail on a product of over 8.
+    Features stay last. With heads before rows, a matrix product takes a span of keys as it is. All
+    sequences share one axis, since XLA:CPU may fail on a product of over 8.
     """
     for k, axis in enumerate(axes):
         along = 2 + 3 * k
