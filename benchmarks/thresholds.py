@@ -315,6 +315,20 @@ def layers():
     yield attention("_FEW_BYTES", 0, "5 in 40 positions", (1, 40, 1, 4), 5)
     cube = 1, 16, 16, 16, 2, 32
     yield attention("_MOST_PADDED_GROWTH", NO_LIMIT, "16x16x16, by 15", cube, 2, dilation=15)
+    options = {"size": 2, "dilation": (4, 2, 4)}
+    odd = attention("_MOST_NARROW_GROWTH", NO_LIMIT, "26x10x20", (2, 26, 10, 20, 2, 64), **options)
+    yield odd._replace(dtype="bfloat16")
+
+    def decoding(other, query, dtype):
+        def fn(query, key, value):
+            return js.nn.local_attention(query, key, value, 4096, causal=True)
+
+        keys = query[0], 4096, 8, query[-1]
+        name, case = "_plan.attention_blocks._MOST_HELD", f"{query[1]} on 4,096 keys"
+        return Trial(name, other, case, fn, (query, keys, keys), dtype)
+
+    yield decoding(NO_LIMIT, (2, 4, 32, 128), "bfloat16")
+    yield decoding(1, (1, 1, 32, 128), "float32")
     halos = attention("_MOST_HALO_GROWTH", NO_LIMIT, "13x13 on 8 devices", (1, 56, 56, 2, 32), 13)
     yield halos._replace(devices=8)
 

@@ -13,9 +13,9 @@ from interpreter import interpret
 from jax.experimental import checkify
 from meshes import collectives, mesh, place
 from table import close, equal
-from test_cliffs import check_scratch
 
 import jaxshape as js
+from jaxshape._plan import attention_blocks
 
 attention = js.nn.local_attention
 
@@ -212,6 +212,60 @@ def test_only_edges_are_exchanged(kind, lengths, size, options):
     all_close(compiled(*args), run(dense.attention, x, where))
 
 
+@pytest.mark.parametrize("kind", ["Auto", "Explicit"])
+def test_a_split_batch_and_split_heads_send_nothing(kind):
+    x, grid = normal(2, 9, 10, 4, 4), mesh(kind, (2, 4))
+    split = place(x, grid, "a", None, None, "b")
+
+    def run(fn, x):
+        return with_gradients(lambda x: fn(x, x, -x, 2, dilation=8))(x)  # which is ragged
+
+    compiled = jax.jit(functools.partial(run, attention)).lower(split).compile()
+    assert not collectives(compiled)
+    all_close(compiled(split), run(dense.attention, x))
+
+
+@pytest.mark.parametrize("kind", [None, "Auto", "Explicit"])
+def test_one_query_with_many_heads(kind):
+    args = normal(2, 1, 24, 2), *normal(2, 2, 600, 2, 2, seed=1), normal(24, 1199)
+
+    def run(fn, args):
+        return with_gradients(lambda *xs: fn(*xs[:3], 600, causal=True, bias=xs[3]))(*args)
+
+    placed = args
+    if kind is not None:
+        grid = mesh(kind, (2, 2))
+        placed = *(place(x, grid, "a", None, "b") for x in args[:3]), place(args[3], grid, "b")
+    all_close(run(attention, placed), run(dense.attention, args))
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_keys_in_several_spans(seed, monkeypatch):
+    monkeypatch.setattr(attention_blocks, "_MOST_HELD", 0)
+    monkeypatch.setattr(attention_blocks, "_FEW_BYTES", 0)
+    test_random_arguments(1000 + seed)  # which no cached program has
+
+
+@pytest.mark.parametrize("queries", [1, 2, 6, 7, 12, 17])
+@pytest.mark.parametrize("step", [1, 2])
+def test_a_few_queries_at_a_long_dilation(queries, step):
+    def run(fn):
+        options = {"causal": True, "dilation": 8, "step": step, "where": X[..., 0, 0] > -1}
+        return with_gradients(lambda *xs: fn(*xs, 2, **options))(X[:, -queries:], X + 1, -X)
+
+    all_close(run(attention), run(dense.attention))
+
+
+def check_scratch(fn, *args):
+    """It takes at most 3 times its arguments and results, and its gradient 4 times its own."""
+    out = jax.eval_shape(fn, *args)
+    gradient = jax.jit(lambda g, *xs: jax.vjp(fn, *xs)[1](g)).lower(out, *args)
+    for lowered, most in (jax.jit(fn).lower(*args), 3), (gradient, 4):
+        memory = lowered.compile().memory_analysis()
+        arrays = memory.argument_size_in_bytes + memory.output_size_in_bytes
+        assert memory.temp_size_in_bytes <= most * arrays
+
+
 @pytest.mark.parametrize("dtype", [np.float32, jnp.bfloat16])
 @pytest.mark.parametrize(
     ("shape", "size", "options"),
@@ -222,6 +276,8 @@ def test_only_edges_are_exchanged(kind, lengths, size, options):
         ((8, 56, 56, 2, 32), 13, {"border": "shift"}),
         ((1, 57, 59, 1, 32), 57, {"dilation": (1, 2)}),
         ((1, 16, 16, 16, 2, 32), 2, {"dilation": 15}),
+        ((2, 26, 10, 20, 2, 64), 2, {"dilation": (4, 2, 4)}),
+        ((1, 18, 19, 11, 1, 64), 2, {"dilation": (4, 5, 1)}),
         ((1, 9, 28, 28, 2, 32), (5, 7, 7), {"causal": (True, False, False)}),
     ],
 )
@@ -231,15 +287,28 @@ def test_scratch(shape, size, options, dtype):
         (shape[-2], *np.broadcast_to(2 * np.array(size) - 1, len(shape) - 3)), dtype
     )
 
-    # In bfloat16, which XLA:CPU widens, the gradient's three results must count too.
-    backward = 4 if dtype == np.float32 else 4 * 7 / 4
-
     def fn(query, key, value, bias, where):
         return attention(query, key, value, size, bias=bias, where=where, **options)
 
-    check_scratch(
-        fn, x, x, x, bias, jax.ShapeDtypeStruct(shape[:-2], bool), forward=3, backward=backward
-    )
+    check_scratch(fn, x, x, x, bias, jax.ShapeDtypeStruct(shape[:-2], bool))
+
+
+@pytest.mark.parametrize("dtype", [np.float32, jnp.bfloat16])
+@pytest.mark.parametrize(
+    ("queries", "keys", "size", "dilation"),
+    [
+        ((1, 1, 64, 8), (1, 4096, 1, 8), 4096, 1),
+        ((2, 4, 32, 128), (2, 4096, 1, 128), 4096, 1),
+        ((2, 200, 2, 128), (2, 4096, 2, 128), 3800, 1),
+        ((1, 25, 24, 7, 64, 16), (1, 25, 24, 18, 1, 16), 2, 1),
+        ((1, 1, 64, 32), (1, 4096, 1, 32), 2, 3000),
+        ((1, 15, 15, 15, 2, 32), (1, 16, 16, 16, 2, 32), 2, 15),
+    ],
+)
+def test_scratch_of_fewer_queries(queries, keys, size, dilation, dtype):
+    query, key = jax.ShapeDtypeStruct(queries, dtype), jax.ShapeDtypeStruct(keys, dtype)
+    fn = functools.partial(attention, size=size, dilation=dilation, causal=True)
+    check_scratch(fn, query, key, key)
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,8 @@ joins them, so each is a problem with no dilation. A position's row is its numbe
 
 Queries are taken in blocks. For windows of 5, rows 8 to 11 make a block of 4, which needs a span
 of 8 keys: rows 6 to 13. On a mesh, each device first gets a part of the rows, with a halo of keys.
-A loop takes as many blocks in each trip as fit its room: the bytes that it may hold.
+A loop takes as many blocks in each trip as fit its room: the bytes that it may hold. Where one
+query's keys are too many for that, a block meets its keys in several spans, one after another.
 """
 
 import itertools
@@ -31,6 +32,10 @@ MOST_QUERIES = 128
 # The scores, keys and values of one trip may take this share of the arguments and the result. At
 # 0.1, a causal window of 1,024 takes 1.6 times as long. At 1.6, 13x13 takes 2.5 times the scratch.
 SHARE_OF_ARRAYS = 0.4
+# One query's keys stay in one span while that, and a wide copy of each argument, take at most so
+# many times the arguments and the result. With no limit, 4 queries on 4,096 keys of bfloat16 take
+# 4.2 times their arrays in scratch. At 1, a query on 4,096 of float32 takes 2 times as long.
+_MOST_HELD = 2.4
 # A trip may hold so many bytes anyway. Otherwise, 40 positions take 1.4 times as long.
 _FEW_BYTES = 2**14
 # An Auto mesh does not tell what it splits. So an axis is cut into parts for it, but only while
@@ -40,6 +45,9 @@ _MOST_HALO_GROWTH = 2
 # Padding to whole rows may make the arrays so many times as large. With no limit, 16x16x16 at a
 # dilation of 15 takes 8 times as long, and 18 times its arrays in scratch.
 _MOST_PADDED_GROWTH = 1.25
+# Padding costs twice as much where the arrays are widened. There, rows and blocks together may make
+# so many times the queries. With no limit, 26x10x20 of bfloat16 takes 3.3 times its arrays.
+_MOST_NARROW_GROWTH = 1.15
 
 
 class Inputs(NamedTuple):
@@ -57,6 +65,11 @@ class Inputs(NamedTuple):
         """That of the result."""
         return jnp.result_type(self.query, self.key, self.value)
 
+    @property
+    def is_narrow(self) -> bool:
+        """Whether the work is done in a wider dtype."""
+        return accumulator(self.dtype) != self.dtype
+
 
 class Halo(NamedTuple):
     """How many rows of keys a part has before its queries, and after them."""
@@ -66,10 +79,13 @@ class Halo(NamedTuple):
 
 
 class Run(NamedTuple):
-    """Neighbouring `sequences` that all have queries in these `rows`, and no key after them."""
+    """Neighbouring sequences that are equally long."""
 
-    sequences: slice
-    rows: slice
+    width: int  # how many they are
+    first_query: int  # the position of the first sequence's, among the queries
+    first_key: int
+    query_rows: int
+    key_rows: int
 
 
 @dataclass(frozen=True)
@@ -85,6 +101,7 @@ class AttentionAxis:
     shifts: bool  # a window moves inward at the border
     parts: int = 1
     block: int = 1
+    spans: int = 1  # of each block
 
     @property
     def before(self) -> int:
@@ -103,13 +120,16 @@ class AttentionAxis:
 
     @property
     def runs(self) -> list[Run]:
-        """Its sequences, in runs that need no padding. The lengths must be known."""
-        longer = self.keys % self.dilation  # so many sequences have one more key
+        """The sequences that have queries, from that of the first. The lengths must be known."""
+        count = min(self.queries, self.dilation)
+        # A run ends where the next sequence has a query fewer, or begins again at the first key.
+        ends = {0, self.queries % self.dilation, min(self.dilation - self.lead, count), count}
         runs = []
-        for first, stop in itertools.pairwise(sorted({0, self.lead, longer, self.dilation})):
-            key_rows = len(range(first, self.keys, self.dilation))
-            skipped = len(range(first, self.keys - self.queries, self.dilation))
-            runs.append(Run(slice(first, stop), slice(skipped, key_rows)))
+        for first_query, stop in itertools.pairwise(sorted(ends)):
+            first_key = (self.lead + first_query) % self.dilation
+            query_rows = ceil_div(self.queries - first_query, self.dilation)
+            key_rows = ceil_div(self.keys - first_key, self.dilation)
+            runs.append(Run(stop - first_query, first_query, first_key, query_rows, key_rows))
         return runs
 
     @property
@@ -145,10 +165,15 @@ class AttentionAxis:
         return ceil_div(self.rows, self.block)
 
     @property
-    def span(self) -> int:
-        """How many rows of keys a block meets."""
+    def reach(self) -> int:
+        """How many rows of keys a block needs."""
         wanted = self.block + self.size - 1 + self.step - 1
         return wanted if symbolic(self.key_rows) else min(wanted, self.key_rows)
+
+    @property
+    def span(self) -> int:
+        """How many rows of keys a block meets at a time."""
+        return ceil_div(self.reach, self.spans)
 
 
 class Attention(NamedTuple):
@@ -156,7 +181,6 @@ class Attention(NamedTuple):
 
     axes: tuple[AttentionAxis, ...]
     blocks_per_trip: int
-    head_groups: int  # the query's heads are taken in so many groups, one after another
     dtype: DType
 
 
@@ -177,41 +201,41 @@ def _in_parts(axes: Sequence[AttentionAxis], inputs: Inputs) -> list[AttentionAx
     return parted
 
 
-class _Budget(NamedTuple):
-    """How many bytes things take, for one of the batch."""
-
-    room: float  # what a trip of the loop may hold
-    of_score: int  # of one query and one key, over the heads that are taken together
-    of_key: int  # with its value
-
-    def of_block(self, axes: Sequence[AttentionAxis]) -> int:
-        """What one block of each sequence holds: scores, keys and values."""
-        queries = math.prod(axis.block for axis in axes)
-        return _keys_met(axes) * (queries * self.of_score + self.of_key)
+def _block_bytes(axes: Sequence[AttentionAxis], inputs: Inputs) -> int:
+    """What one block of each sequence holds for one of the batch: scores, keys and values."""
+    sequences = math.prod(axis.parts * axis.dilation for axis in axes)
+    queries, span = math.prod(axis.block for axis in axes), math.prod(axis.span for axis in axes)
+    of_key = math.prod(inputs.key.shape[-2:]) + math.prod(inputs.value.shape[-2:])
+    cells = span * (queries * inputs.query.shape[-2] + of_key)
+    return sequences * cells * accumulator(inputs.dtype).itemsize
 
 
-def _keys_met(axes: Sequence[AttentionAxis]) -> int:
-    """How many keys one block of each sequence meets."""
-    return math.prod(axis.parts * axis.dilation * axis.span for axis in axes)
+def _cells(*arrays: jax.Array) -> int:
+    """How many they have for one of the batch."""
+    return sum(math.prod(map(rough, x.shape[1:])) for x in arrays)
 
 
-def _budget(inputs: Inputs) -> _Budget:
-    """With all heads taken together."""
-    arrays = inputs.query, inputs.key, inputs.value, inputs.query  # the last is for the result
-    cells = sum(math.prod(map(rough, x.shape[1:])) for x in arrays)
-    wide = accumulator(inputs.dtype).itemsize
-    return _Budget(
-        room=max(SHARE_OF_ARRAYS * cells * inputs.dtype.itemsize, _FEW_BYTES),
-        of_score=wide * inputs.query.shape[-2],
-        of_key=wide * (math.prod(inputs.key.shape[-2:]) + math.prod(inputs.value.shape[-2:])),
-    )
+def _share(share: float, inputs: Inputs) -> float:
+    """The bytes of a `share` of the arguments and the result, for one of the batch."""
+    cells = _cells(inputs.query, inputs.key, inputs.value, inputs.query)  # the last is the result
+    return max(share * cells * inputs.dtype.itemsize, _FEW_BYTES)
 
 
-def _head_groups(axes: Sequence[AttentionAxis], inputs: Inputs, budget: _Budget) -> int:
-    """The fewest in which the scores of one query fit the room. Each has every head of the keys."""
-    sharing = inputs.query.shape[-2] // inputs.key.shape[-2]
-    needed = _keys_met(axes) * budget.of_score / budget.room
-    return next((n for n in range(1, sharing) if sharing % n == 0 and n >= needed), sharing)
+def _room(inputs: Inputs) -> float:
+    """How many bytes a trip of the loop may hold."""
+    return _share(SHARE_OF_ARRAYS, inputs)
+
+
+def _in_spans(axes: list[AttentionAxis], inputs: Inputs) -> list[AttentionAxis]:
+    """If one query's keys are too many, halve the longest span until half of the room is free."""
+    copies = _cells(inputs.query, inputs.key, inputs.value) * accumulator(inputs.dtype).itemsize
+    if copies + _block_bytes(axes, inputs) <= _share(_MOST_HELD, inputs):
+        return axes
+    room = _room(inputs)
+    while _block_bytes(axes, inputs) > room / 2 and any(axis.span > 1 for axis in axes):
+        k = max(range(len(axes)), key=lambda k: axes[k].span)
+        axes = [*axes[:k], replace(axes[k], spans=2 * axes[k].spans), *axes[k + 1 :]]
+    return axes
 
 
 def _evened(axis: AttentionAxis) -> AttentionAxis:
@@ -219,37 +243,52 @@ def _evened(axis: AttentionAxis) -> AttentionAxis:
     return axis if symbolic(axis.rows) else replace(axis, block=ceil_div(axis.rows, axis.blocks))
 
 
-def _in_blocks(axes: list[AttentionAxis], budget: _Budget) -> list[AttentionAxis]:
+def _padded_growth(axis: AttentionAxis) -> float:
+    """How many times as many queries it has, once padded to whole rows. Keys grow by no more."""
+    return float(axis.parts * axis.rows * axis.dilation / axis.queries)
+
+
+def _trimmed(axes: list[AttentionAxis]) -> list[AttentionAxis]:
+    """With smaller blocks, for as long as they leave too much padding."""
+    known = [k for k, axis in enumerate(axes) if not symbolic(axis.queries, axis.keys)]
+    growths = {k: axes[k].blocks * axes[k].block / axes[k].rows for k in known}
+    by_blocks = math.prod(growths.values())
+    by_rows = math.prod(_padded_growth(axes[k]) for k in known)
+    if by_blocks == 1 or by_blocks * by_rows <= _MOST_NARROW_GROWTH:
+        return axes
+    worst = max(growths, key=lambda k: growths[k])
+    smaller = _evened(replace(axes[worst], block=axes[worst].block - 1))
+    return _trimmed([*axes[:worst], smaller, *axes[worst + 1 :]])
+
+
+def _in_blocks(axes: list[AttentionAxis], inputs: Inputs) -> list[AttentionAxis]:
     """Double the block along whichever axis adds the fewest bytes, until it is large enough."""
 
     def doubled(k: int) -> list[AttentionAxis]:
         return [*axes[:k], replace(axes[k], block=2 * axes[k].block), *axes[k + 1 :]]
 
     # A long window's keys and values may fill the room alone. Scores still get half as much.
-    most = max(budget.room, budget.of_block(axes) + budget.room / 2)
+    room = _room(inputs)
+    most = max(room, _block_bytes(axes, inputs) + room / 2)
     window = math.prod(axis.size for axis in axes)
     wanted = min(max(window / KEYS_PER_QUERY, LEAST_QUERIES), MOST_QUERIES)
     while math.prod(axis.block for axis in axes) < wanted:
         options = [doubled(k) for k, axis in enumerate(axes) if axis.block < rough(axis.rows)]
-        best = min(options, key=budget.of_block, default=None)
-        if best is None or budget.of_block(best) > most:
+        best = min(options, key=lambda one: _block_bytes(one, inputs), default=None)
+        if best is None or _block_bytes(best, inputs) > most:
             break
         axes = best
-    return list(map(_evened, axes))
+    evened = list(map(_evened, axes))
+    return _trimmed(evened) if inputs.is_narrow else evened
 
 
-def _blocks_per_trip(axes: Sequence[AttentionAxis], budget: _Budget) -> int:
+def _blocks_per_trip(axes: Sequence[AttentionAxis], inputs: Inputs) -> int:
     """As many blocks as fit the room, and leave none over."""
     blocks = math.prod(axis.blocks for axis in axes)
     if symbolic(blocks):
         return 1
-    most = int(budget.room // max(budget.of_block(axes), 1))
+    most = int(_room(inputs) // max(_block_bytes(axes, inputs), 1))
     return next(n for n in range(max(min(most, blocks), 1), 0, -1) if blocks % n == 0)
-
-
-def _padded_growth(axis: AttentionAxis) -> float:
-    """How many times as many queries it has, once padded to whole rows. Keys grow by no more."""
-    return float(axis.rows * axis.dilation / axis.queries)
 
 
 def ragged_axis(axes: Sequence[AttentionAxis], inputs: Inputs) -> int | None:
@@ -260,14 +299,12 @@ def ragged_axis(axes: Sequence[AttentionAxis], inputs: Inputs) -> int | None:
         # To take sequences apart would gather an axis that is in parts.
         if axis.parts == 1 and not symbolic(axis.queries, axis.keys)
     }
-    is_too_much = math.prod(growths.values()) > _MOST_PADDED_GROWTH
+    most = _MOST_NARROW_GROWTH if inputs.is_narrow else _MOST_PADDED_GROWTH
+    is_too_much = math.prod(growths.values()) > most
     return max(growths, key=lambda k: growths[k]) if is_too_much else None
 
 
 def plan(axes: Sequence[AttentionAxis], inputs: Inputs) -> Attention:
     """Cut up the axes of a checked call that has some result."""
-    parted, budget = _in_parts(axes, inputs), _budget(inputs)
-    head_groups = _head_groups(parted, inputs, budget)
-    budget = budget._replace(of_score=budget.of_score // head_groups)
-    cut = _in_blocks(parted, budget)
-    return Attention(tuple(cut), _blocks_per_trip(cut, budget), head_groups, inputs.dtype)
+    cut = _in_blocks(_in_spans(_in_parts(axes, inputs), inputs), inputs)
+    return Attention(tuple(cut), _blocks_per_trip(cut, inputs), inputs.dtype)

@@ -4,11 +4,10 @@
 """
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import jax
 import jax.numpy as jnp
-from jax import lax
 from jax.lax import PrecisionLike
 from jax.typing import ArrayLike
 
@@ -88,12 +87,12 @@ def _local_attention(
 ) -> jax.Array:
     inputs = Inputs(*arrays)
     axes = attention.checked_axes(inputs, Asked._make(asked), precision)
+    if 0 in (shape := (*inputs.query.shape[:-1], inputs.value.shape[-1])):
+        return jnp.zeros_like(inputs.query, inputs.dtype, shape)
     return _of_axes(axes, precision, inputs)
 
 
 def _of_axes(axes: Sequence[AttentionAxis], precision: PrecisionLike, inputs: Inputs) -> jax.Array:
-    if 0 in (shape := (*inputs.query.shape[:-1], inputs.value.shape[-1])):
-        return jnp.zeros_like(inputs.query, inputs.dtype, shape)
     ragged = attention_blocks.ragged_axis(axes, inputs)
     if ragged is not None:
 
@@ -126,31 +125,10 @@ def _of_parts(
     where = None if keys.where is None else keys.where[..., None]  # for all heads
     if where is not None:
         key, value = (jnp.where(where[..., None], x, 0) for x in (key, value))
-    factor = jnp.asarray(max(key.shape[-1], 1) ** -0.5 if scale is None else scale).astype(wide)
-
-    def of_heads(query: jax.Array, bias: jax.Array | None) -> jax.Array:
-        scoring = Scoring(factor, None if bias is None else bias.astype(wide), precision)
-        attend = functools.partial(_blocks.attend, plan, scoring)
-        return _sequences.each(attend, plan.axes, query, Keys(key, value, where))
-
-    if plan.head_groups == 1:
-        return of_heads(query, bias)
-    return _in_head_groups(of_heads, plan.head_groups, query, bias)
-
-
-def _in_head_groups(
-    of_heads: Callable[[jax.Array, jax.Array | None], jax.Array],
-    groups: int,
-    query: jax.Array,
-    bias: jax.Array | None,
-) -> jax.Array:
-    """`of_heads(query, bias)`, in a loop. The first of 2 groups has every second head."""
-
-    def stacked(x: jax.Array, axis: int) -> jax.Array:
-        split = x.reshape(*x.shape[:axis], x.shape[axis] // groups, groups, *x.shape[axis + 1 :])
-        return jnp.moveaxis(split, axis + 1, 0)
-
-    heads_axis = query.ndim - 2
-    stacks = stacked(query, heads_axis), None if bias is None else stacked(bias, 0)
-    results = lax.map(jax.checkpoint(lambda group: of_heads(*group), prevent_cse=False), stacks)
-    return lax.collapse(jnp.moveaxis(results, 0, heads_axis + 1), heads_axis, heads_axis + 2)
+    scoring = Scoring(
+        scale=jnp.asarray(max(key.shape[-1], 1) ** -0.5 if scale is None else scale).astype(wide),
+        bias=None if bias is None else bias.astype(wide),
+        precision=precision,
+    )
+    attend = functools.partial(_blocks.attend, plan, scoring)
+    return _sequences.each(attend, plan.axes, query, Keys(key, value, where))

@@ -14,8 +14,8 @@ the gradient computes each again, so no score outlives its trip.
 import functools
 import math
 import operator
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -25,7 +25,13 @@ from jax.lax import PrecisionLike
 
 import jaxshape as js
 from jaxshape._plan.attention_blocks import Attention, AttentionAxis
+from jaxshape._types.dims import Dim
+from jaxshape.nn import _softmax
 from jaxshape.nn._parts import padded
+from jaxshape.nn._softmax import Weighted
+
+_Numbers: TypeAlias = Sequence[jax.Array]  # of a block or a span, on each axis
+_computed_again = functools.partial(jax.checkpoint, prevent_cse=False)  # for the gradient
 
 
 class Place(NamedTuple):
@@ -52,7 +58,7 @@ class Scoring(NamedTuple):
 
 
 class _Span(NamedTuple):
-    """The keys of one block, along one axis."""
+    """The keys that one block meets at a time, along one axis."""
 
     start: jax.Array  # in the arrays at hand
     offset: jax.Array  # of the first key from the first query
@@ -71,14 +77,16 @@ def _window(axis: AttentionAxis, row: jax.Array, length: jax.Array) -> tuple[jax
     return jnp.maximum(start, 0), jnp.minimum(stop, length)
 
 
-def _span(axis: AttentionAxis, place: Place, number: jax.Array) -> _Span:
-    """That of the block with this `number` along `axis`."""
-    queries = place.first_query + number * axis.block + lax.iota(jnp.int32, axis.block)
+def _span(axis: AttentionAxis, place: Place, block: jax.Array, number: jax.Array) -> _Span:
+    """The span with this `number`, of the `block` with that one."""
+    queries = place.first_query + block * axis.block + lax.iota(jnp.int32, axis.block)
     starts, stops = _window(axis, queries, place.length)
     first_key = place.first_query - axis.halo.before
-    start = jnp.clip(starts[0] - first_key, 0, axis.key_rows - axis.span)
+    # A span that would pass the end moves back, and leaves out what the one before it had.
+    wanted = starts[0] + number * axis.span
+    start = jnp.clip(wanted - first_key, 0, axis.key_rows - axis.span)
     keys = first_key + start + lax.iota(jnp.int32, axis.span)
-    seen = (keys[None] >= starts[:, None]) & (keys[None] < stops[:, None])
+    seen = (keys[None] >= jnp.maximum(starts, wanted)[:, None]) & (keys[None] < stops[:, None])
     return _Span(start, keys[0] - queries[0], seen)
 
 
@@ -112,10 +120,10 @@ def _in_spans(x: jax.Array, axes: Sequence[AttentionAxis], spans: Sequence[_Span
     return lax.collapse(view.get(), 2, 2 + len(axes))
 
 
-def _one_block(
+def _of_span(
     plan: Attention, scoring: Scoring, spans: Sequence[_Span], query: jax.Array, keys: Keys
-) -> jax.Array:
-    """The result for a `query` of (batch, heads, queries, features)."""
+) -> Weighted:
+    """What one span on each axis gives a `query` of (batch, heads, queries, features)."""
 
     def product(subscripts: str, *operands: jax.Array) -> jax.Array:
         # XLA:GPU may fail to compile a product of odd sizes into which it has fused a neighbour.
@@ -133,15 +141,12 @@ def _one_block(
     seen = _seen(spans)[None, None]
     if where is not None:
         seen &= where[:, :, None]
-    scores = jnp.where(seen, scores, -jnp.inf)
 
-    # Dividing the result by the total costs less than dividing each weight.
-    largest = lax.stop_gradient(scores).max(-1, keepdims=True)
-    weights = jnp.exp(scores - jnp.where(largest == -jnp.inf, 0, largest))
-    total = weights.sum(-1, keepdims=True)
-    mixed = product("bhqk,bhkf->bhqf", weights.reshape(*shared, key.shape[2]), value)
-    result = mixed.reshape(batch, heads, queries, value.shape[-1])
-    return (result / jnp.where(total == 0, 1, total)).astype(plan.dtype)
+    def mix(weights: jax.Array) -> jax.Array:
+        mixed = product("bhqk,bhkf->bhqf", weights.reshape(*shared, key.shape[2]), value)
+        return mixed.reshape(batch, heads, queries, value.shape[-1])
+
+    return _softmax.weighted(jnp.where(seen, scores, -jnp.inf), mix)
 
 
 def _tiled(query: jax.Array, axes: Sequence[AttentionAxis]) -> jax.Array:
@@ -172,19 +177,42 @@ def _blocks_first(rank: int) -> list[int]:
     return [*range(2, features, 2), 0, 1, *range(3, features, 2), features]
 
 
+def _numbers(counts: Sequence[Dim]) -> _Numbers:
+    """Those of every cell of a grid, in one row."""
+    return jnp.unravel_index(lax.iota(jnp.int32, math.prod(counts)), counts)
+
+
+def _over_spans(of_span: Callable[[_Numbers], Weighted], axes: Sequence[AttentionAxis]) -> Weighted:
+    """What all the spans of a block give."""
+    first = of_span([jnp.int32(0)] * len(axes))
+    if all(axis.spans == 1 for axis in axes):
+        return first
+
+    @_computed_again
+    def with_one_more(so_far: Weighted, span: _Numbers) -> tuple[Weighted, None]:
+        return _softmax.merged(so_far, of_span(span)), None
+
+    spans = _numbers([axis.spans for axis in axes])
+    return lax.scan(with_one_more, _softmax.empty_like(first), spans)[0]
+
+
 def attend(
     plan: Attention, scoring: Scoring, query: jax.Array, keys: Keys, places: Sequence[Place]
 ) -> jax.Array:
     """The result for each query. The arrays are (batch, heads, *rows, ...)."""
-    counts = [axis.blocks for axis in plan.axes]
-    numbers = jnp.unravel_index(lax.iota(jnp.int32, math.prod(counts)), counts)  # on each axis
+    # If the loop held an axis of length 1, XLA:CPU might copy the array, only to lay that out.
+    squeezed = jax.tree.map(lambda x: x.reshape([n for n in x.shape if n != 1]), keys)
 
-    @functools.partial(jax.checkpoint, prevent_cse=False)
-    def one(block: tuple[Sequence[jax.Array], jax.Array]) -> jax.Array:
-        own_numbers, queries = block
-        spans = list(map(_span, plan.axes, places, own_numbers))
-        return _one_block(plan, scoring, spans, queries, keys)
+    def of_span(queries: jax.Array, block: _Numbers, span: _Numbers) -> Weighted:
+        spans = list(map(_span, plan.axes, places, block, span))
+        shaped = jax.tree.map(lambda cells, x: cells.reshape(x.shape), squeezed, keys)
+        return _of_span(plan, scoring, spans, queries, shaped)
 
+    @_computed_again
+    def of_block(tile: tuple[jax.Array, _Numbers]) -> jax.Array:
+        every = _over_spans(functools.partial(of_span, *tile), plan.axes)
+        return every.result().astype(plan.dtype)
+
+    tiles = _tiled(query, plan.axes), _numbers([axis.blocks for axis in plan.axes])
     batch_size = None if plan.blocks_per_trip == 1 else plan.blocks_per_trip
-    results = lax.map(one, (numbers, _tiled(query, plan.axes)), batch_size=batch_size)
-    return _untiled(results, plan.axes)
+    return _untiled(lax.map(of_block, tiles, batch_size=batch_size), plan.axes)

@@ -13,7 +13,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+import jaxshape as js
 from jaxshape._plan.attention_blocks import AttentionAxis, Inputs, Run
+from jaxshape._types.dims import ceil_div
 from jaxshape.nn._blocks import Keys, Place
 from jaxshape.nn._parts import padded
 
@@ -84,31 +86,28 @@ def in_runs(
 
     At a dilation of 3, the positions 0 to 6 are (0, 3, 6), and (1, 2, 4, 5) at a dilation of 2.
     """
-    spare = -axis.keys % axis.dilation  # the positions that the last row lacks
 
-    def as_table(x: jax.Array, columns: int) -> jax.Array:
-        return x.reshape(
-            *x.shape[:along], x.shape[along] // columns, columns, *x.shape[along + 1 :]
-        )
+    def as_table(x: jax.Array, rows: int) -> jax.Array:
+        return x.reshape(*x.shape[:along], rows, x.shape[along] // rows, *x.shape[along + 1 :])
 
-    def chosen(x: jax.Array, lead: int, rows: slice, sequences: slice) -> jax.Array:
-        table = as_table(padded(x, along, (lead, spare)), axis.dilation)
-        return lax.collapse(table[(*[slice(None)] * along, rows, sequences)], along, along + 2)
+    def chosen(x: jax.Array, first: int, rows: int, width: int) -> jax.Array:
+        """`width` positions in each of so many `rows`, from the position `first`."""
+        stop = first + (rows - 1) * axis.dilation + width
+        reached = lax.slice_in_dim(x, first, stop, axis=along)
+        table = js.unfold(reached, along, width, axis.dilation, window_axis="adjacent")
+        return lax.collapse(table, along, along + 2)
 
     def of_run(run: Run) -> jax.Array:
-        """Its columns of the result's table, which begins at the first row that has a query."""
-        first, stop = run.rows.start - axis.first_row, run.rows.stop - axis.first_row
-        query = chosen(inputs.query, axis.lead, slice(first, stop), run.sequences)
+        """Its columns of a table of the results."""
+        query = chosen(inputs.query, run.first_query, run.query_rows, run.width)
         key, value, where = jax.tree.map(
-            lambda x: chosen(x, 0, slice(run.rows.stop), run.sequences),
+            lambda x: chosen(x, run.first_key, run.key_rows, run.width),
             (inputs.key, inputs.value, inputs.where),
         )
-        columns = run.sequences.stop - run.sequences.start
-        result = attend(
-            replace(axis, queries=query.shape[along], keys=key.shape[along], dilation=columns),
-            inputs._replace(query=query, key=key, value=value, where=where),
-        )
-        return padded(as_table(result, columns), along, (first, axis.rows - stop))
+        own = replace(axis, queries=query.shape[along], keys=key.shape[along], dilation=run.width)
+        result = attend(own, inputs._replace(query=query, key=key, value=value, where=where))
+        missing = ceil_div(axis.queries, axis.dilation) - run.query_rows
+        return padded(as_table(result, run.query_rows), along, (0, missing))
 
     table = lax.concatenate(list(map(of_run, axis.runs)), along + 1)
-    return padded(lax.collapse(table, along, along + 2), along, (-axis.lead, -spare))
+    return lax.slice_in_dim(lax.collapse(table, along, along + 2), 0, axis.queries, axis=along)
