@@ -7,10 +7,12 @@ import jax
 import jax.numpy as jnp
 from jax.extend import core
 
+from jaxshape._jax import retracing
 from jaxshape._jax.scalar_traces import demands_of
-from jaxshape._jax.shardings import off_mesh
+from jaxshape._jax.shardings import is_explicit, off_mesh
 from jaxshape._jax.stand_in import arrays_of
 from jaxshape._jax.traces import Fingerprint, taking_constants, traced
+from jaxshape._jax.types import is_varying
 from jaxshape._types.values import PyTree
 
 
@@ -43,16 +45,27 @@ class CellFunction:
 class TracedOnCells:
     """`fn` of scalars of `types`: its trace, the `constants` that it reads, and its `result`.
 
-    The constants are the arrays that it has `closed_over`, and then, if it is a pytree, its own.
+    The constants are the arrays that it closes over, and then, if it is a pytree, its own. If the
+    trace `needs_its_mesh`, it can run only now, and not later on cells with types of their own.
     """
 
     def __init__(self, fn: Callable[..., PyTree], types: Sequence[jax.ShapeDtypeStruct]) -> None:
         own, rebuilt = arrays_of(lambda same: same, fn)
         with off_mesh():
             found = traced(lambda held, *cells: rebuilt(*held)(*cells), own, types)
-        closed = found.trace
-        self.function = CellFunction(closed.jaxpr)
-        self.constants: list[jax.Array] = list(map(jnp.asarray, closed.consts))
-        self.closed_over = list(map(jnp.asarray, found.closed_over))
-        self.result = jax.tree.unflatten(jax.tree.structure(found.shapes), closed.out_avals)
-        self.demands = demands_of(closed.jaxpr)
+        jaxpr = found.trace.jaxpr
+        self.constants: list[jax.Array] = list(map(jnp.asarray, found.trace.consts))
+        self.result = jax.tree.unflatten(jax.tree.structure(found.shapes), found.trace.out_avals)
+        self.needs_its_mesh = _has_types_that_clash(jaxpr, found.closed_over)
+        if self.needs_its_mesh and retracing.is_possible(jaxpr):
+            with off_mesh():
+                jaxpr, self.needs_its_mesh = retracing.off_mesh(jaxpr), False
+        self.function = CellFunction(jaxpr)
+
+
+def _has_types_that_clash(jaxpr: core.Jaxpr, closed_over: Sequence[jax.Array]) -> bool:
+    """Whether a trace holds a mesh in its types, where a kernel would hide that mesh."""
+    arrays = list(map(jnp.asarray, closed_over))
+    if any(map(is_varying, arrays)):
+        return True
+    return any(map(is_explicit, arrays)) and not demands_of(jaxpr).is_plain

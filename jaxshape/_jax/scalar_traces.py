@@ -11,7 +11,7 @@ import jax
 from jax.extend import core
 
 from jaxshape._jax.shardings import off_mesh
-from jaxshape._jax.traces import Fingerprint, calls_back
+from jaxshape._jax.traces import Fingerprint, calls_back, equations_within
 from jaxshape._types.dims import Shape, rough
 from jaxshape._types.dtypes import DType
 
@@ -19,14 +19,6 @@ Trace: TypeAlias = core.Jaxpr
 
 # XLA fuses none of these into a loop over cells, even where they only take scalars.
 _LOOPS = "while", "scan"
-
-
-def _within(equations: Iterable[core.JaxprEqn]) -> Iterator[core.JaxprEqn]:
-    """`equations`, and all that are nested in them."""
-    for eqn in equations:
-        yield eqn
-        for inner in core.jaxprs_in_params(eqn.params):
-            yield from _within(inner.eqns)
 
 
 def _on_cells(jaxpr: core.Jaxpr) -> Iterator[core.JaxprEqn]:
@@ -57,11 +49,11 @@ class Demands(NamedTuple):
 def demands_of(jaxpr: Trace) -> Demands:
     """Those of a trace."""
     sizes = [1]
-    for eqn in _within(_on_cells(jaxpr)):
+    for eqn in equations_within(_on_cells(jaxpr)):
         sizes += [math.prod(map(rough, shape)) for shape in _shapes(eqn.outvars)]
         if eqn.primitive.name == "scan":
             sizes.append(rough(eqn.params["length"]))  # its gradient keeps each trip
-    is_plain = all(map(_is_plain, _within(jaxpr.eqns))) and not calls_back(jaxpr)
+    is_plain = all(map(_is_plain, equations_within(jaxpr.eqns))) and not calls_back(jaxpr)
     return Demands(is_plain, max(sizes))
 
 
@@ -85,7 +77,9 @@ _INSTRUCTIONS_OF_SERIES = 1500
 
 def cost_of(jaxpr: core.Jaxpr) -> int:
     """Roughly how many instructions a trace of scalars takes."""
-    leaves = (eqn for eqn in _within(jaxpr.eqns) if not any(core.jaxprs_in_params(eqn.params)))
+    leaves = (
+        eqn for eqn in equations_within(jaxpr.eqns) if not any(core.jaxprs_in_params(eqn.params))
+    )
     return sum(_INSTRUCTIONS.get(eqn.primitive.name, _INSTRUCTIONS_OF_SERIES) for eqn in leaves)
 
 
@@ -100,5 +94,7 @@ def pulls_by_multiplying(jaxpr: Trace) -> bool:
 
     A choice may keep the cotangent out, and a custom rule may do anything with it.
     """
-    chooses = any(eqn.primitive.name in ("select_n", "cond") for eqn in _within(jaxpr.eqns))
+    chooses = any(
+        eqn.primitive.name in ("select_n", "cond") for eqn in equations_within(jaxpr.eqns)
+    )
     return not chooses and Fingerprint(jaxpr).shows_all_rules

@@ -1,6 +1,6 @@
 """Reading and comparing the traces of users' functions."""
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -26,6 +26,19 @@ def taking_constants(jaxpr: core.Jaxpr) -> core.Jaxpr:
     return jaxpr.replace(constvars=[], invars=[*jaxpr.constvars, *jaxpr.invars])
 
 
+def equations_within(equations: Iterable[core.JaxprEqn]) -> Iterator[core.JaxprEqn]:
+    """`equations`, and all that are nested in them."""
+    for eqn in equations:
+        yield eqn
+        for inner in core.jaxprs_in_params(eqn.params):
+            yield from equations_within(inner.eqns)
+
+
+def off_mesh_shape(x: Any) -> jax.ShapeDtypeStruct:
+    """What to trace on, for an array of the type `x`, as if there were no mesh."""
+    return jax.ShapeDtypeStruct(x.shape, x.dtype, weak_type=x.weak_type)
+
+
 class Holding(NamedTuple):
     """A trace, the `shapes` of its results, and those of its constants that it `closed_over`."""
 
@@ -42,9 +55,7 @@ def traced(
     Those of `held` that it reads are constants, like the arrays that it closes over. But they are
     traced as if there were no mesh, so they leave none of its types in the trace.
     """
-    plain = [
-        jax.ShapeDtypeStruct(x.shape, x.dtype, weak_type=jax.typeof(x).weak_type) for x in held
-    ]
+    plain = [off_mesh_shape(jax.typeof(x)) for x in held]
     # The new lambda keeps JAX from serving an earlier trace.
     closed, shapes = jax.make_jaxpr(lambda *args: fn(*args), return_shape=True)(plain, *types)
     if not held:
@@ -83,10 +94,7 @@ def _equation_without_rules(eqn: core.JaxprEqn) -> core.JaxprEqn:
 
 def calls_back(jaxpr: core.Jaxpr) -> bool:
     """Whether running a trace calls Python, as `pure_callback` and `debug.print` do."""
-    return any(
-        eqn.primitive.name in _CALLBACKS or any(map(calls_back, core.jaxprs_in_params(eqn.params)))
-        for eqn in jaxpr.eqns
-    )
+    return any(eqn.primitive.name in _CALLBACKS for eqn in equations_within(jaxpr.eqns))
 
 
 class Fingerprint:

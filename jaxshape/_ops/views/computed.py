@@ -8,9 +8,7 @@ import numpy as np
 from jax import lax
 from jax.tree_util import Partial
 
-from jaxshape._jax import shardings
 from jaxshape._jax.cells import TracedOnCells
-from jaxshape._jax.types import is_varying
 from jaxshape._kernels.basics.arrays import where
 from jaxshape._ops.views.evaluation import get
 from jaxshape._plan.call import Call
@@ -23,16 +21,6 @@ from jaxshape._types.values import PyTree
 from jaxshape._types.view import Viewed
 
 
-def _may_be_kept(traced: TracedOnCells) -> bool:
-    """Whether a trace can run later, where its cells have the types of a mesh.
-
-    `_jax/retyping.py` hides those. But it cannot mend a trace that holds such types of its own.
-    """
-    if any(map(is_varying, traced.closed_over)):
-        return False
-    return traced.demands.is_plain or not any(map(shardings.is_explicit, traced.closed_over))
-
-
 def applied(
     call: Call, fn: Callable[..., PyTree], given: Sequence[Expression], is_product: bool = False
 ) -> Expression:
@@ -43,7 +31,7 @@ def applied(
     given = [expressions.broadcast(expression, shape) for expression in given]
     traced = TracedOnCells(fn, [expression.type.scalar for expression in given])
     cell_type = expressions.cell_type(call, fn, traced.result)
-    if not _may_be_kept(traced):
+    if traced.needs_its_mesh:
         return of_built(call, jnp.vectorize(fn)(*map(get, given)))
 
     joined = Joined()

@@ -1,0 +1,68 @@
+"""Tracing a trace again, with no mesh in its types.
+
+A function's trace has the types of what it closes over. If `s` varies under `shard_map`, then
+`lambda v: v * s` is traced as `mul(pvary(v), s)`, which runs on no other types. Without the cast it
+is `mul(v, s)`, which a view can keep, and run wherever `retyping.py` hides the mesh.
+
+This goes by the names of JAX's primitives, and of their parameters.
+"""
+
+from typing import Any
+
+import jax
+from jax import lax
+from jax.extend import core
+from jax.extend.core import primitives
+
+from jaxshape._jax.shardings import is_explicit
+from jaxshape._jax.traces import equations_within, off_mesh_shape, taking_constants
+from jaxshape._jax.types import is_varying
+
+_CASTS = "pvary", "reshard"  # which change only an array's type
+_SHARDINGS = {"sharding", "out_sharding"}  # of a result, which None leaves open
+_RULES = primitives.custom_jvp_call_p, primitives.custom_vjp_call_p
+
+
+def _has_mesh(eqn: core.JaxprEqn) -> bool:
+    types: list[Any] = [atom.aval for atom in (*eqn.invars, *eqn.outvars)]
+    return any(is_varying(x) or is_explicit(x) for x in types)
+
+
+def is_possible(jaxpr: core.Jaxpr) -> bool:
+    """Whether `off_mesh` keeps the meaning of a trace.
+
+    A collective, which is an effect, needs its mesh. A custom derivative is Python that runs later,
+    on the types that it was first given.
+    """
+    ruled = (eqn for eqn in equations_within(jaxpr.eqns) if eqn.primitive in _RULES)
+    return not jaxpr.effects and not any(map(_has_mesh, ruled))
+
+
+def off_mesh(jaxpr: core.Jaxpr) -> core.Jaxpr:
+    """The same computation, which takes the arrays that it closed over as its first arguments."""
+    return _retraced(core.ClosedJaxpr(taking_constants(jaxpr), [])).jaxpr
+
+
+def _retraced(closed: core.ClosedJaxpr) -> core.ClosedJaxpr:
+    uncast = closed.jaxpr.replace(eqns=list(map(_equation, closed.jaxpr.eqns)))
+    evaluate = core.jaxpr_as_fun(core.ClosedJaxpr(uncast, closed.consts))
+    return jax.make_jaxpr(evaluate)(*map(off_mesh_shape, closed.in_avals))
+
+
+def _equation(eqn: core.JaxprEqn) -> core.JaxprEqn:
+    if eqn.primitive.name in _CASTS:
+        return eqn.replace(primitive=lax.copy_p, params={})
+    if not _has_mesh(eqn):
+        return eqn
+    parameters = {name: _parameter(value) for name, value in eqn.params.items()}
+    return eqn.replace(params=parameters | dict.fromkeys(_SHARDINGS & parameters.keys()))
+
+
+def _parameter(value: object) -> object:
+    if isinstance(value, core.ClosedJaxpr):
+        return _retraced(value)
+    if isinstance(value, core.Jaxpr):
+        return off_mesh(value)
+    if type(value) is tuple:  # such as the branches of a conditional
+        return tuple(map(_parameter, value))
+    return value
