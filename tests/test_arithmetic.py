@@ -400,6 +400,32 @@ class TestEinsum:
         if dtype == np.float32:
             check_scratch(spread, floats(2**16), floats(301), forward=4, backward=8)
 
+    @pytest.mark.parametrize("x64", [False, True])
+    @pytest.mark.parametrize("dtype", [np.uint8, np.int16, np.uint32, jnp.int4, int])
+    @pytest.mark.parametrize("chain", ["edge", "picked", "windows of windows"])
+    def test_votes_are_added_to_integers(self, chain, dtype, x64):
+        def through(x):
+            w = js.view(x).unfold(0, 60, padding="same", pad_mode="edge")
+            if chain == "picked":
+                return w[np.arange(5000) % 2999]
+            return w if chain == "edge" else w.unfold(0, 3, padding=1)
+
+        def vote(counts, x):
+            votes = through(x) > 0
+            return through(counts).add_einsum("...->...", votes.astype(counts.dtype) * 3)
+
+        x = np.random.default_rng(0).normal(size=4096).astype(np.float32)
+        cells = np.asarray(through(np.arange(1, 4097)).get())  # where 0 is padding
+        counted = np.bincount(cells.ravel(), minlength=4097)[1:]
+        with jax.enable_x64(x64):
+            counts = jnp.full(4096, 1) if dtype is int else jnp.ones(4096, dtype)
+            found = jax.jit(vote)(counts, x)
+            assert jax.typeof(found) == jax.typeof(counts)
+            equal(found, (1 + 3 * counted * (x > 0)).astype(counts.dtype))
+            if chain == "edge":
+                memory = jax.jit(vote).lower(counts, x).compile().memory_analysis()
+                assert memory.temp_size_in_bytes <= 4 * (2 * counts.nbytes + x.nbytes)
+
     def test_a_plain_product_gets_the_librarys_kernel(self):
         def convolved(x, kernel):
             w = js.view(x).unfold((0, 1), 3)
@@ -407,6 +433,19 @@ class TestEinsum:
 
         lowered = jax.jit(convolved).lower(floats(32, 32, 16), floats(16, 3, 3, 16))
         assert "stablehlo.convolution" in lowered.as_text()
+
+
+TABLE = np.float32([1, 2, 3])
+OF_TABLES = {
+    "lookup": lambda table, v: v * table[(v > 0).astype(int)],
+    "where": lambda table, v: jnp.where(v > 0, table * v, -table).sum(),
+    "scalar": lambda table, v: jnp.exp(-abs(v * table[0])) + jax.nn.relu(v),
+    "matrix": lambda table, v: jnp.tanh(table * v) @ jnp.outer(table, table) @ table,
+    "branch": lambda table, v: jax.lax.cond(v > 0, lambda: v * table[0], lambda: table[1]),
+    "loop": lambda table, v: jax.lax.scan(lambda y, t: (y * v + t, None), table[0], table)[0],
+    "nested": lambda table, v: jax.jit(lambda t: (TABLE * t[0] * v).sum())(table),
+    "checkpoint": lambda table, v: jax.checkpoint(lambda t: jnp.sin(t * v).sum())(table),
+}
 
 
 class TestOnMeshes:
@@ -496,17 +535,21 @@ class TestOnMeshes:
         check_scratch(each, floats(2**16), floats(2), forward=4, backward=8)
 
     @pytest.mark.parametrize("way", ["Explicit", "shard_map"])
-    def test_the_arrays_of_a_pytree_never_build_windows(self, way):
-        def cell(table, value):
+    @pytest.mark.parametrize("name", ["pytree", *OF_TABLES])
+    def test_the_arrays_of_a_function_never_build_windows(self, way, name):
+        def with_a_rule(table, value):
             return jax.nn.relu(jnp.where(value > 0, table * value, -table)).sum()
 
         def fn(x, table):
-            return _past(x, 101).map(jax.tree_util.Partial(cell, table)).sum(1)
+            if name == "pytree":
+                return _past(x, 101).map(jax.tree_util.Partial(with_a_rule, table)).sum(1)
+            return _past(x, 101).map(lambda value: OF_TABLES[name](table, value)).sum(1)
 
         def own_table(x):
             return fn(x, x[:2])
 
-        x, grid = np.resize(self.x, 2**14), mesh("Explicit", (2,))
+        x = np.round(8 * np.resize(self.x, 2**14)) / 8  # whose long sums are exact
+        grid = mesh("Explicit", (2,))
         if way == "Explicit":
             ours, twin, args = fn, fn, (place(x, grid, "a"), place(X[:2], grid))
         else:
@@ -517,6 +560,27 @@ class TestOnMeshes:
             check_scratch(ours, *args, forward=4, backward=8)
             found = jax.jit(jax.grad(lambda xs: ours(*xs).mean()))(args)
         expected = jax.grad(lambda xs: twin(*xs).mean())(tuple(map(np.asarray, args)))
+        for actual, wanted in zip(found, expected, strict=True):
+            close(actual, wanted, 1e-4)
+
+    @pytest.mark.parametrize("name", ["shared too", "collective"])
+    def test_a_closure_that_varies(self, name):
+        def each(x, shared):
+            own = x[0, 0]
+            if name == "collective":
+                fn = lambda cell: cell * shared * jax.lax.psum(own * own, "a") + own  # noqa: E731
+            else:
+                fn = lambda cell: jnp.sin(cell * shared + own)  # noqa: E731
+            return windows(x).map(fn).sum()[None]
+
+        def by_vmap(x, shared):
+            return jax.vmap(each, (0, None), axis_name="a")(x.reshape(2, 32, 12), shared)
+
+        specs = {"in_specs": (jax.P("a"), jax.P()), "out_specs": jax.P("a")}
+        found, expected = (
+            jax.jit(jax.grad(lambda *args, fn=fn: fn(*args).sum(), (0, 1)))(self.x, X[2] / 9)
+            for fn in (jax.shard_map(each, mesh=mesh("Auto", (2,)), **specs), by_vmap)
+        )
         for actual, wanted in zip(found, expected, strict=True):
             close(actual, wanted, 1e-4)
 
@@ -542,7 +606,6 @@ def _edged(x, size):
     return js.view(x).unfold((0, 1), size, **EDGE)
 
 
-TABLE = np.float32([1, 2, 3])
 COSTLY = {
     "bilateral": lambda x, k: bilateral(x, k),
     "dilation": lambda x, k: (_edged(x, k) + x[:k, :k]).max((2, 3)),

@@ -53,7 +53,7 @@ def _at_once(how: Statistic, cells: Cells, dtype: DType) -> jax.Array:
     result = statistic_dtype(how.name, dtype)
     number = _BYTE if dtype == jnp.bool_ else dtype
     match how.name:
-        case "get":
+        case "get" | "einsum":
             found = reduce(cells, "sum", number)
         case "sum" | "prod":
             found = reduce(cells, how.name, accumulator(result))

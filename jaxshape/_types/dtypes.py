@@ -87,7 +87,7 @@ def statistic_dtype(name: str, *dtypes: DType) -> DType:
         return widest()
     if name in ("any", "all"):
         return jnp.dtype(bool)
-    if name in ("get", "max", "min") or (name in ("sum", "prod") and is_inexact(dtype)):
+    if name in ("get", "einsum", "max", "min") or (name in ("sum", "prod") and is_inexact(dtype)):
         return dtype
     if name in ("sum", "prod"):
         return unsigned(widest()) if jnp.issubdtype(dtype, jnp.unsignedinteger) else widest()

@@ -10,6 +10,7 @@ class Statistic(NamedTuple):
     """A reduction by its `name`, which is "fn" for the user's own, with its settings.
 
     Beside the public names, "first" and "offset" are the pieces from which variances are merged.
+    "einsum" is a sum that stays in its cells' dtype, even if that is a narrow integer.
     """
 
     name: str

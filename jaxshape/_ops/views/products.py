@@ -3,17 +3,23 @@
 import functools
 import operator
 from collections.abc import Sequence
+from dataclasses import replace
+from itertools import islice
 
 import jax
 import jax.numpy as jnp
+from jax import lax
 
+from jaxshape._jax import shardings
 from jaxshape._jax.types import varying_like, weakly
 from jaxshape._ops.views import computed, evaluation
 from jaxshape._ops.views.evaluation import Wanted
 from jaxshape._plan.call import Call
 from jaxshape._plan.views import expressions
+from jaxshape._run import parts
+from jaxshape._sharding import mesh
 from jaxshape._types.contraction import Labels
-from jaxshape._types.dtypes import DType, cast, working_dtype
+from jaxshape._types.dtypes import DType, cast, is_inexact, working_dtype
 from jaxshape._types.expression import Expression
 from jaxshape._types.statistic import Statistic
 from jaxshape._types.view import Viewed
@@ -28,23 +34,54 @@ def summed(call: Call, given: Sequence[Expression], labels: Labels, result: DTyp
 
     pairs = zip(given, labels.operands, strict=True)
     factors = [expressions.relabelled(one, names, labels.sizes) for one, names in pairs]
-    wanted = Wanted(Statistic("sum"), labels.result)
+    wanted = Wanted(Statistic("einsum"), labels.result)
     return evaluation.reduce(computed.applied(call, product, factors), wanted)
 
 
-def add_through(call: Call, view: Viewed, given: Sequence[Expression], labels: Labels) -> jax.Array:
-    """The array x of `view`, which is inexact, with that sum added through it.
-
-    That is x + d/dy sum(view(y) * products), which is the same for any y.
-    """
-    arrays = [leaf for leaf in jax.tree.leaves((view, given)) if isinstance(leaf, jax.Array)]
-    x = varying_like(cast(view.x, working_dtype(view.x.dtype)), *arrays)
-    every = Labels((labels.result, *labels.operands), (), labels.sizes)
+def _added(call: Call, view: Viewed, given: Sequence[Expression], labels: Labels) -> jax.Array:
+    """The array x of `view`, plus d/dy sum(view(y) * products), which is the same for any y."""
+    x = view.x
 
     def total(y: jax.Array) -> jax.Array:
-        return summed(call, [Expression((view._replace(x=y),)), *given], every, x.dtype)
+        return summed(call, [Expression((view._replace(x=y),)), *given], labels, x.dtype)
 
+    if not is_inexact(x.dtype):
+        return x + jax.linear_transpose(total, x)(jnp.ones_like(x, shape=()))[0]
     unused, pull = jax.vjp(total, jnp.zeros_like(x))
     # Cells outside the view get +0.0, and only subtracting that leaves -0.0 as it is.
-    (negated,) = pull(-jnp.ones_like(unused))
-    return weakly(cast(x - negated, view.x.dtype), view.x)
+    return x - pull(-jnp.ones_like(unused))[0]
+
+
+def _added_by_parts(
+    call: Call, view: Viewed, given: Sequence[Expression], labels: Labels
+) -> jax.Array:
+    """As `_added`, for integers. From 0.12, JAX cannot transpose a loop of those over parts."""
+    chains, names = [view], [labels.operands[0]]
+    for expression, own in zip(given, labels.operands[1:], strict=True):
+        chains += expression.operands
+        names += [own] * len(expression.operands)
+    of_chains = labels._replace(operands=tuple(names))
+    if not parts.is_parted(chains, of_chains):
+        return _added(call, view, given, labels)
+
+    def add_part(total: jax.Array, part: Sequence[Viewed], part_labels: Labels) -> jax.Array:
+        rest = iter(part[1:])
+        factors = [replace(one, operands=tuple(islice(rest, len(one.operands)))) for one in given]
+        sized = labels._replace(sizes=part_labels.sizes)
+        return _added(call, part[0]._replace(x=total), factors, sized)
+
+    def add_parts(*views: Viewed) -> jax.Array:
+        return parts.in_turn(add_part, views[0].x, views, of_chains)
+
+    return mesh.run(add_parts, shardings.spec_of(view.x), *chains)
+
+
+def add_through(call: Call, view: Viewed, given: Sequence[Expression], labels: Labels) -> jax.Array:
+    """The array of `view`, with that sum added through it."""
+    arrays = [leaf for leaf in jax.tree.leaves((view, given)) if isinstance(leaf, jax.Array)]
+    # JAX transposes a cast of integers to 0. So x gets, beforehand, the very type of the products.
+    dtype = working_dtype(view.x.dtype, *(one.type.dtype for one in given))
+    x = varying_like(lax.convert_element_type(view.x, dtype), *arrays)
+    every = Labels((labels.result, *labels.operands), (), labels.sizes)
+    add = _added if is_inexact(x.dtype) else _added_by_parts
+    return weakly(cast(add(call, view._replace(x=x), given, every), view.x.dtype), view.x)

@@ -18,7 +18,6 @@ from jaxshape._plan.einsum import labels_added
 from jaxshape._plan.inputs import as_array
 from jaxshape._plan.views import expressions, packing, steps
 from jaxshape._plan.views.packing import Packed, Skeleton
-from jaxshape._types.dtypes import is_inexact
 from jaxshape._types.expression import Expression
 from jaxshape._types.view import Viewed
 
@@ -108,8 +107,8 @@ class View(ViewReductions, metaclass=_NamesTheWayOut):
         """`add` of what [`einsum`][jaxshape.einsum] would give, which is never built.
 
         Through windows this is a transposed convolution, or splatting. `precision` is `einsum`'s.
-        A computed operand is built if it is no larger than its arrays, or is added to integers.
-        Otherwise the products are taken cell by cell, at full precision.
+        A computed operand is built if it is no larger than its arrays. Otherwise the products are
+        taken cell by cell, at full precision.
 
         Examples:
             >>> windows = js.view(jnp.zeros(5, int)).unfold(0, 3, 2)
@@ -118,7 +117,7 @@ class View(ViewReductions, metaclass=_NamesTheWayOut):
         """
         given = [as_expression("view.add_einsum", "operands", one) for one in operands]
         chain = self._writable("add_einsum")
-        if all(map(expressions.may_be_built, given)) or not is_inexact(self.dtype):
+        if all(map(expressions.may_be_built, given)):
             chains = [chain, *map(evaluation.as_chain, given)]
             return programs.add_einsum(list(map(as_data, chains)), subscripts, precision)
         shapes, types = [one.shape for one in given], [one.type.scalar for one in given]
