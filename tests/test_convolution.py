@@ -91,6 +91,22 @@ def test_settings_may_be_jax_arrays():
     close(convolve(X, FILTERS, **options), lax.conv_general_dilated(X, FILTERS, **options))
 
 
+@pytest.mark.parametrize("groups", [1, 4])
+def test_padding_may_be_an_iterator(groups):
+    found, expected = (
+        fn(X[:, :groups], FILTERS, (1,), zip([1], [2], strict=True), feature_group_count=groups)
+        for fn in (convolve, lax.conv_general_dilated)
+    )
+    close(found, expected)
+
+
+def test_long_padding_of_a_split_axis():
+    grid = mesh("Explicit", (2,))
+    args = place(X[:, :1], grid, None, None, "a"), place(FILTERS, grid), (1,), [(3, 0)]
+    with jax.set_mesh(grid):
+        close(*(fn(*args, out_sharding=jax.P()) for fn in (convolve, lax.conv_general_dilated)))
+
+
 def test_it_has_the_arguments_of_lax():
     ours, theirs = (inspect.signature(fn).parameters for fn in (convolve, lax.conv_general_dilated))
     assert [(p.name, p.default) for p in ours.values()] == [

@@ -42,7 +42,7 @@ def extents(
 
 
 def must_pad_first(
-    layer: ConvolutionLayer, numbers: lax.ConvDimensionNumbers, rhs: jax.Array
+    layer: ConvolutionLayer, numbers: lax.ConvDimensionNumbers, lhs: jax.Array, rhs: jax.Array
 ) -> bool:
     """Whether it, or its gradient, would crop the start of an axis.
 
@@ -51,6 +51,8 @@ def must_pad_first(
     """
     if isinstance(layer.padding, str):
         return False
+    if any(shardings.shards(lhs, axis) > 1 for axis in numbers.lhs_spec[2:]):
+        return False  # JAX does not pad an axis that its type splits
     lows = [low for low, _ in layer.padding]
     pairs = zip(lows, extents(layer, numbers, rhs), strict=True)
     return any(symbolic(low, extent) or not 0 <= low < extent for low, extent in pairs)

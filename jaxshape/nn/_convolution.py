@@ -1,7 +1,10 @@
-"""`conv_general_dilated`: `lax`'s own, but on a CPU a grouped one is an `einsum` of windows."""
+"""`conv_general_dilated`: `lax`'s own, but on a CPU a grouped one is an `einsum` of windows.
+
+There, too, padding that `lax` would get wrong is made first.
+"""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeAlias
 
 import jax
@@ -45,7 +48,8 @@ def conv_general_dilated(
 
     There, the gradient of a depthwise or grouped convolution of floats runs as
     [`einsum`][jaxshape.einsum] of windows. So does its forward pass, where that is faster. All
-    else, and everything on an accelerator, is `lax`'s own. Give this to a Flax `Conv` as
+    else, and everything on an accelerator, is `lax`'s own. But a CPU first makes any padding that
+    `lax` would get wrong, such as a negative one. Give this to a Flax `Conv` as
     `conv_general_dilated=`.
 
     Examples:
@@ -53,6 +57,8 @@ def conv_general_dilated(
         >>> js.nn.conv_general_dilated(x, filters, (1,), "SAME", feature_group_count=2).tolist()
         [[[1.0, 3.0, 6.0, 5.0], [9.0, 15.0, 18.0, 13.0]]]
     """
+    if isinstance(padding, Iterator):  # such as a `zip`, which could be read only once
+        padding = tuple(padding)
     layer = ConvolutionLayer(
         window_strides,
         padding,
@@ -65,7 +71,8 @@ def conv_general_dilated(
         preferred_element_type,
         out_sharding,
     )
-    if feature_group_count == 1 and isinstance(padding, str):  # a CPU has no other way for this
+    # A dense layer is no `einsum`, and padding by name crops nothing.
+    if feature_group_count == 1 and isinstance(padding, str):
         return _by_lax(layer, lhs, rhs)
     return _convolve((lhs, rhs), *jax.tree.map(_on_host, layer))
 
@@ -91,7 +98,7 @@ def _convolve(arrays: tuple[jax.Array, jax.Array], *settings: object) -> jax.Arr
         return weakly(_by_einsum(layer, numbers, result.dtype, x, kernel), result)
 
     on_cpu: _Bilinear = by_lax
-    if must_pad_first(layer, numbers, rhs):
+    if must_pad_first(layer, numbers, lhs, rhs):
         on_cpu = functools.partial(_by_lax_once_padded, layer, numbers)
     if suits_einsum(layer, numbers, lhs, rhs, result):
         is_faster = forward_suits_einsum(numbers, rhs)
