@@ -318,6 +318,8 @@ def layers():
     options = {"size": 2, "dilation": (4, 2, 4)}
     odd = attention("_MOST_NARROW_GROWTH", NO_LIMIT, "26x10x20", (2, 26, 10, 20, 2, 64), **options)
     yield odd._replace(dtype="bfloat16")
+    small = attention("_GROWTH_BESIDE_KEYS", 0, "3x3 in 13x13", (8, 13, 13, 8, 64), 3)
+    yield small._replace(dtype="bfloat16")
 
     def decoding(other, query, dtype):
         def fn(query, key, value):

@@ -225,6 +225,30 @@ def test_a_split_batch_and_split_heads_send_nothing(kind):
     all_close(compiled(split), run(dense.attention, x))
 
 
+@pytest.mark.parametrize("kind", ["Auto", "Explicit"])
+@pytest.mark.parametrize(("queries", "size", "dilation"), [(1, 5, 1), (1, 3, 2), (8, 3, 3)])
+def test_decoding_from_a_split_cache(kind, queries, size, dilation):
+    x, grid = X[:, :16], mesh(kind, (4,))
+    query = place(x[:, -queries:], grid, None, "a" if queries > 1 else None)
+
+    def run(fn, query, cache):
+        options = {"causal": True, "dilation": dilation, "where": cache[..., 0, 0] > -1}
+        return with_gradients(lambda q, k: fn(q, k, -k, size, **options))(query, cache)
+
+    found = run(attention, query, place(x, grid, None, "a"))
+    all_close(found, run(dense.attention, x[:, -queries:], x))
+
+
+def test_exchanges_do_not_grow_with_a_window_that_covers_all():
+    x = place(normal(2, 64, 1, 4), mesh("Explicit", (4,)), None, "a")
+
+    def exchanges(size):
+        fn = jax.jit(lambda x: attention(x, x, x, size, dilation=60))
+        return len(collectives(fn.lower(x).compile()))
+
+    assert exchanges(5) == exchanges(33)
+
+
 @pytest.mark.parametrize("kind", [None, "Auto", "Explicit"])
 def test_one_query_with_many_heads(kind):
     args = normal(2, 1, 24, 2), *normal(2, 2, 600, 2, 2, seed=1), normal(24, 1199)

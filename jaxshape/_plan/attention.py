@@ -10,7 +10,7 @@ from jax.lax import PrecisionLike
 from jaxshape._plan.attention_blocks import AttentionAxis, Inputs
 from jaxshape._plan.call import Arg, Call, is_sequence
 from jaxshape._plan.einsum import check_precision
-from jaxshape._types.dims import Ints, symbolic
+from jaxshape._types.dims import Ints, ceil_div, symbolic
 
 NAME = "nn.local_attention"
 Border: TypeAlias = Literal["omit", "shift"]
@@ -94,7 +94,8 @@ def _axes(call: Call, inputs: Inputs, asked: Asked, sizes: Sequence[int]) -> lis
         dilation = dilations[k]
         if not symbolic(keys):  # larger ones change nothing, and might overflow
             dilation = min(dilation, max(keys, 1))
-            size, step = min(size, 2 * keys + 1), min(step, 2 * keys + 1)
+            covers_all = 2 * ceil_div(keys, dilation) + 1
+            size, step = min(size, covers_all), min(step, covers_all)
         shifts = border == "shift" and not causal
         axes.append(AttentionAxis(queries, keys, size, dilation, step, causal, shifts))
     return axes

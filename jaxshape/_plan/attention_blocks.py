@@ -5,8 +5,8 @@ joins them, so each is a problem with no dilation. A position's row is its numbe
 
 Queries are taken in blocks. For windows of 5, rows 8 to 11 make a block of 4, which needs a span
 of 8 keys: rows 6 to 13. On a mesh, each device first gets a part of the rows, with a halo of keys.
-A loop takes as many blocks in each trip as fit its room: the bytes that it may hold. Where one
-query's keys are too many for that, a block meets its keys in several spans, one after another.
+A loop takes as many blocks in each trip as fit its room: the bytes that it may hold. A very long
+window would overfill it even for one query, so a block then meets its keys in several spans.
 """
 
 import itertools
@@ -25,16 +25,17 @@ from jaxshape._types.dtypes import DType, accumulator
 # A block has a query for every so many keys of a window. At 1, 13x13 takes 1.6 times as long. At
 # 64, a causal window of 1,024 takes 2.0 times.
 KEYS_PER_QUERY = 6
-# But it has at least so many queries. With 1, 3x3 takes 1.7 times as long. With 64, 7x7 takes 1.7.
+# But it aims for at least so many. With 1, 3x3 takes 1.7 times as long. With 64, 7x7 takes 1.7.
 LEAST_QUERIES = 16
 # And at most so many. With 64, a causal window of 1,024 takes 1.2 times as long.
 MOST_QUERIES = 128
 # The scores, keys and values of one trip may take this share of the arguments and the result. At
 # 0.1, a causal window of 1,024 takes 1.6 times as long. At 1.6, 13x13 takes 2.5 times the scratch.
 SHARE_OF_ARRAYS = 0.4
-# One query's keys stay in one span while that, and a wide copy of each argument, take at most so
-# many times the arguments and the result. With no limit, 4 queries on 4,096 keys of bfloat16 take
-# 4.2 times their arrays in scratch. At 1, a query on 4,096 of float32 takes 2 times as long.
+# XLA may keep a wide, reordered copy of the query, the key and the value. While those and a block
+# of one query take at most so many times the arguments and the result, there is one span. With no
+# limit, 4 queries on 4,096 keys of bfloat16 take 4.2 times their arrays in scratch. At 1, a query
+# on 4,096 of float32 takes 2 times as long.
 _MOST_HELD = 2.4
 # A trip may hold so many bytes anyway. Otherwise, 40 positions take 1.4 times as long.
 _FEW_BYTES = 2**14
@@ -45,9 +46,12 @@ _MOST_HALO_GROWTH = 2
 # Padding to whole rows may make the arrays so many times as large. With no limit, 16x16x16 at a
 # dilation of 15 takes 8 times as long, and 18 times its arrays in scratch.
 _MOST_PADDED_GROWTH = 1.25
-# Padding costs twice as much where the arrays are widened. There, rows and blocks together may make
-# so many times the queries. With no limit, 26x10x20 of bfloat16 takes 3.3 times its arrays.
+# Padding costs twice as much where the arrays are widened. There, it may make them so many times as
+# large. With no limit, 26x10x20 of bfloat16 takes 3.3 times its arrays.
 _MOST_NARROW_GROWTH = 1.15
+# Whole blocks pad only the queries. If the keys are as many, those may grow by so much more. At 0,
+# 13x13 positions of bfloat16 get blocks of 2 queries, and not 9.
+_GROWTH_BESIDE_KEYS = 0.25
 
 
 class Inputs(NamedTuple):
@@ -67,8 +71,8 @@ class Inputs(NamedTuple):
 
     @property
     def is_narrow(self) -> bool:
-        """Whether the work is done in a wider dtype."""
-        return accumulator(self.dtype) != self.dtype
+        """Whether the work is done in a wider dtype than some array has."""
+        return any(x.dtype != accumulator(self.dtype) for x in (self.query, self.key, self.value))
 
 
 class Halo(NamedTuple):
@@ -82,8 +86,8 @@ class Run(NamedTuple):
     """Neighbouring sequences that are equally long."""
 
     width: int  # how many they are
-    first_query: int  # the position of the first sequence's, among the queries
-    first_key: int
+    query_start: int  # the position, among the queries, of the first sequence's first
+    key_start: int
     query_rows: int
     key_rows: int
 
@@ -101,7 +105,7 @@ class AttentionAxis:
     shifts: bool  # a window moves inward at the border
     parts: int = 1
     block: int = 1
-    spans: int = 1  # of each block
+    span_count: int = 1  # of each block
 
     @property
     def before(self) -> int:
@@ -125,11 +129,11 @@ class AttentionAxis:
         # A run ends where the next sequence has a query fewer, or begins again at the first key.
         ends = {0, self.queries % self.dilation, min(self.dilation - self.lead, count), count}
         runs = []
-        for first_query, stop in itertools.pairwise(sorted(ends)):
-            first_key = (self.lead + first_query) % self.dilation
-            query_rows = ceil_div(self.queries - first_query, self.dilation)
-            key_rows = ceil_div(self.keys - first_key, self.dilation)
-            runs.append(Run(stop - first_query, first_query, first_key, query_rows, key_rows))
+        for query_start, stop in itertools.pairwise(sorted(ends)):
+            key_start = (self.lead + query_start) % self.dilation
+            query_rows = ceil_div(self.queries - query_start, self.dilation)
+            key_rows = ceil_div(self.keys - key_start, self.dilation)
+            runs.append(Run(stop - query_start, query_start, key_start, query_rows, key_rows))
         return runs
 
     @property
@@ -173,7 +177,7 @@ class AttentionAxis:
     @property
     def span(self) -> int:
         """How many rows of keys a block meets at a time."""
-        return ceil_div(self.reach, self.spans)
+        return ceil_div(self.reach, self.span_count)
 
 
 class Attention(NamedTuple):
@@ -217,8 +221,9 @@ def _cells(*arrays: jax.Array) -> int:
 
 def _share(share: float, inputs: Inputs) -> float:
     """The bytes of a `share` of the arguments and the result, for one of the batch."""
-    cells = _cells(inputs.query, inputs.key, inputs.value, inputs.query)  # the last is the result
-    return max(share * cells * inputs.dtype.itemsize, _FEW_BYTES)
+    given = sum(_cells(x) * x.dtype.itemsize for x in (inputs.query, inputs.key, inputs.value))
+    result = math.prod(map(rough, inputs.query.shape[1:-1])) * inputs.value.shape[-1]
+    return max(share * (given + result * inputs.dtype.itemsize), _FEW_BYTES)
 
 
 def _room(inputs: Inputs) -> float:
@@ -226,7 +231,7 @@ def _room(inputs: Inputs) -> float:
     return _share(SHARE_OF_ARRAYS, inputs)
 
 
-def _in_spans(axes: list[AttentionAxis], inputs: Inputs) -> list[AttentionAxis]:
+def _with_spans(axes: list[AttentionAxis], inputs: Inputs) -> list[AttentionAxis]:
     """If one query's keys are too many, halve the longest span until half of the room is free."""
     copies = _cells(inputs.query, inputs.key, inputs.value) * accumulator(inputs.dtype).itemsize
     if copies + _block_bytes(axes, inputs) <= _share(_MOST_HELD, inputs):
@@ -234,7 +239,7 @@ def _in_spans(axes: list[AttentionAxis], inputs: Inputs) -> list[AttentionAxis]:
     room = _room(inputs)
     while _block_bytes(axes, inputs) > room / 2 and any(axis.span > 1 for axis in axes):
         k = max(range(len(axes)), key=lambda k: axes[k].span)
-        axes = [*axes[:k], replace(axes[k], spans=2 * axes[k].spans), *axes[k + 1 :]]
+        axes = [*axes[:k], replace(axes[k], span_count=2 * axes[k].span_count), *axes[k + 1 :]]
     return axes
 
 
@@ -248,17 +253,17 @@ def _padded_growth(axis: AttentionAxis) -> float:
     return float(axis.parts * axis.rows * axis.dilation / axis.queries)
 
 
-def _trimmed(axes: list[AttentionAxis]) -> list[AttentionAxis]:
+def _trimmed(axes: list[AttentionAxis], most_growth: float) -> list[AttentionAxis]:
     """With smaller blocks, for as long as they leave too much padding."""
     known = [k for k, axis in enumerate(axes) if not symbolic(axis.queries, axis.keys)]
     growths = {k: axes[k].blocks * axes[k].block / axes[k].rows for k in known}
     by_blocks = math.prod(growths.values())
     by_rows = math.prod(_padded_growth(axes[k]) for k in known)
-    if by_blocks == 1 or by_blocks * by_rows <= _MOST_NARROW_GROWTH:
+    if by_blocks == 1 or by_blocks * by_rows <= most_growth:
         return axes
     worst = max(growths, key=lambda k: growths[k])
     smaller = _evened(replace(axes[worst], block=axes[worst].block - 1))
-    return _trimmed([*axes[:worst], smaller, *axes[worst + 1 :]])
+    return _trimmed([*axes[:worst], smaller, *axes[worst + 1 :]], most_growth)
 
 
 def _in_blocks(axes: list[AttentionAxis], inputs: Inputs) -> list[AttentionAxis]:
@@ -279,7 +284,10 @@ def _in_blocks(axes: list[AttentionAxis], inputs: Inputs) -> list[AttentionAxis]
             break
         axes = best
     evened = list(map(_evened, axes))
-    return _trimmed(evened) if inputs.is_narrow else evened
+    if not inputs.is_narrow:
+        return evened
+    keys_per_query = min(_cells(inputs.key) / max(_cells(inputs.query), 1), 1)
+    return _trimmed(evened, _MOST_NARROW_GROWTH + _GROWTH_BESIDE_KEYS * keys_per_query)
 
 
 def _blocks_per_trip(axes: Sequence[AttentionAxis], inputs: Inputs) -> int:
@@ -306,5 +314,5 @@ def ragged_axis(axes: Sequence[AttentionAxis], inputs: Inputs) -> int | None:
 
 def plan(axes: Sequence[AttentionAxis], inputs: Inputs) -> Attention:
     """Cut up the axes of a checked call that has some result."""
-    cut = _in_blocks(_in_spans(_in_parts(axes, inputs), inputs), inputs)
+    cut = _in_blocks(_with_spans(_in_parts(axes, inputs), inputs), inputs)
     return Attention(tuple(cut), _blocks_per_trip(cut, inputs), inputs.dtype)

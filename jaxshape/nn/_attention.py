@@ -89,7 +89,19 @@ def _local_attention(
     axes = attention.checked_axes(inputs, Asked._make(asked), precision)
     if 0 in (shape := (*inputs.query.shape[:-1], inputs.value.shape[-1])):
         return jnp.zeros_like(inputs.query, inputs.dtype, shape)
-    return _of_axes(axes, precision, inputs)
+    return _of_axes(axes, precision, _gathered(axes, inputs))
+
+
+def _gathered(axes: Sequence[AttentionAxis], inputs: Inputs) -> Inputs:
+    """With no explicit mesh axis splitting the positions where queries are fewer than keys."""
+    uneven = [1 + k for k, axis in enumerate(axes) if axis.queries != axis.keys]
+
+    def whole(x: jax.Array) -> jax.Array:
+        return mesh.run(lambda same: same, shardings.whole_along(x, uneven), x)
+
+    arrays = inputs.query, inputs.key, inputs.value, inputs.where
+    query, key, value, where = jax.tree.map(whole, arrays) if uneven else arrays
+    return inputs._replace(query=query, key=key, value=value, where=where)
 
 
 def _of_axes(axes: Sequence[AttentionAxis], precision: PrecisionLike, inputs: Inputs) -> jax.Array:

@@ -1,14 +1,15 @@
 """Local attention with no dilation, as dense attention within blocks.
 
-Each block of queries meets one span of keys, under a mask. For windows of 3, the block of rows 4
-and 5 meets rows 3 to 6:
+Each block of queries meets a span of keys, under a mask. For windows of 3, the block of rows 4 and
+5 meets rows 3 to 6:
 
     key        3  4  5  6
     query 4    x  x  x  .
     query 5    .  x  x  x
 
 That is two matrix products, which suit every back end. Each trip of a loop takes a few blocks, and
-the gradient computes each again, so no score outlives its trip.
+the gradient computes each again, so no score outlives its trip. For a very long window, an inner
+loop takes several spans, and merges what they give.
 """
 
 import functools
@@ -77,13 +78,15 @@ def _window(axis: AttentionAxis, row: jax.Array, length: jax.Array) -> tuple[jax
     return jnp.maximum(start, 0), jnp.minimum(stop, length)
 
 
-def _span(axis: AttentionAxis, place: Place, block: jax.Array, number: jax.Array) -> _Span:
-    """The span with this `number`, of the `block` with that one."""
-    queries = place.first_query + block * axis.block + lax.iota(jnp.int32, axis.block)
+def _span(
+    axis: AttentionAxis, place: Place, block_number: jax.Array, span_number: jax.Array
+) -> _Span:
+    """One span of one block."""
+    queries = place.first_query + block_number * axis.block + lax.iota(jnp.int32, axis.block)
     starts, stops = _window(axis, queries, place.length)
     first_key = place.first_query - axis.halo.before
     # A span that would pass the end moves back, and leaves out what the one before it had.
-    wanted = starts[0] + number * axis.span
+    wanted = starts[0] + span_number * axis.span
     start = jnp.clip(wanted - first_key, 0, axis.key_rows - axis.span)
     keys = first_key + start + lax.iota(jnp.int32, axis.span)
     seen = (keys[None] >= jnp.maximum(starts, wanted)[:, None]) & (keys[None] < stops[:, None])
@@ -185,15 +188,16 @@ def _numbers(counts: Sequence[Dim]) -> _Numbers:
 def _over_spans(of_span: Callable[[_Numbers], Weighted], axes: Sequence[AttentionAxis]) -> Weighted:
     """What all the spans of a block give."""
     first = of_span([jnp.int32(0)] * len(axes))
-    if all(axis.spans == 1 for axis in axes):
+    if all(axis.span_count == 1 for axis in axes):
         return first
 
     @_computed_again
-    def with_one_more(so_far: Weighted, span: _Numbers) -> tuple[Weighted, None]:
-        return _softmax.merged(so_far, of_span(span)), None
+    def with_one_more(so_far: Weighted, numbers: _Numbers) -> tuple[Weighted, None]:
+        return _softmax.merged(so_far, of_span(numbers)), None
 
-    spans = _numbers([axis.spans for axis in axes])
-    return lax.scan(with_one_more, _softmax.empty_like(first), spans)[0]
+    # The loop takes every span, so `first` only gives the types here, and is never computed.
+    every = _numbers([axis.span_count for axis in axes])
+    return lax.scan(with_one_more, _softmax.empty_like(first), every)[0]
 
 
 def attend(
@@ -203,8 +207,8 @@ def attend(
     # If the loop held an axis of length 1, XLA:CPU might copy the array, only to lay that out.
     squeezed = jax.tree.map(lambda x: x.reshape([n for n in x.shape if n != 1]), keys)
 
-    def of_span(queries: jax.Array, block: _Numbers, span: _Numbers) -> Weighted:
-        spans = list(map(_span, plan.axes, places, block, span))
+    def of_span(queries: jax.Array, block_numbers: _Numbers, span_numbers: _Numbers) -> Weighted:
+        spans = list(map(_span, plan.axes, places, block_numbers, span_numbers))
         shaped = jax.tree.map(lambda cells, x: cells.reshape(x.shape), squeezed, keys)
         return _of_span(plan, scoring, spans, queries, shaped)
 

@@ -99,9 +99,9 @@ def in_runs(
 
     def of_run(run: Run) -> jax.Array:
         """Its columns of a table of the results."""
-        query = chosen(inputs.query, run.first_query, run.query_rows, run.width)
+        query = chosen(inputs.query, run.query_start, run.query_rows, run.width)
         key, value, where = jax.tree.map(
-            lambda x: chosen(x, run.first_key, run.key_rows, run.width),
+            lambda x: chosen(x, run.key_start, run.key_rows, run.width),
             (inputs.key, inputs.value, inputs.where),
         )
         own = replace(axis, queries=query.shape[along], keys=key.shape[along], dilation=run.width)
