@@ -426,6 +426,12 @@ class TestEinsum:
                 memory = jax.jit(vote).lower(counts, x).compile().memory_analysis()
                 assert memory.temp_size_in_bytes <= 4 * (2 * counts.nbytes + x.nbytes)
 
+    def test_dtypes_that_jnp_cannot_multiply_are_named(self):
+        with jax.numpy_dtype_promotion("standard"):
+            weak, narrow = (windows() > 0) * 3, jnp.ones(3, np.uint16)
+            with pytest.raises(TypeError, match="cannot multiply int32, uint16"):
+                js.einsum("it,u->iu", weak, narrow)
+
     def test_a_plain_product_gets_the_librarys_kernel(self):
         def convolved(x, kernel):
             w = js.view(x).unfold((0, 1), 3)
@@ -444,6 +450,7 @@ OF_TABLES = {
     "branch": lambda table, v: jax.lax.cond(v > 0, lambda: v * table[0], lambda: table[1]),
     "loop": lambda table, v: jax.lax.scan(lambda y, t: (y * v + t, None), table[0], table)[0],
     "nested": lambda table, v: jax.jit(lambda t: (TABLE * t[0] * v).sum())(table),
+    "solve": lambda table, v: jnp.linalg.solve(jnp.diag(table**2 + 1), table * v).sum(),
     "checkpoint": lambda table, v: jax.checkpoint(lambda t: jnp.sin(t * v).sum())(table),
 }
 
@@ -512,6 +519,19 @@ class TestOnMeshes:
                 place(np.float32([1, 2]), grid), place(self.x, grid, "a")
             )
         close(found, [built[built < 0].sum(), built[built > 0].sum()])
+
+    @pytest.mark.parametrize("name", ["sum", "max"])
+    def test_an_eager_gradient_for_a_table(self, name):
+        def loss(table, x):
+            looked_up = windows(x).map(lambda cell: cell * table[jnp.clip(cell.astype(int), 0, 2)])
+            return getattr(looked_up, name)(2).sum()
+
+        with jax.set_mesh(grid := mesh("Explicit", (4,))):
+            found = jax.grad(loss)(place(TABLE, grid), place(self.x, grid))
+        built = ref.unfold(self.x, 0, 3)
+        entries = np.clip(built.astype(int), 0, 2)
+        plain = jax.grad(lambda table: getattr(built * table[entries], name)(2).sum())
+        close(found, plain(jnp.asarray(TABLE)), 1e-4)
 
     @pytest.mark.parametrize("axis", ["a", None])
     def test_blocks_exchange_only_edges(self, axis):

@@ -56,10 +56,11 @@ class TracedOnCells:
         jaxpr = found.trace.jaxpr
         self.constants: list[jax.Array] = list(map(jnp.asarray, found.trace.consts))
         self.result = jax.tree.unflatten(jax.tree.structure(found.shapes), found.trace.out_avals)
-        self.needs_its_mesh = _has_types_that_clash(jaxpr, found.closed_over)
-        if self.needs_its_mesh and retracing.is_possible(jaxpr):
+        clashes = _has_types_that_clash(jaxpr, found.closed_over)
+        self.needs_its_mesh = clashes and not retracing.is_possible(jaxpr)
+        if clashes and not self.needs_its_mesh:
             with off_mesh():
-                jaxpr, self.needs_its_mesh = retracing.off_mesh(jaxpr), False
+                jaxpr = retracing.without_mesh(jaxpr)
         self.function = CellFunction(jaxpr)
 
 

@@ -29,17 +29,18 @@ def _has_mesh(eqn: core.JaxprEqn) -> bool:
 
 
 def is_possible(jaxpr: core.Jaxpr) -> bool:
-    """Whether `off_mesh` keeps the meaning of a trace.
+    """Whether `without_mesh` keeps the meaning of a trace.
 
-    A collective, which is an effect, needs its mesh. A custom derivative is Python that runs later,
-    on the types that it was first given.
+    An effect may need its mesh, as a collective does. A custom derivative is Python that runs
+    later, on the types that it was first given.
     """
     ruled = (eqn for eqn in equations_within(jaxpr.eqns) if eqn.primitive in _RULES)
     return not jaxpr.effects and not any(map(_has_mesh, ruled))
 
 
-def off_mesh(jaxpr: core.Jaxpr) -> core.Jaxpr:
+def without_mesh(jaxpr: core.Jaxpr) -> core.Jaxpr:
     """The same computation, which takes the arrays that it closed over as its first arguments."""
+    # Every array is then an argument, so the new trace has no constants.
     return _retraced(core.ClosedJaxpr(taking_constants(jaxpr), [])).jaxpr
 
 
@@ -62,7 +63,7 @@ def _parameter(value: object) -> object:
     if isinstance(value, core.ClosedJaxpr):
         return _retraced(value)
     if isinstance(value, core.Jaxpr):
-        return off_mesh(value)
-    if type(value) is tuple:  # such as the branches of a conditional
-        return tuple(map(_parameter, value))
+        return without_mesh(value)
+    if isinstance(value, tuple):  # such as the branches of a conditional, or a named tuple
+        return getattr(value, "_make", tuple)(map(_parameter, value))
     return value

@@ -78,6 +78,9 @@ def result_type(
             functools.partial(_inner_product, preferred_element_type=preferred), *cells
         )
     except (TypeError, ValueError):
+        if preferred is None:
+            names = ", ".join(str(x.dtype) for x in operands)
+            raise call.error(f"cannot multiply {names}; give them one dtype", TypeError) from None
         arg = call.arg("preferred_element_type", preferred)
         raise arg.error(
             f"is not a dtype that can hold products of {operands[0].dtype}", TypeError

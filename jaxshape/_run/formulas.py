@@ -14,7 +14,7 @@ from jax.tree_util import Partial
 
 from jaxshape._jax import retyping, shardings
 from jaxshape._jax.scalar_traces import Demands
-from jaxshape._jax.stand_in import stand_in
+from jaxshape._jax.stand_in import arrays_of, stand_in
 from jaxshape._kernels.basics.monoids import from_zero
 from jaxshape._kernels.contraction import formula, masks
 from jaxshape._kernels.contraction.masks import Masked
@@ -164,4 +164,9 @@ def reduce(cells: Cells, reduction: Reduction, dtype: DType) -> jax.Array:
         return _reduced(cells, reduction, dtype)
     # The arrays that it closes over must enter an explicit mesh's kernel as arguments.
     spec = split_of(cells.operands, cells.labels).spec
-    return mesh.run(lambda inside: _reduced(inside, reduction, dtype), spec, cells)
+    of_cells = functools.partial(_reduced, reduction=reduction, dtype=dtype)
+    arrays, call = arrays_of(functools.partial(mesh.run, of_cells, spec), cells)
+    if not shardings.mesh_of(*arrays).explicit_axes:
+        return call(*arrays)
+    # An eager gradient would give the mesh's type to whatever it kept of the function's own values.
+    return jax.checkpoint(call, prevent_cse=False)(*arrays)

@@ -55,7 +55,7 @@ def _added(call: Call, view: Viewed, given: Sequence[Expression], labels: Labels
 def _added_by_parts(
     call: Call, view: Viewed, given: Sequence[Expression], labels: Labels
 ) -> jax.Array:
-    """As `_added`, for integers. From 0.12, JAX cannot transpose a loop of those over parts."""
+    """`_added`, a part at a time. From 0.12, JAX cannot transpose a loop that adds integers."""
     chains, names = [view], [labels.operands[0]]
     for expression, own in zip(given, labels.operands[1:], strict=True):
         chains += expression.operands
@@ -64,11 +64,11 @@ def _added_by_parts(
     if not parts.is_parted(chains, of_chains):
         return _added(call, view, given, labels)
 
-    def add_part(total: jax.Array, part: Sequence[Viewed], part_labels: Labels) -> jax.Array:
+    def add_part(so_far: jax.Array, part: Sequence[Viewed], part_labels: Labels) -> jax.Array:
         rest = iter(part[1:])
         factors = [replace(one, operands=tuple(islice(rest, len(one.operands)))) for one in given]
         sized = labels._replace(sizes=part_labels.sizes)
-        return _added(call, part[0]._replace(x=total), factors, sized)
+        return _added(call, part[0]._replace(x=so_far), factors, sized)
 
     def add_parts(*views: Viewed) -> jax.Array:
         return parts.in_turn(add_part, views[0].x, views, of_chains)
@@ -77,7 +77,7 @@ def _added_by_parts(
 
 
 def add_through(call: Call, view: Viewed, given: Sequence[Expression], labels: Labels) -> jax.Array:
-    """The array of `view`, with that sum added through it."""
+    """The array of `view`, with the sum of the products of `given` added through it."""
     arrays = [leaf for leaf in jax.tree.leaves((view, given)) if isinstance(leaf, jax.Array)]
     # JAX transposes a cast of integers to 0. So x gets, beforehand, the very type of the products.
     dtype = working_dtype(view.x.dtype, *(one.type.dtype for one in given))

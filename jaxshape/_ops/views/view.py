@@ -107,6 +107,7 @@ class View(ViewReductions, metaclass=_NamesTheWayOut):
         """`add` of what [`einsum`][jaxshape.einsum] would give, which is never built.
 
         Through windows this is a transposed convolution, or splatting. `precision` is `einsum`'s.
+        Products are taken in the array's dtype if that is wider, so narrow integers do not wrap.
         A computed operand is built if it is no larger than its arrays. Otherwise the products are
         taken cell by cell, at full precision.
 
