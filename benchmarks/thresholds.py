@@ -298,11 +298,12 @@ def meshes():
 
 
 def layers():
-    def attention(name, other, case, shape, size, **options):
-        def fn(x):
-            return js.nn.local_attention(x, x, x, size, **options)
+    def attention(name, other, case, shape, size, keys=None, **options):
+        def fn(query, key, value):
+            return js.nn.local_attention(query, key, value, size, **options)
 
-        return Trial(f"_plan.attention_blocks.{name}", other, case, fn, (shape,))
+        shapes = shape, keys or shape, keys or shape
+        return Trial(f"_plan.attention_blocks.{name}", other, case, fn, shapes)
 
     image, text = (8, 56, 56, 2, 32), (1, 4096, 4, 64)
     yield attention("LEAST_QUERIES", 1, "3x3", image, 3)
@@ -320,17 +321,10 @@ def layers():
     yield odd._replace(dtype="bfloat16")
     small = attention("_GROWTH_BESIDE_KEYS", 0, "3x3 in 13x13", (8, 13, 13, 8, 64), 3)
     yield small._replace(dtype="bfloat16")
-
-    def decoding(other, query, dtype):
-        def fn(query, key, value):
-            return js.nn.local_attention(query, key, value, 4096, causal=True)
-
-        keys = query[0], 4096, 8, query[-1]
-        name, case = "_plan.attention_blocks._MOST_HELD", f"{query[1]} on 4,096 keys"
-        return Trial(name, other, case, fn, (query, keys, keys), dtype)
-
-    yield decoding(NO_LIMIT, (2, 4, 32, 128), "bfloat16")
-    yield decoding(1, (1, 1, 32, 128), "float32")
+    cache = {"size": 4096, "causal": True, "keys": (1, 4096, 1, 128)}
+    few = attention("_MOST_HELD", NO_LIMIT, "4 on 4,096 keys", (1, 4, 32, 128), **cache)
+    yield few._replace(dtype="bfloat16")
+    yield attention("_MOST_HELD", 1, "1 on 4,096 keys", (1, 1, 32, 128), **cache)
     halos = attention("_MOST_HALO_GROWTH", NO_LIMIT, "13x13 on 8 devices", (1, 56, 56, 2, 32), 13)
     yield halos._replace(devices=8)
 

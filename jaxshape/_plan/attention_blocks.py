@@ -30,12 +30,12 @@ LEAST_QUERIES = 16
 # And at most so many. With 64, a causal window of 1,024 takes 1.2 times as long.
 MOST_QUERIES = 128
 # The scores, keys and values of one trip may take this share of the arguments and the result. At
-# 0.1, a causal window of 1,024 takes 1.6 times as long. At 1.6, 13x13 takes 2.5 times the scratch.
+# 0.1, a causal window of 1,024 takes 1.6 times as long. At 1.6, 13x13 takes 2.1 times the scratch.
 SHARE_OF_ARRAYS = 0.4
 # XLA may keep a wide, reordered copy of the query, the key and the value. While those and a block
 # of one query take at most so many times the arguments and the result, there is one span. With no
 # limit, 4 queries on 4,096 keys of bfloat16 take 4.2 times their arrays in scratch. At 1, a query
-# on 4,096 of float32 takes 2 times as long.
+# on 4,096 of float32 takes 1.6 times as long.
 _MOST_HELD = 2.4
 # A trip may hold so many bytes anyway. Otherwise, 40 positions take 1.4 times as long.
 _FEW_BYTES = 2**14
@@ -44,13 +44,13 @@ _FEW_BYTES = 2**14
 # split neither axis takes 3.6 times as long.
 _MOST_HALO_GROWTH = 2
 # Padding to whole rows may make the arrays so many times as large. With no limit, 16x16x16 at a
-# dilation of 15 takes 8 times as long, and 18 times its arrays in scratch.
+# dilation of 15 takes 12 times as long, and 8 times its arrays in scratch.
 _MOST_PADDED_GROWTH = 1.25
 # Padding costs twice as much where the arrays are widened. There, it may make them so many times as
 # large. With no limit, 26x10x20 of bfloat16 takes 3.3 times its arrays.
 _MOST_NARROW_GROWTH = 1.15
 # Whole blocks pad only the queries. If the keys are as many, those may grow by so much more. At 0,
-# 13x13 positions of bfloat16 get blocks of 2 queries, and not 9.
+# 3x3 in 13x13 positions of bfloat16 takes 1.6 times as long.
 _GROWTH_BESIDE_KEYS = 0.25
 
 

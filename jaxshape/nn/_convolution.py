@@ -57,8 +57,8 @@ def conv_general_dilated(
         >>> js.nn.conv_general_dilated(x, filters, (1,), "SAME", feature_group_count=2).tolist()
         [[[1.0, 3.0, 6.0, 5.0], [9.0, 15.0, 18.0, 13.0]]]
     """
-    if isinstance(padding, Iterator):  # such as a `zip`, which could be read only once
-        padding = tuple(padding)
+    if not isinstance(padding, str) and isinstance(padding, Iterator):
+        padding = tuple(padding)  # since a `zip`, say, can be read only once
     layer = ConvolutionLayer(
         window_strides,
         padding,
