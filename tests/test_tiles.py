@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import reference as ref
 from jax import lax
-from meshes import mesh, place
+from meshes import mesh, place, with_gradient
 from table import close, equal
 
 import jaxshape as js
@@ -222,9 +222,10 @@ def test_named_weights(name, weights):
 
 @pytest.mark.parametrize("kind", ["Auto", "Explicit"])
 @pytest.mark.parametrize("spec", [(), (None, None, "a")])
-def test_devices_share_the_tiles_out(kind, spec):
+@pytest.mark.parametrize("weights", [None, "gaussian"])
+def test_devices_share_the_tiles_out(kind, spec, weights):
     def tiled(x, kernels):
-        return js.map_tiles(network, x, (1, 2), 16, 12, crop=2, args=(kernels,))
+        return js.map_tiles(network, x, (1, 2), 16, 12, crop=2, weights=weights, args=(kernels,))
 
     def trips(compiled):
         loops = re.findall(r'known_trip_count":{"n":"(\d+)"', compiled.as_text())
@@ -244,15 +245,69 @@ def test_devices_share_the_tiles_out(kind, spec):
     close(gradient, jax.grad(lambda x: network(x, KERNELS).sum())(x), 1e-4)
 
 
-@pytest.mark.parametrize(("size", "batches"), [(1, 2), (2, 3.5)])
-def test_scratch_is_the_result_a_weight_map_and_a_few_batches(size, batches):
+@pytest.mark.parametrize("kind", ["Auto", "Explicit", "shard_map"])
+@pytest.mark.parametrize(("step", "crop"), [(3, 0), (6, 1)])
+def test_named_weights_on_a_mesh(kind, step, crop):
     def tiled(x):
-        return js.map_tiles(jnp.tanh, x, (1, 2, 3), 48, 24, weights="gaussian", batch_size=size)
+        return js.map_tiles(lambda t: t * t[:, :1], x, 1, 8, step, crop=crop, weights="linear")
 
-    lowered = jax.jit(tiled).lower(jax.ShapeDtypeStruct((3, 128, 128, 128), jnp.float32))
-    assert lowered.compile().memory_analysis().temp_size_in_bytes <= 4 * (
-        4 * 128**3 + batches * size * 3 * 48**3
-    )
+    def by_array(x):
+        weights = np.float32([1, 2, 3, 4, 4, 3, 2, 1])
+        return js.map_tiles(lambda t: t * t[:, :1], x, 1, 8, step, crop=crop, weights=weights)
+
+    x, grid = IMAGE[0, :4, :32, 0], mesh("Explicit" if kind == "Explicit" else "Auto", (2, 2))
+    if kind == "shard_map":
+        tiled = jax.shard_map(tiled, mesh=grid, in_specs=jax.P("a"), out_specs=jax.P("a"))
+    with jax.set_mesh(grid):
+        found = with_gradient(tiled)(place(x, grid, "a"))
+    jax.tree.map(close, found, with_gradient(by_array)(x))
+
+
+def scratch_in_cells(fn, *shape):
+    lowered = jax.jit(fn).lower(jax.ShapeDtypeStruct(shape, jnp.float32))
+    return lowered.compile().memory_analysis().temp_size_in_bytes / 4
+
+
+@pytest.mark.parametrize(("weights", "maps"), [("gaussian", 1), (None, 4)])
+@pytest.mark.parametrize(("size", "batches"), [(1, 2), (2, 3.5)])
+def test_scratch_is_a_few_maps_and_batches(size, batches, weights, maps):
+    def tiled(x):
+        return js.map_tiles(jnp.tanh, x, (1, 2, 3), 48, 24, weights=weights, batch_size=size)
+
+    assert scratch_in_cells(tiled, 3, 128, 128, 128) <= maps * 128**3 + batches * size * 3 * 48**3
+
+
+@pytest.mark.parametrize("weights", [None, "gaussian"])
+def test_tiles_that_only_meet_need_no_map(weights):
+    def tiled(x):
+        return js.map_tiles(jnp.tanh, x, (0, 1), 72, 64, crop=4, weights=weights)
+
+    assert scratch_in_cells(tiled, 1032, 1032) <= 3 * 72**2
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_a_running_mean_of_odd_values(seed):
+    rng = np.random.default_rng(seed)
+    size, crop = int(rng.integers(5, 12)), int(rng.integers(2))
+    step, length = int(rng.integers(1, size - 2 * crop + 1)), int(rng.integers(size, 40))
+    starts = sorted({*range(0, length - size, step), length - size})
+    tiles = np.zeros((length, size, 4), np.float32)  # by their starts
+    tiles[starts] = rng.uniform(-3e38, 3e38, (len(starts), size, 4)) * [1, 1e-38, 1e-38, 1e-38]
+    for channel, odd in (2, np.inf), (3, np.nan):
+        tiles[rng.choice(starts), rng.integers(size), channel] = odd
+
+    total, weight = np.zeros((length, 4)), np.zeros((length, 1))
+    linear = np.minimum(np.arange(1, size + 1), np.arange(size, 0, -1))[:, None]
+    for start in starts:
+        kept = np.arange(crop if start else 0, size if start == starts[-1] else size - crop)
+        total[start + kept] += tiles[start, kept].astype(float) * linear[kept]
+        weight[start + kept] += linear[kept]
+
+    options = {"weights": "linear", "crop": crop, "batch_size": 1 + seed % 3}
+    places = np.arange(length)
+    found = js.map_tiles(lambda t: jnp.asarray(tiles)[t[0]], places, 0, size, step, **options)
+    scale = np.array([3e38, 1, 1, 1])
+    close(np.asarray(found) / scale, total / weight / scale)
 
 
 @pytest.mark.parametrize(

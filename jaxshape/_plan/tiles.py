@@ -13,8 +13,8 @@ from jaxshape._plan import values, windowing, windows
 from jaxshape._plan.call import Arg, Call, is_sequence
 from jaxshape._plan.maps import Mapped
 from jaxshape._plan.scalings import Scaling, scalings
-from jaxshape._types.blend import Blend
-from jaxshape._types.dims import Dim, Ends, ceil_div
+from jaxshape._types.blend import Blend, Method
+from jaxshape._types.dims import Dim, Ends, ceil_div, symbolic
 from jaxshape._types.dtypes import DType, inexact, weighted_dtype
 from jaxshape._types.geometry import Axis, Geometry
 
@@ -97,6 +97,28 @@ def _scaled(
     return replace(new, pad=(new.pad[0], jax.core.max_dim(new.reach - new.padded, 0))).simplified()
 
 
+def _covers_all(axis: Axis) -> bool:
+    """Whether each cell is sure to lie in some tile, of an axis that is padded as it is."""
+    if symbolic(axis.length, axis.count) or axis.count == 0 or axis.sparse:
+        return False
+    reaches_end = axis.reach >= axis.pad[0] + axis.length
+    return reaches_end and axis.crop == (0, 0) and not axis.simplified().gapped
+
+
+def _method(axes: Sequence[Axis], margins: Sequence[Ends], weights: values.Weights | str) -> Method:
+    """The cheapest that is as exact as the data allow."""
+    # An array of weights may add up to 0, at some cell or on the way.
+    if not (weights is None or isinstance(weights, str)) or not all(map(_covers_all, axes)):
+        return "sums"
+    if all(
+        axis.count == 1 or (axis.back == 0 and axis.step == axis.size - sum(ends))
+        for axis, ends in zip(axes, margins, strict=True)
+    ):
+        return "placed"
+    # A running mean is rounded at each tile, where whole numbers could have an exact sum.
+    return "sums" if weights is None else "running"
+
+
 def _blend(
     mapped: Mapped,
     tiles: Geometry,
@@ -105,6 +127,7 @@ def _blend(
     found: list[Scaling],
     rank: int,
     dtype: DType,
+    weights: values.Weights | str,
 ) -> Blend:
     """How the `tiles` of one result, whose axes follow them as `found`, are put together."""
     paddings = windows.asked_padding(mapped.call, mapped.asked, tiles)
@@ -128,7 +151,8 @@ def _blend(
         margins.append((low, high))
         low_cuts.append(cuts[0])
     scales = tuple(scaling.scale for scaling in found)
-    return Blend(Geometry(tuple(axes), rank), dtype, tuple(margins), tuple(low_cuts), scales)
+    geometry, method = Geometry(tuple(axes), rank), _method(axes, margins, weights)
+    return Blend(geometry, dtype, method, tuple(margins), tuple(low_cuts), scales)
 
 
 class Tiling(NamedTuple):
@@ -165,7 +189,7 @@ def tiling(
     made = []
     for result, axes in zip(results, found, strict=True):
         dtype = inexact(weighted_dtype(result.dtype, weights_dtype))
-        blend = _blend(mapped, geometries[0], arg, crops, axes, result.ndim, dtype)
+        blend = _blend(mapped, geometries[0], arg, crops, axes, result.ndim, dtype, weights)
         call.result(blend.geometry.put(result.shape, blend.geometry.lengths))
         made.append(blend)
     return Tiling(geometries, tuple(made))

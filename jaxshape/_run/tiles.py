@@ -14,9 +14,10 @@ from jaxshape._jax import shardings
 from jaxshape._jax.shardings import Spec
 from jaxshape._jax.types import weakly
 from jaxshape._kernels.basics.arrays import cut, spread, where
-from jaxshape._kernels.tiles import blending
+from jaxshape._kernels.tiles import blending, running
 from jaxshape._kernels.tiles.batches import deinterleaved_shape
 from jaxshape._kernels.tiles.blending import Batch, Sums
+from jaxshape._kernels.tiles.running import Earlier, Running
 from jaxshape._kernels.windows.weights import shrunk, weights_of
 from jaxshape._run.maps import Inputs, Result, in_batches, on_batches
 from jaxshape._sharding import mesh
@@ -56,6 +57,15 @@ def _resampled(blend: Blend, weights: jax.Array | None, rank: int) -> jax.Array:
     return spread(weights.astype(wide), rank, geometry.array_axes)
 
 
+class _Tally(NamedTuple):
+    """What the tiles so far have left. XLA drops what no value and no derivative needs."""
+
+    sums: Sums
+    # By the blend's method: the cells that were placed, the running mean, or the consensus.
+    values: jax.Array
+    weight: jax.Array  # of the running mean
+
+
 class _Output(NamedTuple):
     """One leaf of the function's results."""
 
@@ -72,7 +82,10 @@ class _Output(NamedTuple):
         tiled = [1 + axis for axis in self.blend.geometry.array_axes]
         return shardings.whole_along(self.tiles, tiled)[1:]
 
-    def no_tiles(self) -> Sums:
+    def _run(self, kernel: Callable[..., Result], spec: Spec, *args: object) -> Result:
+        return mesh.run(functools.partial(kernel, self.blend.geometry), spec, *args)
+
+    def no_tiles(self) -> _Tally:
         def zeros(shape: Shape, spec: Spec) -> jax.Array:
             shape, dtype = deinterleaved_shape(self.blend.geometry, shape), self.weights.dtype
             return mesh.zeros(shape, dtype, spec, self.tiles, self.weights)
@@ -80,20 +93,46 @@ class _Output(NamedTuple):
         total, weight = zeros(self.tiles.shape[1:], self.spec), zeros(self.weights.shape, ())
         # The sums start from -0.0. XLA:GPU would share an array of +0.0 with the zeros that
         # `blending.mean` selects, and so keep a copy of it through the whole loop.
-        return Sums(-total, -weight, consensus=total + np.inf)
+        # Infinity is the consensus of no tiles. The other methods write over it.
+        return _Tally(Sums(-total, -weight), total + np.inf, weight)
 
-    def with_batch(self, sums: Sums, batch: Batch) -> Sums:
-        def run(kernel: Callable[..., jax.Array], spec: Spec, *args: object) -> jax.Array:
-            return mesh.run(functools.partial(kernel, self.blend.geometry), spec, *args)
+    def _weights_of(self, numbers: jax.Array, counts: jax.Array | None) -> jax.Array:
+        """The weights of the tiles that have `numbers`. Given `counts`, only those that do."""
+        each = blending.without_margins(self.blend, self.weights, numbers)
+        return each if counts is None else where(spread(counts, each.ndim, [0]), each, 0)
 
-        return Sums(
-            total=run(blending.add_weighted, self.spec, sums.total, batch),
-            weight=run(blending.add, (), sums.weight, batch.weights, batch.numbers),
-            consensus=run(blending.add_votes, self.spec, sums.consensus, batch),
+    def _with_running(self, before: Running, batch: Batch, has_fillers: bool) -> Running:
+        numbers = jnp.maximum(batch.numbers - 1, 0)
+        earlier = Earlier(self._weights_of(numbers, counts=batch.numbers > 0), numbers)
+        has_zeros = has_fillers or any(map(any, self.blend.margins))
+
+        def add(before: Running, batch: Batch, earlier: Earlier) -> list[jax.Array]:
+            return list(running.add(self.blend.geometry, before, batch, earlier, has_zeros))
+
+        return Running(*mesh.run(add, [jax.P(*self.spec), jax.P()], before, batch, earlier))
+
+    def with_batch(
+        self, tally: _Tally, tiles: jax.Array, numbers: jax.Array, is_real: jax.Array | None
+    ) -> _Tally:
+        """With the `tiles` that have `numbers`. If some may only be fillers, `is_real` tells."""
+        batch = Batch(tiles, self._weights_of(numbers, counts=is_real), numbers)
+        sums = Sums(
+            total=self._run(blending.add_weighted, self.spec, tally.sums.total, batch),
+            weight=self._run(blending.add, (), tally.sums.weight, batch.weights, batch.numbers),
         )
+        if self.blend.method == "running":
+            before = Running(tally.values, tally.weight)
+            after = self._with_running(before, batch, has_fillers=is_real is not None)
+            return _Tally(sums, after.mean, after.weight)
+        kernel = running.place if self.blend.method == "placed" else blending.add_votes
+        return _Tally(sums, self._run(kernel, self.spec, tally.values, batch), tally.weight)
 
-    def mean(self, sums: Sums, fill: Fill) -> jax.Array:
-        return mesh.run(functools.partial(blending.mean, self.blend), self.spec, sums, fill)
+    def mean(self, tally: _Tally, fill: Fill) -> jax.Array:
+        if self.blend.method == "sums":
+            kernel = functools.partial(blending.mean, self.blend)
+            return mesh.run(kernel, self.spec, tally.sums, tally.values, fill)
+        kernel = functools.partial(blending.with_derivatives, self.blend)
+        return mesh.run(kernel, self.spec, tally.sums, tally.values)
 
 
 def map_tiles(
@@ -124,14 +163,11 @@ def map_tiles(
     # The last tile is repeated, with no weight, to fill every device or a batch of unknown size.
     unit = batch_size if symbolic(total) else idle.devices
 
-    def blend_batch(before: list[Sums], numbers: jax.Array) -> tuple[list[Sums], None]:
-        is_real, numbers = numbers < total, jnp.minimum(numbers, total - 1)
-        after = []
-        for output, sums, tiles in zip(outputs, before, jax.tree.leaves(run(numbers)), strict=True):
-            each = blending.without_margins(output.blend, output.weights, numbers)
-            if unit != 1:
-                each = where(spread(is_real, each.ndim, [0]), each, 0)
-            after.append(output.with_batch(sums, Batch(tiles, each, numbers)))
+    def blend_batch(before: list[_Tally], numbers: jax.Array) -> tuple[list[_Tally], None]:
+        is_real = None if unit == 1 else numbers < total
+        numbers = jnp.minimum(numbers, total - 1)
+        each = zip(outputs, before, jax.tree.leaves(run(numbers)), strict=True)
+        after = [output.with_batch(tally, tiles, numbers, is_real) for output, tally, tiles in each]
         return after, None
 
     start, filled = [output.no_tiles() for output in outputs], ceil_div(total, unit) * unit

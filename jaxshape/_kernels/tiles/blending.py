@@ -2,6 +2,8 @@
 
 The tiles [1 2] and [4 6], one cell apart and with weights of 1, give the total [1 6 6] and the
 weight [1 2 1]. Their consensus [1 NaN 6] tells where the mean needs no division to be exact.
+
+Where `running.py` gives the values, the total and the weight serve only the derivatives.
 """
 
 from collections.abc import Callable, Sequence
@@ -10,6 +12,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 from jax import lax
+from jax.typing import ArrayLike
 
 from jaxshape._jax.stand_in import stand_in
 from jaxshape._jax.target import Target
@@ -30,7 +33,6 @@ class Sums(NamedTuple):
 
     total: jax.Array
     weight: jax.Array
-    consensus: jax.Array
 
 
 class Batch(NamedTuple):
@@ -41,7 +43,25 @@ class Batch(NamedTuple):
     numbers: jax.Array
 
 
-def _one_by_one(
+def cells_at(geometry: Geometry, x: jax.Array, corner: jax.Array) -> jax.Array:
+    """The window of `x` that starts at `corner`."""
+    return lax.dynamic_slice(x, _start(geometry, x, corner), geometry.put(x.shape, geometry.sizes))
+
+
+def _start(geometry: Geometry, x: jax.Array, corner: jax.Array) -> Sequence[ArrayLike]:
+    return geometry.put((corner.dtype.type(0),) * x.ndim, tuple(corner))
+
+
+def updated_at(
+    geometry: Geometry, x: jax.Array, corner: jax.Array, update: Callable[[jax.Array], jax.Array]
+) -> jax.Array:
+    """`x`, with `update` of that window in its place."""
+    # No corner is negative, but XLA:GPU only updates in place if that is allowed for.
+    new = update(cells_at(geometry, x, corner))
+    return lax.dynamic_update_slice(x, new, _start(geometry, x, corner))
+
+
+def one_by_one(
     geometry: Geometry,
     update: Callable[..., jax.Array],
     x: jax.Array,
@@ -52,10 +72,7 @@ def _one_by_one(
 
     def one(y: jax.Array, window: tuple[jax.Array, Sequence[jax.Array]]) -> tuple[jax.Array, None]:
         corner, entries = window
-        at = geometry.put((corner.dtype.type(0),) * y.ndim, tuple(corner))
-        # No corner is negative, but XLA:GPU only updates in place if that is allowed for.
-        cells = lax.dynamic_slice(y, at, geometry.put(y.shape, geometry.sizes))
-        return lax.dynamic_update_slice(y, update(cells, *entries), at), None
+        return updated_at(geometry, y, corner, lambda cells: update(cells, *entries)), None
 
     updated, _ = lax.scan(one, x, (corners(geometry, numbers), batches))
     return updated
@@ -76,7 +93,7 @@ def add(geometry: Geometry, x: jax.Array, windows: jax.Array, numbers: jax.Array
         # A CPU scatters in order. A GPU adds atomically, in any order, and slowly even for one.
         if target.cpu:
             return scattered(x, windows, numbers)
-        return _one_by_one(geometry, lax.add, x, numbers, windows)
+        return one_by_one(geometry, lax.add, x, numbers, windows)
 
     if single or any(axis.overlapping for axis in geometry.axes):
         return stand_in(scattered, in_order, x, windows, numbers)
@@ -98,7 +115,7 @@ def add_weighted(geometry: Geometry, total: jax.Array, batch: Batch) -> jax.Arra
 
     def in_turn(_: Target, total: jax.Array, batch: Batch) -> jax.Array:
         # A scatter would store the products first, as a second batch.
-        return _one_by_one(geometry, update, total, batch.numbers, batch.tiles, batch.weights)
+        return one_by_one(geometry, update, total, batch.numbers, batch.tiles, batch.weights)
 
     if any(axis.overlapping for axis in geometry.axes):
         return stand_in(at_once, in_turn, total, batch)
@@ -112,7 +129,7 @@ def add_votes(geometry: Geometry, agreed: jax.Array, batch: Batch) -> jax.Array:
         return CONSENSUS.combine(old, consensus(cast(tile, old.dtype), weights != 0))
 
     def in_turn(_: Target, agreed: jax.Array, batch: Batch) -> jax.Array:
-        return _one_by_one(geometry, update, agreed, batch.numbers, batch.tiles, batch.weights)
+        return one_by_one(geometry, update, agreed, batch.numbers, batch.tiles, batch.weights)
 
     return stand_in(None, in_turn, agreed, batch)
 
@@ -132,24 +149,32 @@ def without_margins(blend: Blend, weights: jax.Array, numbers: jax.Array) -> jax
     return weights
 
 
-def _plain_mean(sums: Sums) -> jax.Array:
+def _plain_mean(sums: Sums, _: jax.Array) -> jax.Array:
     return sums.total / sums.weight
 
 
-def _exact_mean(_: Target, sums: Sums) -> jax.Array:
+def _exact_mean(_: Target, sums: Sums, agreed: jax.Array) -> jax.Array:
     # This changes no result. It gives each channel a weight of its own, or XLA would store the
     # reciprocal of the weights as a second map.
     weight = jnp.where(jnp.isnan(sums.total), 1, sums.weight)
-    return Common.of(sums.consensus).or_else(divide(sums.total, weight))
+    return Common.of(agreed).or_else(divide(sums.total, weight))
 
 
-def mean(blend: Blend, sums: Sums, fill: Fill) -> jax.Array:
-    """The blend of all tiles, or `fill` where no weight lands."""
-    geometry, adding = blend.geometry, monoid("sum", sums.total.dtype)
-    weight = restored(geometry, sums.weight, adding)
-    whole = Sums(
-        total=restored(geometry, sums.total, adding),
-        weight=where(weight != 0, weight, 1),
-        consensus=restored(geometry, sums.consensus, CONSENSUS),
-    )
-    return where(weight != 0, cast(stand_in(_plain_mean, _exact_mean, whole), blend.dtype), fill)
+def _restored(geometry: Geometry, sums: Sums) -> Sums:
+    return Sums(*(restored(geometry, x, monoid("sum", x.dtype)) for x in sums))
+
+
+def mean(blend: Blend, sums: Sums, agreed: jax.Array, fill: Fill) -> jax.Array:
+    """The blend of all tiles, given their consensus, or `fill` where no weight lands."""
+    total, weight = _restored(blend.geometry, sums)
+    divisible = Sums(total, where(weight != 0, weight, 1))
+    agreed = restored(blend.geometry, agreed, CONSENSUS)
+    found = stand_in(_plain_mean, _exact_mean, divisible, agreed)
+    return where(weight != 0, cast(found, blend.dtype), fill)
+
+
+def with_derivatives(blend: Blend, sums: Sums, values: jax.Array) -> jax.Array:
+    """The blend of all tiles, whose `values` are known, where some weight lands on each cell."""
+    values = restored(blend.geometry, values, monoid("sum", values.dtype))
+    whole = _restored(blend.geometry, sums)
+    return cast(stand_in(_plain_mean, lambda _, __, known: known, whole, values), blend.dtype)
