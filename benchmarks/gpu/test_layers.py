@@ -15,8 +15,12 @@ from benchmarks.layer_cases import LAYERS
 
 
 def work_of(program):
-    """Each instruction's type and operation, without the names that tracing gave it."""
-    return sorted(re.findall(r"^ +(?:ROOT )?%\S+ = (\S.*? [\w-]+)\(", program.text, re.M))
+    """Each instruction's operation and types, without the names that tracing gave it.
+
+    Under one more `jit`, XLA may list the results of a fusion in another order.
+    """
+    found = re.findall(r"^ +(?:ROOT )?%\S+ = (\S.*?) ([\w-]+)\(", program.text, re.M)
+    return sorted((name, sorted(types.strip("()").split(", "))) for types, name in found)
 
 
 @pytest.mark.parametrize("gradient", [False, True])
@@ -27,7 +31,7 @@ def test_a_convolution_is_that_of_lax(layer, gradient):
         work_of(compile_for_h100(*case.program(partial(layer.run, fn, False), "float32", gradient)))
         for fn in (js.nn.conv_general_dilated, lax.conv_general_dilated)
     )
-    assert any(" custom-call" in line or " fusion" in line for line in ours)
+    assert any(name in ("custom-call", "fusion") for name, _ in ours)
     assert ours == theirs
 
 
