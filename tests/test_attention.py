@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+import test_cliffs
 from interpreter import interpret
 from jax.experimental import checkify
 from meshes import collectives, mesh, place
@@ -314,7 +315,11 @@ def test_scratch(shape, size, options, dtype):
     def fn(query, key, value, bias, where):
         return attention(query, key, value, size, bias=bias, where=where, **options)
 
-    check_scratch(fn, x, x, x, bias, jax.ShapeDtypeStruct(shape[:-2], bool))
+    args = x, x, x, bias, jax.ShapeDtypeStruct(shape[:-2], bool)
+    if dtype == np.float32:  # whose gradient is even within 4 times the forward pass's arrays
+        test_cliffs.check_scratch(fn, *args, forward=3, backward=4)
+    else:
+        check_scratch(fn, *args)
 
 
 @pytest.mark.parametrize("dtype", [np.float32, jnp.bfloat16])
