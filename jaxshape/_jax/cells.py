@@ -60,7 +60,7 @@ class TracedOnCells:
         self.needs_its_mesh = clashes and not retracing.is_possible(jaxpr)
         if clashes and not self.needs_its_mesh:
             with off_mesh():
-                jaxpr = retracing.without_mesh(jaxpr)
+                jaxpr = retracing.retraced(jaxpr)
         self.function = CellFunction(jaxpr)
 
 

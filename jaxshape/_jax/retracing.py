@@ -29,7 +29,7 @@ def _has_mesh(eqn: core.JaxprEqn) -> bool:
 
 
 def is_possible(jaxpr: core.Jaxpr) -> bool:
-    """Whether `without_mesh` keeps the meaning of a trace.
+    """Whether `retraced` keeps the meaning of a trace.
 
     An effect may need its mesh, as a collective does. A custom derivative is Python that runs
     later, on the types that it was first given.
@@ -38,13 +38,13 @@ def is_possible(jaxpr: core.Jaxpr) -> bool:
     return not jaxpr.effects and not any(map(_has_mesh, ruled))
 
 
-def without_mesh(jaxpr: core.Jaxpr) -> core.Jaxpr:
+def retraced(jaxpr: core.Jaxpr) -> core.Jaxpr:
     """The same computation, which takes the arrays that it closed over as its first arguments."""
     # Every array is then an argument, so the new trace has no constants.
-    return _retraced(core.ClosedJaxpr(taking_constants(jaxpr), [])).jaxpr
+    return _of_closed(core.ClosedJaxpr(taking_constants(jaxpr), [])).jaxpr
 
 
-def _retraced(closed: core.ClosedJaxpr) -> core.ClosedJaxpr:
+def _of_closed(closed: core.ClosedJaxpr) -> core.ClosedJaxpr:
     uncast = closed.jaxpr.replace(eqns=list(map(_equation, closed.jaxpr.eqns)))
     evaluate = core.jaxpr_as_fun(core.ClosedJaxpr(uncast, closed.consts))
     return jax.make_jaxpr(evaluate)(*map(off_mesh_shape, closed.in_avals))
@@ -61,9 +61,9 @@ def _equation(eqn: core.JaxprEqn) -> core.JaxprEqn:
 
 def _parameter(value: object) -> object:
     if isinstance(value, core.ClosedJaxpr):
-        return _retraced(value)
+        return _of_closed(value)
     if isinstance(value, core.Jaxpr):
-        return without_mesh(value)
+        return retraced(value)
     if isinstance(value, tuple):  # such as the branches of a conditional, or a named tuple
         return getattr(value, "_make", tuple)(map(_parameter, value))
     return value

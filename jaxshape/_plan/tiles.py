@@ -98,7 +98,7 @@ def _scaled(
 
 
 def _covers_all(axis: Axis) -> bool:
-    """Whether each cell is sure to lie in some tile, of an axis that is padded as it is."""
+    """Whether each cell is sure to lie in some tile, and to have just one place in the blend."""
     if symbolic(axis.length, axis.count) or axis.count == 0 or axis.sparse:
         return False
     reaches_end = axis.reach >= axis.pad[0] + axis.length
