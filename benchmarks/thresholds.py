@@ -218,6 +218,11 @@ def contractions():
     yield Trial(name, 1, "a 7x7 correlation", correlation, shapes)
     narrow, shapes = product("bnct,bnc->bnt", 1, 9, 4), ((2, 65541, 8), (2, 16384, 8))
     yield Trial("_kernels.contraction.built.SHORT_SUM", 0, "lags of 8 channels", narrow, shapes)
+    strided, shapes = (
+        product("bhwcij,bhwc->bhwij", (1, 2), 7, 3),
+        ((2, 127, 127, 32), (2, 41, 41, 32)),
+    )
+    yield Trial("_kernels.contraction.built.LONG_SUM", 0, "a 7x7 correlation by 3", strided, shapes)
 
 
 def formulas():

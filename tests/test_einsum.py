@@ -383,7 +383,7 @@ def test_filters_with_few_channels_on_one_side(kernel, step):
         np.testing.assert_array_equal(found, wanted)
 
 
-@pytest.mark.parametrize("channels", [5, 8, 15, 16])
+@pytest.mark.parametrize("channels", [5, 8, 15, 16, 21, 32])
 def test_a_correlation_of_few_channels(channels):
     rng = np.random.default_rng(0)
     x, y = integers(rng, (2, 45, channels)), integers(rng, (2, 10, channels))
