@@ -53,8 +53,10 @@ def rolling(axis, size, step=1, **options):
     return lambda x: js.reduce_windows(x, axis, size, step, **options)
 
 
-def product(subscripts, axes, size, step=1):
-    return lambda x, *rest: js.einsum(subscripts, js.view(x).unfold(axes, size, step), *rest)
+def product(subscripts, axes, size, step=1, **geometry):
+    return lambda x, *rest: js.einsum(
+        subscripts, js.view(x).unfold(axes, size, step, **geometry), *rest
+    )
 
 
 def transposed(subscripts, shape, axes, size, step):
@@ -193,14 +195,20 @@ def contractions():
     yield trial("convolution.WIDE_CHANNELS", NO_LIMIT, "3x3 of 32 channels", dense, *shapes)
     shapes = (8, 128, 128, 3), (3, 3, 3, 2)
     yield trial("convolution.WIDE_CHANNELS", 1, "3x3 of RGB, to 2", dense, *shapes)
-    up = transposed("bhwo,ijco->bhwcij", (2, 232, 232, 16), (1, 2), 16, 8)
-    shapes = (2, 28, 28, 32), (16, 16, 16, 32)
-    yield trial(
-        "convolution.MOST_TRANSPOSED_PHASES", NO_LIMIT, "16x16 by 8, transposed", up, *shapes
-    )
+    up = transposed("bhwo,ijco->bhwcij", (2, 225, 225, 16), (1, 2), 9, 8)
+    shapes = (2, 28, 28, 32), (9, 9, 16, 32)
+    yield trial("convolution.MOST_TRANSPOSED_PHASES", NO_LIMIT, "9x9 by 8, transposed", up, *shapes)
+    up, shapes = transposed("bno,tco->bnct", (2, 40000, 1), 1, 100, 2), ((2, 19951, 8), (100, 1, 8))
+    yield trial("convolution.LEAST_CHANNELS_BY_PHASES", 1, "100 by 2, transposed", up, *shapes)
     # As a kernel's gradient does, this sums over the positions.
     lags, shapes = product("bhwcij,bhwo->ijco", (1, 2), 7, 3), ((2, 70, 70, 32), (2, 22, 22, 4))
-    yield trial("convolution.MANY_STRIDED_TAPS", NO_LIMIT, "7x7 by 3, to 4", lags, *shapes)
+    yield trial("convolution.MOST_WASTED_CHANNELS", -1, "7x7 by 3, to 4", lags, *shapes)
+    lags = product("bhwcij,bhwo->ijco", (1, 2), 7, 3, dilation=2)
+    shapes = (2, 76, 76, 32), (2, 22, 22, 4)
+    yield trial("convolution.MANY_STRIDED_TAPS", NO_LIMIT, "7x7 by 3, dilated", lags, *shapes)
+    up = transposed("bhwo,ijco->bhwcij", (8, 57, 57, 64), (1, 2), 3, 2)
+    shapes = (8, 28, 28, 128), (3, 3, 64, 128)
+    yield trial("convolution.MOST_WASTED_CHANNELS", NO_LIMIT, "3x3 by 2, transposed", up, *shapes)
 
     narrow, shapes = product("bhwcij,ijc->bhw", (1, 2), 3), ((2, 200, 200, 8), (3, 3, 8))
     yield trial("shifts.MOST_CHANNELS_AT_NEED", 4, "3x3 of 8 channels, to 1", narrow, *shapes)

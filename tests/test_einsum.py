@@ -136,6 +136,8 @@ WORK = {  # the array, its windows, the subscripts, and the other operand's shap
     "pixel": (IMAGE, ((1, 2), 3), SAME, "bhwcij,bhwij->bhwc", (2, 7, 6, 3, 3)),
     "correlation": (IMAGE, ((1, 2), 5), SAME, "bhwcij,bhwc->bhwij", IMAGE),
     "dense": (IMAGE, ((1, 2), 3, (1, 2)), SAME, "bhwcij,ijco->bhwo", (3, 3, 8, 5)),
+    "by phases": (IMAGE, ((1, 2), (3, 4), 2), SAME, "bhwcij,ijco->bhwo", (3, 4, 8, 8)),
+    "by whole steps": ((2, 20, 8), (1, 6, 3), {}, "bnct,tco->bno", (6, 8, 8)),
     "grouped": ((1, 9, 3, 8), (1, 5), SAME, "bngct,tgco->bngo", (5, 3, 8, 4)),
     "scores": ((2, 150, 8), (1, 71), SAME, "bnct,bnc->bnt", (2, 150, 8)),
     "values": ((2, 150, 8), (1, 71), {"padding": "causal"}, "bnct,bnt->bnc", (2, 150, 71)),
@@ -365,7 +367,14 @@ def test_bad_subscripts(subscripts, words):
 
 @pytest.mark.parametrize(
     ("kernel", "step"),
-    [((3, 3, 8, 2), 1), ((7, 7, 32, 4), 3), ((7, 7, 3, 32), 1), ((11, 11, 3, 1), 5)],
+    [
+        ((3, 3, 8, 2), 1),
+        ((7, 7, 32, 4), 3),
+        ((7, 7, 3, 32), 1),
+        ((11, 11, 3, 1), 5),
+        ((16, 16, 3, 2), 2),
+        ((11, 11, 8, 8), 5),
+    ],
 )
 def test_filters_with_few_channels_on_one_side(kernel, step):
     rng = np.random.default_rng(0)

@@ -151,7 +151,6 @@ def test_the_formulations_of_a_depthwise_filter(size, target, forward, for_image
     [
         ((3, 3, 32, 32), 1, ["Convolution", "Convolution", "Convolution"]),
         ((3, 3, 8, 2), 1, ["Shifts", "Shifts", "Convolution"]),
-        ((6, 6, 32, 4), 3, ["Convolution", "Convolution", "Built"]),
         ((7, 7, 32, 4), 3, ["Convolution", "Convolution", "Convolution"]),
         ((7, 7, 3, 32), 1, ["Convolution", "Built", "Convolution"]),
     ],
@@ -159,3 +158,27 @@ def test_the_formulations_of_a_depthwise_filter(size, target, forward, for_image
 def test_the_formulations_of_a_dense_filter_on_a_cpu(kernel, step, expected):
     c = filtering("bhwcij,ijco->bhwo", (2, 56, 56, kernel[2]), kernel, step)
     assert formulations(c, CPU) == expected
+
+
+@pytest.mark.parametrize(("size", "expected"), [(6, "Built"), (7, "Convolution")])
+def test_the_gradient_of_a_strided_kernel_without_phases(size, expected, monkeypatch):
+    monkeypatch.setattr(choice.convolution, "MOST_WASTED_CHANNELS", -1)
+    c = filtering("bhwcij,ijco->bhwo", (2, 56, 56, 32), (size, size, 32, 4), 3)
+    assert formulations(c, CPU) == ["Convolution", "Convolution", expected]
+
+
+@pytest.mark.parametrize(
+    ("batch", "kernel", "step", "for_image", "for_kernel"),
+    [
+        (2, (7, 7, 32, 4), 3, True, True),
+        (8, (4, 4, 32, 32), 2, True, False),
+        (2, (16, 16, 3, 8), 2, False, True),
+        (2, (3, 3, 64, 128), 2, False, False),
+        (2, (3, 3, 32, 32), 1, False, False),
+    ],
+)
+def test_which_gradients_of_a_filter_go_by_phases(batch, kernel, step, for_image, for_kernel):
+    c = filtering("bhwcij,ijco->bhwo", (batch, 56, 56, kernel[2]), kernel, step)
+    sums = c, c.transposed(0, c.dtype), c.transposed(1, c.dtype)
+    chosen = (choice.choose(one, CPU, c.dtype) for one in sums)
+    assert [getattr(how, "by_phases", False) for how in chosen] == [False, for_image, for_kernel]

@@ -8,12 +8,15 @@ import math
 from collections.abc import Sequence
 
 import jax
+import jax.numpy as jnp
 from jax import lax
 
+from jaxshape._kernels.basics.arrays import cut, split
 from jaxshape._kernels.contraction.terms import empty_result
 from jaxshape._plan.contraction.convolution import Convolution
 from jaxshape._plan.contraction.precision import for_convolution
 from jaxshape._types.contraction import Contraction
+from jaxshape._types.dims import ceil_div
 from jaxshape._types.layout import Layout
 
 
@@ -24,16 +27,36 @@ def _grouped(x: jax.Array, term: Layout, groups: Sequence[Sequence[int]]) -> jax
     return x.transpose([axis for axes in order for axis in axes]).reshape(shape)
 
 
+def _phases_as_channels(x: jax.Array, first: int, steps: Sequence[int]) -> jax.Array:
+    """`x`, with the cells of each step as more channels. Spatial axes start at `first`.
+
+    At a step of 2, an image of (batch, 9, c) is padded, and becomes (batch, 5, 2 * c).
+    """
+    channels = first + len(steps)
+    for along, step in enumerate(steps, first):
+        count = ceil_div(x.shape[along], step)
+        x = cut(x, along, 0, count * step)
+        x = jnp.moveaxis(split(x, along, count, step), along + 1, channels)
+        x = lax.collapse(x, channels, channels + 2)
+    return x
+
+
 def _convolve(c: Contraction, how: Convolution, image: jax.Array, kernel: jax.Array) -> jax.Array:
     """The array of the output's term."""
     spatial = len(how.taps)
     channels_last = (0, spatial + 1, *range(1, spatial + 1))
     image_axes = [how.batch, *([label] for label in how.positions), how.groups + how.inputs]
     kernel_axes = [*([label] for label in how.taps), how.inputs, how.groups + how.outputs]
+    image = _grouped(image, c.terms[how.image], image_axes)
+    kernel = _grouped(kernel, c.terms[how.kernel], kernel_axes)
+    steps = [c.step(how.image, label) for label in how.positions]
+    if how.by_phases:
+        image, kernel = _phases_as_channels(image, 1, steps), _phases_as_channels(kernel, 0, steps)
+        steps = [1] * spatial
     y = lax.conv_general_dilated(
-        _grouped(image, c.terms[how.image], image_axes),
-        _grouped(kernel, c.terms[how.kernel], kernel_axes),
-        window_strides=[c.step(how.image, label) for label in how.positions],
+        image,
+        kernel,
+        window_strides=steps,
         padding="VALID",
         rhs_dilation=[c.step(how.image, label) for label in how.taps],
         dimension_numbers=lax.ConvDimensionNumbers(

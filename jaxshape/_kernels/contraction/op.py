@@ -86,7 +86,7 @@ def run(
     may_add_zeros: bool = True,
     seals: bool = True,
 ) -> jax.Array:
-    """The sum. If it `may_add_zeros`, it checks that the operand which meets them is finite.
+    """The sum. If it `may_add_zeros`, it checks that what meets them is finite.
 
     If it `seals`, a sum of shifted products is safe from the steps that the user takes next.
     """
@@ -121,14 +121,15 @@ def _by_library(
         result = band.run(again, c, how, arrays)
     else:
         result = convolution.run(c, how, arrays)
-    operand = choice.operand_times_zeros(how)
-    if operand is None:
+    exposed = choice.operands_times_zeros(c, how)
+    if not exposed:
         return result
 
     def without_added_zeros(_: jax.Array) -> jax.Array:
         return _run_tidy(target, c, arrays, may_add_zeros=False, seals=False)
 
-    return lax.cond(jnp.isfinite(arrays[operand]).all(), lambda y: y, without_added_zeros, result)
+    are_finite = functools.reduce(jnp.logical_and, (jnp.isfinite(arrays[k]).all() for k in exposed))
+    return lax.cond(are_finite, lambda y: y, without_added_zeros, result)
 
 
 def _run_tidy(

@@ -80,15 +80,19 @@ def suits_jnp_einsum(c: Contraction) -> bool:
     return (c.summed | c.labels(-1)) <= c.held and fits_built(c)
 
 
-def operand_times_zeros(how: Band | Convolution) -> int | None:
-    """The operand, if any, that is multiplied by zeros that are no part of the sum.
+def operands_times_zeros(c: Contraction, how: Band | Convolution) -> list[int]:
+    """The operands that are multiplied by zeros that are no part of the sum.
 
-    A NaN or an infinity in it would spread.
+    A NaN or an infinity in one would spread.
     """
-    if isinstance(how, Convolution):
-        return how.kernel if how.is_transposed else None
-    # Unless the diagonals are the result, their matrices have zeros around the band.
-    return {0: 1, 1: 0}.get(how.diagonals)
+    if isinstance(how, Band):
+        # Unless the diagonals are the result, their matrices have zeros around the band.
+        return {0: [1], 1: [0]}.get(how.diagonals, [])
+    if not how.is_transposed:  # a kernel's gradient by phases only has extra taps, which it drops
+        return []
+    # The kernel meets the padding. Any zeros among its taps meet the output.
+    has_added_taps = how.by_phases and convolution.share_of_zeros(c, how) > 0
+    return [how.kernel, how.output] if has_added_taps else [how.kernel]
 
 
 def _convolution(
@@ -99,7 +103,7 @@ def _convolution(
     if not is_float or operand_dtype != c.dtype or operand_dtype.itemsize == 1:
         return None
     found = convolution.find(c, target)
-    return found if found and (may_add_zeros or operand_times_zeros(found) is None) else None
+    return found if found and (may_add_zeros or not operands_times_zeros(c, found)) else None
 
 
 def _band(c: Contraction, target: Target, may_add_zeros: bool) -> Band | Loop | None:
@@ -108,7 +112,7 @@ def _band(c: Contraction, target: Target, may_add_zeros: bool) -> Band | Loop | 
         return None
     if target.cpu and c.sizes[found.tap] < BAND_TAPS_ON_CPU:  # others have units for matrices
         return None
-    if not may_add_zeros and operand_times_zeros(found) is not None:
+    if not may_add_zeros and operands_times_zeros(c, found):
         return None
     # Its blocks are several times the diagonals, so it takes any other taps one at a time.
     others = c.taps - {found.position, found.tap}
