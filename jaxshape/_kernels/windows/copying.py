@@ -32,8 +32,8 @@ SHORT_ROW_WITH_CHANNELS, _EVEN_ROW = 9, 4
 # But rows of whole vectors, of so many cells and within a cache line's bytes, transpose well.
 # Gathered, 16x16 patches take 1.1 times as long.
 _VECTOR, _CACHE_LINE = 16, 64
-# Where channels follow the taps, up to so many may be gathered faster: see `_has_short_runs`.
-# Transposed, 8x8 patches of RGB take 2.3 times as long.
+# Where channels follow the taps, up to so many make too short a loop: see `_joins_well` and
+# `_has_short_runs`. Transposed as they are, 8x8 patches of RGB take 6 times as long.
 FEW_CHANNELS = 16
 # LLVM unrolls rows of these lengths whole, and then copies them slowly. So they are gathered cell
 # by cell. Otherwise, windows of 64 take 2.8 times as long.
@@ -95,6 +95,27 @@ def _has_short_runs(row: int, behind: Dim, itemsize: int) -> bool:
     return row % 2 == 1 or (itemsize >= 4 and behind % _VECTOR != 0)
 
 
+def _joins_well(geometry: Geometry, behind: Dim, itemsize: int) -> bool:
+    """Whether `_joined` is a CPU's fastest way, for patches whose channels follow their taps."""
+    last = geometry.axes[-1]
+    if len(geometry.axes) == 1 or geometry.taps_at != last.array_axis + 1:
+        return False
+    if last.overlapping or last.gapped or behind > FEW_CHANNELS:
+        return False
+    # Whole cache lines are left apart: a matrix product that follows then needs no copy at all.
+    return last.size * behind * itemsize % _CACHE_LINE != 0
+
+
+def _joined(x: jax.Array, geometry: Geometry) -> jax.Array:
+    """The windows, with the last axis joined to its channels: a row of 4 RGB taps is 12 cells."""
+    last, behind = geometry.axes[-1], _behind(x, geometry)
+    cells = lax.collapse(x, last.array_axis)
+    row = last.size * behind
+    rows = Axis(last.array_axis, cells.shape[-1], last.count, size=row, step=row)
+    windows = _axis_by_axis(cells, geometry.with_axis(rows), reshapes=True)
+    return windows.reshape(geometry.unfolded(x.shape))
+
+
 def _stacks_well(geometry: Geometry, behind: Dim) -> bool:
     """Whether `_stacked` is a CPU's fastest way, for taps that come last."""
     if geometry.sizes != STACKED_SIZES or not geometry.evenly_spaced or symbolic(*geometry.lengths):
@@ -143,11 +164,14 @@ def _axis_by_axis(x: jax.Array, geometry: Geometry, reshapes: bool, row: int = 0
     return _reordered(x, names, wanted)
 
 
-def _on_cpu(x: jax.Array, geometry: Geometry) -> jax.Array:
+def _on_cpu(target: Target, x: jax.Array, geometry: Geometry) -> jax.Array:
     row, behind, itemsize = geometry.axes[-1].size, _behind(x, geometry), x.dtype.itemsize
     has_one_axis = len(geometry.axes) == 1
     taps_are_last = all(n == 1 for n in x.shape[geometry.taps_at :])
     if not taps_are_last:
+        # A mesh may split the channels, and in an export their number may be symbolic.
+        if target.local and _joins_well(geometry, behind, itemsize):
+            return _joined(x, geometry)
         # With more channels, a gather alone may be faster too. But XLA fuses a transpose into a
         # reduction that follows, which after a gather takes two to four times as long.
         reshapes = has_one_axis or not _has_short_runs(row, behind, itemsize)
@@ -164,7 +188,7 @@ def copy_out(target: Target, x: jax.Array, geometry: Geometry) -> jax.Array:
     if 0 in shape:
         return jnp.zeros(shape, x.dtype)
     if target.cpu:
-        return _on_cpu(x, geometry)
+        return _on_cpu(target, x, geometry)
     # A GPU gathers faster if a transpose would follow the reshape.
     needs_no_transpose = len(axes) == 1 and geometry.taps_at == axes[0].array_axis + 1
     return _axis_by_axis(x, geometry, reshapes=needs_no_transpose or not target.gpu)
