@@ -30,7 +30,7 @@ def weights_of(weights: ArrayLike | str, sizes: Shape, dtype: DType) -> jax.Arra
         if weights == "gaussian":  # with a sigma of an eighth of the size
             row = jnp.exp(-32 * (from_middle / size) ** 2)
         else:
-            row = 1 - 2 * from_middle / (size + 1)
+            row = (size + 1 - 2 * from_middle) / (size + 1)  # whose difference is exact
         product *= spread(row, len(sizes), [axis])
     return jnp.maximum(product, _LEAST_GAUSSIAN) if weights == "gaussian" else product
 
