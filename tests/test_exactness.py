@@ -173,6 +173,26 @@ def test_blending_gives_back_what_was_taken(weights, dtype):
     equal(js.map_tiles(lambda t: t, x, 0, 11, 2, weights=weights, batch_size=4), expected)
 
 
+@pytest.mark.parametrize(("length", "size", "step"), [(212, 205, 7), (600, 200, 100)])
+@pytest.mark.parametrize("dilation", [1, 2])
+@pytest.mark.parametrize("named", [True, False])
+def test_blending_by_weights_of_a_wide_range_that_xla_may_compute_twice(
+    length, size, step, dilation, named
+):
+    x = np.full(length * dilation, 1.7, np.float32)
+
+    @jax.jit
+    def blends(x):
+        weights = "linear" if named else 1 - abs(2 * jnp.arange(1.0, size + 1) / (size + 1) - 1)
+        windows = js.unfold(x, 0, size, step, dilation=dilation)
+        options = {"dilation": dilation, "weights": weights, "fill_value": 1.7}
+        folded = js.fold(windows, 0, len(x), step, reduce="mean", **options)
+        return folded, js.map_tiles(lambda t: t, x, 0, size, step, weights=weights)
+
+    for found in blends(x):
+        equal(found, x)
+
+
 def test_flat_uint8_images_keep_their_level():
     levels = np.arange(256, dtype=np.uint8)[:, None, None]
     equal(js.reduce_windows(np.tile(levels, (1, 11, 11)), (1, 2), 11, reduce="mean"), levels)

@@ -241,3 +241,23 @@ def test_padding_has_the_names_of_lax(name):
     equal(js.reduce_windows(x, 0, 4, 3, padding=[name]), expected)
     equal(js.view(x).unfold(0, 4, 3, padding=name).sum(1), expected)
     equal(js.fold(windows, 0, 10, 3, padding=name, reduce="mean"), x)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, jnp.bfloat16, np.uint8])
+@pytest.mark.parametrize(("size", "step"), [(2, 2), ((3, 5), (1, 5)), ((4, 11), 4)])
+def test_patches_that_touch_with_a_few_channels_after_their_taps(size, step, dtype):
+    x = np.random.default_rng(0).integers(0, 256, (2, 9, 11, 3, 1)).astype(dtype)
+    found = js.unfold(x, (1, 2), size, step, window_axis="adjacent")
+    equal(found, np.moveaxis(ref.unfold(x, (1, 2), size, step), (-2, -1), (3, 4)))
+
+
+@pytest.mark.parametrize(("size", "step", "padding"), [(40, 1, 0), (100, 3, 7), (67, 2, (0, 5))])
+def test_a_weighted_mean_of_windows_with_many_pieces(size, step, padding):
+    cells = ref.unfold(ref.cells((301,)), 0, size, step, padding=padding, fill_value=-1)
+    rng = np.random.default_rng(0)
+    w, weights = rng.random(cells.shape, np.float32), rng.random(size, np.float32)
+    found = js.fold(w, 0, 301, step, padding=padding, reduce="mean", weights=weights)
+    real = cells >= 0
+    total = np.bincount(cells[real], (w * weights)[real], 301)
+    weight = np.bincount(cells[real], np.broadcast_to(weights, w.shape)[real], 301)
+    np.testing.assert_allclose(found, total / np.where(weight > 0, weight, 1), rtol=1e-6)

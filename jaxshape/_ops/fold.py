@@ -106,12 +106,20 @@ def _fold(
         x = mesh.zeros(geometry.folded(w.shape), dtype, spec, w)
         return weakly(x if fill is None else jnp.full_like(x, fill), given)
 
+    has_zeros = not isinstance(weights, str)
     if weights is not None:
         weights = weights_of(weights, geometry.sizes, dtype)
     if reduce == "sum":
         x = write(Sum(geometry, dtype), geometry, spec, w, weights, fill)
     elif reduce == "mean":
-        plain = Mean(geometry, w.dtype, dtype, has_weights=weights is not None, exact=False)
+        plain = Mean(
+            geometry,
+            w.dtype,
+            dtype,
+            has_weights=weights is not None,
+            has_zeros=has_zeros,
+            exact=False,
+        )
         x = write(plain, geometry, spec, w, weights, fill, exact=replace(plain, exact=True))
     else:
         # As its own stand-in, it keeps its derivative rules, which JAX may drop in a loop.

@@ -12,7 +12,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jaxshape._jax.fence import end_pass
+from jaxshape._jax.fence import end_pass, fence
 from jaxshape._jax.target import Target
 from jaxshape._kernels.basics.arrays import where
 from jaxshape._kernels.basics.monoids import Monoid, monoid
@@ -64,23 +64,33 @@ def _unweighted(target: Target, geometry: Geometry, dtype: DType, w: jax.Array) 
     if takes_one_pass(last.axes[0]):
         so_far = repeated(last, counts(geometry.axes[1:], w.ndim))
         return overlap_with_weights(target, w, so_far, last, _SUM, quotient)
-    # To add up the counts of so many windows would cost as much as the windows do.
+    # With no single pass for the counts to join, they are computed, and not added up.
     total = overlap(target, w, last, _SUM)
     return quotient(total, counts(geometry.axes, total.ndim))
 
 
 def _weighted(
-    target: Target, geometry: Geometry, dtype: DType, w: jax.Array, weights: jax.Array, fill: Fill
+    target: Target,
+    geometry: Geometry,
+    dtype: DType,
+    w: jax.Array,
+    weights: jax.Array,
+    fill: Fill,
+    has_zeros: bool,
 ) -> jax.Array:
     weights = on_taps(geometry, weights, w)
     if not geometry.shares:  # so each mean is of one cell, whose weight cancels
         # The weights that are 0 or not finite give what they do in `_quotient`. Nothing is added.
         cells = where(weights != 0, where(jnp.isfinite(weights), w, jnp.nan), fill)
         return cast(overlap(target, cells, geometry, monoid("sum", w.dtype)), dtype)
-    # The weights are stored at both widths, or XLA would work them out again for each cell.
-    narrow, wide = end_pass(weights), end_pass(_SUM.widened(weights))
+    # The weights are stored, or XLA would work them out again for each cell. It might also round
+    # those that it multiplies by differently from those that it adds up.
+    weights = fence(weights)
+    wide = end_pass(_SUM.widened(weights))
+    if has_zeros:  # which must keep a NaN out. This choice takes a sixth of the time.
+        w = where(weights != 0, w, 0)
     # For windows of many pieces XLA stores these products, as it does those of a weighted sum.
-    total = _SUM.widened(where(narrow != 0, w, 0)) * wide
+    total = _SUM.widened(w) * wide
     *earlier, last = _each_axis(geometry)
     for one in earlier:
         total = overlap(target, total, one, _SUM)
@@ -96,11 +106,12 @@ def mean(
     w: jax.Array,
     weights: jax.Array | None,
     fill: Fill,
+    has_zeros: bool,
 ) -> jax.Array:
-    """The mean, in `dtype`, of windows of float32."""
+    """The mean, in `dtype`, of windows of float32. Unless it `has_zeros`, no weight is 0."""
     with jax.enable_x64():
         if weights is None:
             x = _unweighted(target, geometry, dtype, w)
         else:
-            x = _weighted(target, geometry, dtype, w, weights, fill)
+            x = _weighted(target, geometry, dtype, w, weights, fill, has_zeros)
     return x if fill is None else where(covered(geometry, x.ndim), x, fill)

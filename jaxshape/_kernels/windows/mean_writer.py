@@ -43,6 +43,7 @@ class Mean(Writer[_Tally]):
     given: DType  # of the windows
     dtype: DType
     has_weights: bool
+    has_zeros: bool  # whether a weight may be 0
     exact: bool
 
     @property
@@ -113,5 +114,7 @@ class Mean(Writer[_Tally]):
         gains = plan.compares and plan.dtype == jnp.float32
         if gains and mean_in_doubles.suits(target, geometry, w.shape):
             w = cast(w, plan.dtype)
-            return mean_in_doubles.mean(target, geometry, self.dtype, w, weights, fill)
+            return mean_in_doubles.mean(
+                target, geometry, self.dtype, w, weights, fill, self.has_zeros
+            )
         return None

@@ -348,6 +348,23 @@ def takes_one_pass(axis: Axis) -> bool:
     return axis.back == 0 and ceil_div(axis.size, axis.step) <= min(MOST_PIECES, axis.count)
 
 
+def _overlap_of_repeated(target: Target, w: jax.Array, geometry: Geometry, op: Monoid) -> jax.Array:
+    """The `overlap` of windows that are all the same, on one axis with no gaps.
+
+    Between the edges it repeats at each step. So it takes only as many windows as cover one cell.
+    """
+    (axis,) = geometry.axes
+    along, step, pieces = axis.array_axis, axis.step, ceil_div(axis.size, axis.step)
+    if axis.back != 0 or axis.count <= pieces:
+        return overlap(target, w, geometry, op)
+    edge = (pieces - 1) * step
+    few = Axis(along, edge + axis.size, pieces, axis.size, step)
+    x = overlap(target, cut(w, along, 0, pieces), geometry.with_axis(few), op)
+    start, one_step, end = jnp.split(x, [edge, edge + step], along)
+    middle = jnp.tile(one_step, replaced((1,) * x.ndim, along, axis.count - pieces + 1))
+    return unpad_axis(_ended(lax.concatenate([start, middle, end], along), axis), axis)
+
+
 def overlap_with_weights(
     target: Target,
     w: jax.Array,
@@ -362,7 +379,9 @@ def overlap_with_weights(
     """
     (axis,) = geometry.axes
     if not takes_one_pass(axis):
-        return join(overlap(target, w, geometry, op), overlap(target, weights, geometry, op))
+        return join(
+            overlap(target, w, geometry, op), _overlap_of_repeated(target, weights, geometry, op)
+        )
     only = _Pass(axis.array_axis, geometry.taps_at, axis.step, 1, op)
     pieces = only.pieces(w)
 
