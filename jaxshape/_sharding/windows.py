@@ -87,6 +87,9 @@ def _part_count(axes: Sequence[Axis], shards: int, auto_devices: int) -> int:
         return 1
     if axes[0].length < _LEAST_CELLS * parts:
         parts = shards * math.gcd(ceil_div(axes[0].length, shards), auto_devices)
+    # Only some Auto axes may split it. So 4 windows on 8 devices get 4 parts, and none is empty.
+    if parts % axes[0].count == 0 and axes[0].count % shards == 0:
+        parts = axes[0].count
     partitions = [Partition(axis, parts) for axis in axes]
     if all(sum(partition.halo) <= _MOST_HOPS * partition.chunk for partition in partitions):
         return parts
