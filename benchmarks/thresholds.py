@@ -362,7 +362,7 @@ def layers():
     few = attention("_MOST_HELD", NO_LIMIT, "4 on 4,096 keys", (1, 4, 32, 128), **cache)
     yield few._replace(dtype="bfloat16")
     yield attention("_MOST_HELD", 1, "1 on 4,096 keys", (1, 1, 32, 128), **cache)
-    short = attention("_MOST_IN_BLOCKS", NO_LIMIT, "4,096 by 2,048", text, 2, dilation=2048)
+    short = attention("_MOST_IN_BLOCKS", NO_LIMIT, "4,096 by 4,096", text, 2, dilation=4096)
     yield short._replace(dtype="float8_e4m3fn")
     halos = attention("_MOST_HALO_GROWTH", NO_LIMIT, "13x13 on 8 devices", (1, 56, 56, 2, 32), 13)
     yield halos._replace(devices=8)

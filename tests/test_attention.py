@@ -1,5 +1,6 @@
 """`nn.local_attention`, against dense attention under a mask."""
 
+import dataclasses
 import functools
 from pathlib import Path
 
@@ -139,6 +140,38 @@ def test_symbolic_lengths(options):
         all_close(exported.call(x), expected)
 
 
+@pytest.mark.parametrize(
+    ("queries", "options"),
+    [
+        (None, {}),
+        (None, {"border": "shift", "dilation": 3, "step": 2}),
+        (1, {"causal": True, "dilation": 2}),
+        (4, {"causal": True}),
+    ],
+)
+def test_a_split_axis_of_symbolic_length_sends_only_edges(queries, options):
+    def typed(shape, split):
+        sharding = jax.NamedSharding(grid, jax.P(None, "a" if split else None))
+        return jax.ShapeDtypeStruct(shape, np.float32, sharding=sharding)
+
+    def run(fn, query, cache):
+        return with_gradients(lambda q, k: fn(q, k, -k, 5, **options))(query, cache)
+
+    grid = mesh("Explicit", (4,))
+    keys = typed(jax.export.symbolic_shape("1, 4 * n, 1, 4"), split=True)
+    query = keys if queries is None else typed((1, queries, 1, 4), split=queries > 1)
+    exported = jax.export.export(jax.jit(functools.partial(run, attention)))(query, keys)
+    assert exported.out_avals[0].sharding.spec[1] == query.sharding.spec[1]
+    sent = []
+    for x in (normal(1, length, 1, 4) for length in (8, 200, 600)):
+        plain = x[:, -(queries or x.shape[1]) :], x
+        args = jax.device_put(plain, (query.sharding, keys.sharding))
+        compiled = jax.jit(exported.call).lower(*args).compile()
+        all_close(compiled(*args), run(dense.attention, *plain))
+        sent.append(received(compiled, x))
+    assert sent[1] == sent[2]  # which does not grow with the length
+
+
 def test_decoding_from_a_cache_of_symbolic_length():
     def last(x):
         return attention(x[:, -1:], x, x, 4, causal=True, dilation=2)
@@ -252,9 +285,35 @@ def test_a_split_batch_and_split_heads_send_nothing(kind):
     all_close(compiled(split), run(dense.attention, x))
 
 
+def received(compiled, x):
+    """How many positions of an array like `x` one device receives."""
+    return sum(cells for _, cells in collectives(compiled)) / (x.size / x.shape[1])
+
+
+@pytest.mark.parametrize("kind", ["Auto", "Explicit"])
+@pytest.mark.parametrize(
+    ("queries", "size", "dilation", "step"),
+    [(1, 5, 1, 1), (1, 3, 2, 1), (3, 4, 2, 2), (8, 3, 3, 1), (11, 3, 8, 3), (32, 6, 1, 4)],
+)
+def test_decoding_from_a_split_cache(kind, queries, size, dilation, step):
+    x, grid = normal(1, 1024, 2, 4), mesh(kind, (4,))
+    query = place(x[:, -queries:], grid, None, None if queries % 4 else "a")
+    cache = place(x, grid, None, "a")
+
+    def run(fn, query, cache):
+        options = {"causal": True, "dilation": dilation, "step": step}
+        return fn(query, cache, -cache, size, where=cache[..., 0, 0] > -1, **options)
+
+    ours, plain = (functools.partial(run, fn) for fn in (attention, dense.attention))
+    all_close(with_gradients(ours)(query, cache), with_gradients(plain)(x[:, -queries:], x))
+    in_reach = queries + size * dilation
+    # Keys and values may each move a few times, and so may queries and results.
+    assert received(jax.jit(ours).lower(query, cache).compile(), x) <= 12 * in_reach < 1024 / 2
+
+
 @pytest.mark.parametrize("kind", ["Auto", "Explicit"])
 @pytest.mark.parametrize(("queries", "size", "dilation"), [(1, 5, 1), (1, 3, 2), (8, 3, 3)])
-def test_decoding_from_a_split_cache(kind, queries, size, dilation):
+def test_decoding_from_a_short_split_cache(kind, queries, size, dilation):
     x, grid = X[:, :16], mesh(kind, (4,))
     query = place(x[:, -queries:], grid, None, "a" if queries > 1 else None)
 
@@ -264,6 +323,50 @@ def test_decoding_from_a_split_cache(kind, queries, size, dilation):
 
     found = run(attention, query, place(x, grid, None, "a"))
     all_close(found, run(dense.attention, x[:, -queries:], x))
+
+
+def test_decoding_on_a_mesh_of_both_kinds():
+    kinds = jax.sharding.AxisType.Explicit, jax.sharding.AxisType.Auto
+    x, grid = normal(1, 128, 1, 4), jax.make_mesh((4, 2), ("a", "b"), kinds)
+    cache = place(x, grid, None, "a")
+    found = attention(x[:, -8:], cache, cache, 3, causal=True)
+    close(found, dense.attention(x[:, -8:], x, x, 3, causal=True))
+
+
+@pytest.mark.parametrize(
+    ("kind", "shape", "size", "dilation"),
+    [
+        ("Explicit", (8,), 200, 1),
+        ("Explicit", (8,), 3, 100),
+        ("Explicit", (4,), 2, 700),
+        ("Explicit", (2,), 2, 400),
+        ("Auto", (8,), 3, 30),
+        ("Auto", (4, 2), 200, 1),
+    ],
+)
+def test_no_more_is_sent_than_the_windows_reach(kind, shape, size, dilation):
+    x = normal(1, 1024, 1, 4)
+    split = place(x, mesh(kind, shape), None, "a")
+    options = {"size": size, "dilation": dilation, "causal": True}
+    ours, plain = (functools.partial(fn, **options) for fn in (attention, dense.attention))
+    all_close(with_gradients(ours)(split, split, split), with_gradients(plain)(x, x, x))
+    compiled = jax.jit(ours).lower(split, split, split).compile()
+    assert received(compiled, x) == 2 * (size - 1) * dilation  # of the keys and the values
+
+
+def test_windows_that_shift_send_no_more_than_others():
+    x = place(normal(1, 1024, 1, 4), mesh("Explicit", (8,)), None, "a")
+    fn = jax.jit(lambda *xs: attention(*xs, 65, border="shift"))
+    assert received(fn.lower(x, x, x).compile(), x) == 2 * 64
+
+
+@pytest.mark.parametrize("seed", range(24))
+def test_random_arguments_in_parts(seed, monkeypatch):
+    def as_split(axis, k, inputs):
+        return dataclasses.replace(axis, parts=2 + (seed + k) % 4)
+
+    monkeypatch.setattr(attention_blocks, "_as_split", as_split)
+    test_random_arguments(3000 + seed)
 
 
 def test_exchanges_do_not_grow_with_a_window_that_covers_all():
@@ -367,6 +470,9 @@ def test_scratch(shape, size, options, dtype):
         ((1, 1, 64, 32), (1, 4096, 1, 32), 2, 3000),
         ((1, 4096, 4, 64), (1, 4096, 4, 64), 2, 2048),
         ((1, 15, 15, 15, 2, 32), (1, 16, 16, 16, 2, 32), 2, 15),
+        ((32, 127, 4, 128), (32, 127, 1, 128), 32, 7),
+        ((1, 118, 1, 128), (1, 169, 1, 128), 44, 2),
+        ((32, 31, 1, 32), (32, 31, 1, 32), 2, 1),
     ],
 )
 def test_scratch_of_fewer_queries(queries, keys, size, dilation, dtype):

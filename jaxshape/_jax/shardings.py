@@ -62,6 +62,15 @@ def auto_devices(*arrays: Typed) -> int:
     return math.prod(mesh.shape[name] for name in mesh.auto_axes)
 
 
+def auto_splits(*arrays: Typed) -> list[int]:
+    """Into how many shards, over 1, the compiler may split any axis of `arrays`: the most first."""
+    mesh = mesh_of(*arrays)
+    counts = {1}
+    for name in mesh.auto_axes:
+        counts |= {count * mesh.shape[name] for count in counts}
+    return sorted(counts - {1}, reverse=True)
+
+
 def open_devices(*arrays: Typed) -> int:
     """Over how many devices `arrays` may be split, by their types or by the compiler."""
     mesh = mesh_of(*arrays)

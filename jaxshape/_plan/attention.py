@@ -7,7 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax.lax import PrecisionLike
 
-from jaxshape._plan.attention_blocks import AttentionAxis, Inputs
+from jaxshape._plan.attention_axis import AttentionAxis
+from jaxshape._plan.attention_blocks import Inputs
 from jaxshape._plan.call import Arg, Call, is_sequence
 from jaxshape._plan.einsum import check_precision
 from jaxshape._types.dims import Ints, ceil_div, symbolic

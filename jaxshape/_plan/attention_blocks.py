@@ -1,27 +1,22 @@
-"""How `nn.local_attention` cuts up each axis of positions.
+"""How large `nn.local_attention` makes its parts, blocks and spans.
 
-A dilation of 2 makes two sequences of an axis: its even positions, and its odd ones. No window
-joins them, so each is a problem with no dilation. A position's row is its number in its sequence.
-
-Queries are taken in blocks. For windows of 5, rows 8 to 11 make a block of 4, which needs a span
-of 8 keys: rows 6 to 13. On a mesh, each device first gets a part of the rows, with a halo of keys.
-A loop takes as many blocks in each trip as fit its room: the bytes that it may hold. A very long
-window would overfill it even for one query, so a block then meets its keys in several spans. So
-might one block of each of many short sequences, which then go in an outer loop.
+`attention_axis.py` defines those words. A loop takes as many blocks in each trip as fit its room:
+the bytes that it may hold. A very long window would overfill it even for one query, so a block then
+meets its keys in several spans. So might one block of each of many short sequences, which then go
+in an outer loop.
 """
 
-import itertools
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax.core import min_dim
 
 from jaxshape._jax import shardings
-from jaxshape._types.dims import Dim, ceil_div, rough, symbolic
+from jaxshape._plan.attention_axis import AttentionAxis
+from jaxshape._types.dims import ceil_div, rough, symbolic
 from jaxshape._types.dtypes import DType, accumulator
 
 # A block has a query for every so many keys of a window. At 1, 13x13 takes 1.6 times as long. At
@@ -41,10 +36,11 @@ SHARE_OF_ARRAYS = 0.4
 _MOST_HELD = 2.4
 # At a long dilation, sequences are so short that one block of each is much of the arrays, widened.
 # That may take so many times the arguments and the result, or else sequences go in a loop too. With
-# no limit, 4,096 positions of float8 at a dilation of 2,048 take 3.3 times their arrays,
-# though a tenth of the time.
+# no limit, 4,096 positions of float8 at a dilation of 4,096 take 3.0 times their arrays and not
+# 2.0, though a seventh of the time.
 _MOST_IN_BLOCKS = 2.1
-# A trip may hold so many bytes anyway. Otherwise, 40 positions take 1.4 times as long.
+# A trip may hold so many bytes anyway, for the whole batch. Otherwise, 40 positions take 1.4 times
+# as long.
 _FEW_BYTES = 2**14
 # An Auto mesh does not tell what it splits. So an axis is cut into parts for it, but only while
 # their halos leave the keys at most so many times as large. With no limit, 13x13 on 8 devices that
@@ -82,113 +78,6 @@ class Inputs(NamedTuple):
         return any(x.dtype != accumulator(self.dtype) for x in (self.query, self.key, self.value))
 
 
-class Halo(NamedTuple):
-    """How many rows of keys a part has before its queries, and after them."""
-
-    before: Dim
-    after: Dim
-
-
-class Run(NamedTuple):
-    """Neighbouring sequences that are equally long."""
-
-    width: int  # how many they are
-    query_start: int  # the position, among the queries, of the first sequence's first
-    key_start: int
-    query_rows: int
-    key_rows: int
-
-
-@dataclass(frozen=True)
-class AttentionAxis:
-    """One axis of positions."""
-
-    queries: Dim
-    keys: Dim
-    size: int
-    dilation: int
-    step: int
-    causal: bool
-    shifts: bool  # a window moves inward at the border
-    parts: int = 1
-    block: int = 1
-    span_count: int = 1  # of each block
-
-    @property
-    def before(self) -> int:
-        """How many rows a window has before its own, away from the border."""
-        return self.size - 1 if self.causal else self.size // 2
-
-    @property
-    def first_row(self) -> Dim:
-        """That of the first query. Of 3 queries on 10 keys at a dilation of 2, it is 7 // 2."""
-        return (self.keys - self.queries) // self.dilation
-
-    @property
-    def lead(self) -> Dim:
-        """How many sequences lack a query in that row, and so are padded: there, 7 % 2."""
-        return (self.keys - self.queries) % self.dilation
-
-    @property
-    def runs(self) -> list[Run]:
-        """The sequences that have queries, from that of the first. The lengths must be known."""
-        count = min(self.queries, self.dilation)
-        # A run ends where the next sequence has a query fewer, or begins again at the first key.
-        ends = {0, self.queries % self.dilation, min(self.dilation - self.lead, count), count}
-        runs = []
-        for query_start, stop in itertools.pairwise(sorted(ends)):
-            key_start = (self.lead + query_start) % self.dilation
-            query_rows = ceil_div(self.queries - query_start, self.dilation)
-            key_rows = ceil_div(self.keys - key_start, self.dilation)
-            runs.append(Run(stop - query_start, query_start, key_start, query_rows, key_rows))
-        return runs
-
-    @property
-    def rows(self) -> Dim:
-        """How many rows of queries each part has."""
-        return ceil_div(self.lead + self.queries, self.dilation * self.parts)
-
-    @property
-    def halo(self) -> Halo:
-        """That of each part."""
-        after = self.size - 1 - self.before
-        if self.shifts:  # a window at the border lies wholly on one side
-            low = high = self.size - 1
-        elif self.causal:
-            low, high = self.before, 0
-        else:
-            low, high = self.before + self.step - 1, after + self.step - 1
-        # No halo need pass the rows of the other parts, and the keys before the first query.
-        others = (self.parts - 1) * self.rows
-        return Halo(min_dim(low, self.first_row + others), min_dim(high, others))
-
-    @property
-    def key_rows(self) -> Dim:
-        """How many rows of keys each part has."""
-        return self.rows + sum(self.halo)
-
-    @property
-    def blocks(self) -> Dim:
-        """How many each part has."""
-        return ceil_div(self.rows, self.block)
-
-    @property
-    def reach(self) -> int:
-        """How many rows of keys a block needs."""
-        wanted = self.block + self.size - 1 + self.step - 1
-        return wanted if symbolic(self.key_rows) else min(wanted, self.key_rows)
-
-    @property
-    def span(self) -> int:
-        """How many rows of keys a block is planned to meet at a time."""
-        return ceil_div(self.reach, self.span_count)
-
-    @property
-    def fitted_span(self) -> Dim:
-        """How many it does meet: fewer, if a symbolic length turns out shorter than `span`."""
-        return min_dim(self.span, self.key_rows)
-
-
 class Attention(NamedTuple):
     """The plan of a call, whose result has `dtype`."""
 
@@ -205,34 +94,59 @@ def with_axis(axes: Sequence[AttentionAxis], k: int, axis: AttentionAxis) -> lis
 
 def _as_split(axis: AttentionAxis, k: int, inputs: Inputs) -> AttentionAxis:
     """Axis number `k`, with a part for each device of an explicit mesh that splits it."""
+    if axis.queries != axis.keys and shardings.shards(inputs.query, 1 + k) == 1:
+        return axis  # as in decoding: every device has every query
     arrays = inputs.query, inputs.key, inputs.value
     return replace(axis, parts=math.lcm(*(shardings.shards(x, 1 + k) for x in arrays)))
 
 
+def _held_keys(axis: AttentionAxis) -> int:
+    """How many all parts have, with their halos and padding."""
+    return axis.parts * axis.key_rows * axis.dilation
+
+
 def _in_parts(axes: Sequence[AttentionAxis], inputs: Inputs) -> list[AttentionAxis]:
     """Each axis with a part for each device that splits it, or on an Auto mesh, that may."""
-    auto_devices = shardings.auto_devices(inputs.query, inputs.key, inputs.value)
-    growth, parted = 1.0, []
+    auto_splits = shardings.auto_splits(inputs.query, inputs.key, inputs.value)
+    growth_left: float = _MOST_HALO_GROWTH
+    parted = []
     for k, axis in enumerate(axes):
-        if symbolic(axis.queries, axis.keys) or axis.queries != axis.keys or axis.keys == 0:
-            parted.append(axis)
+        chosen = _as_split(axis, k, inputs)
+        if symbolic(axis.queries, axis.keys):  # whose growth cannot be known
+            parted.append(chosen)
             continue
-        certain = _as_split(axis, k, inputs)
-        possible = replace(axis, parts=certain.parts * auto_devices)
-        grown = growth * possible.parts * possible.key_rows / axis.key_rows
-        if grown <= _MOST_HALO_GROWTH:
-            growth = grown
-        parted.append(possible if grown <= _MOST_HALO_GROWTH else certain)
+        for split in auto_splits:
+            possible = replace(chosen, parts=chosen.parts * split)
+            growth = _held_keys(possible) / _held_keys(axis)
+            if growth <= growth_left and possible.parts <= axis.queries:
+                chosen = possible
+                growth_left /= max(growth, 1)
+                break
+        parted.append(chosen)
     return parted
 
 
 def _block_bytes(axes: Sequence[AttentionAxis], inputs: Inputs) -> int:
     """What one block of each sequence holds for one of the batch: scores, keys and values."""
-    sequences = math.prod(axis.parts * axis.dilation for axis in axes)
+    sequences = math.prod(axis.parts * axis.sequences for axis in axes)
     queries, span = math.prod(axis.block for axis in axes), math.prod(axis.span for axis in axes)
     of_key = math.prod(inputs.key.shape[-2:]) + math.prod(inputs.value.shape[-2:])
     cells = span * (queries * inputs.query.shape[-2] + of_key)
     return sequences * cells * accumulator(inputs.dtype).itemsize
+
+
+def _query_bytes(axes: Sequence[AttentionAxis], inputs: Inputs) -> int:
+    """What those blocks hold besides: their queries and results, widened."""
+    queries = math.prod(axis.parts * axis.sequences * axis.block for axis in axes)
+    of_query = inputs.query.shape[-2] * (inputs.query.shape[-1] + inputs.value.shape[-1])
+    return queries * of_query * accumulator(inputs.dtype).itemsize
+
+
+def _bytes_to_fit(axes: Sequence[AttentionAxis], inputs: Inputs) -> int:
+    """The larger of `_block_bytes` and `_query_bytes`, since each has the room to itself."""
+    # Queries that need no widening never take more than the arrays do.
+    of_queries = _query_bytes(axes, inputs) if inputs.is_narrow else 0
+    return max(_block_bytes(axes, inputs), of_queries)
 
 
 def _cells(*arrays: jax.Array) -> int:
@@ -244,7 +158,8 @@ def _share(share: float, inputs: Inputs) -> float:
     """The bytes of a `share` of the arguments and the result, for one of the batch."""
     given = sum(_cells(x) * x.dtype.itemsize for x in (inputs.query, inputs.key, inputs.value))
     result = math.prod(map(rough, inputs.query.shape[1:-1])) * inputs.value.shape[-1]
-    return max(share * (given + result * inputs.dtype.itemsize), _FEW_BYTES)
+    least = _FEW_BYTES / rough(inputs.query.shape[0])  # a symbolic batch counts as large
+    return max(share * (given + result * inputs.dtype.itemsize), least)
 
 
 def _room(inputs: Inputs) -> float:
@@ -270,8 +185,12 @@ def _evened(axis: AttentionAxis) -> AttentionAxis:
 
 
 def _padded_growth(axis: AttentionAxis) -> float:
-    """How many times as many queries it has, once padded to whole rows. Keys grow by no more."""
-    return float(axis.parts * axis.rows * axis.dilation / axis.queries)
+    """How many times as many queries or keys it has, once padded to whole rows."""
+    of_queries = axis.parts * axis.rows * axis.sequences / axis.queries
+    # Past keys may need a row more than the queries. The keys of several parts grow by their halos
+    # anyway, which `_in_parts` answers for.
+    of_keys = axis.key_rows * axis.dilation / axis.keys if axis.parts == 1 else 1
+    return float(max(of_queries, of_keys))
 
 
 def _most_growth(inputs: Inputs) -> float:
@@ -305,7 +224,7 @@ def _in_blocks(axes: list[AttentionAxis], inputs: Inputs) -> list[AttentionAxis]
     while math.prod(axis.block for axis in axes) < wanted:
         options = [doubled(k) for k, axis in enumerate(axes) if axis.block < rough(axis.rows)]
         best = min(options, key=lambda one: _block_bytes(one, inputs), default=None)
-        if best is None or _block_bytes(best, inputs) > most:
+        if best is None or _bytes_to_fit(best, inputs) > most:
             break
         axes = best
     evened = list(map(_evened, axes))
@@ -320,37 +239,21 @@ def _blocks_per_trip(axes: Sequence[AttentionAxis], inputs: Inputs) -> int:
     blocks = math.prod(axis.blocks for axis in axes)
     if symbolic(blocks):
         return 1
-    most = int(_room(inputs) // max(_block_bytes(axes, inputs), 1))
+    most = int(_room(inputs) // max(_bytes_to_fit(axes, inputs), 1))
     return next(n for n in range(max(min(most, blocks), 1), 0, -1) if blocks % n == 0)
 
 
 def _sequences_per_trip(axes: Sequence[AttentionAxis], inputs: Inputs) -> int | None:
     """As many as fit the room, if one block of every sequence would be too much."""
-    sequences = math.prod(axis.dilation for axis in axes)
+    sequences = math.prod(axis.sequences for axis in axes)
     if sequences == 1 or any(axis.parts > 1 for axis in axes):  # no loop can run over devices
         return None
-    queries = sequences * math.prod(axis.block for axis in axes)
-    of_query = inputs.query.shape[-2] * (inputs.query.shape[-1] + inputs.value.shape[-1])
-    held = _block_bytes(axes, inputs) + queries * of_query * accumulator(inputs.dtype).itemsize
+    held = _block_bytes(axes, inputs) + _query_bytes(axes, inputs)
+    if any(axis.span_count > 1 for axis in axes):  # the loop over spans keeps sums of its own
+        held *= 2
     if held <= _share(_MOST_IN_BLOCKS, inputs):
         return None
     return max(int(sequences * _room(inputs) / held), 1)
-
-
-def gathered_axes(axes: Sequence[AttentionAxis], inputs: Inputs) -> list[int]:
-    """The axes that no explicit mesh may split, since they cannot be cut into useful parts."""
-
-    def is_gathered(k: int, axis: AttentionAxis) -> bool:
-        if axis.queries != axis.keys:
-            return True
-        split = _as_split(axis, k, inputs)
-        if split.parts == 1 or symbolic(axis.keys):
-            return False
-        # At a long dilation, one padded part with its halo may be longer than the whole axis.
-        is_longer = split.key_rows * split.dilation > split.keys
-        return is_longer and _padded_growth(split) > _most_growth(inputs)
-
-    return [k for k, axis in enumerate(axes) if is_gathered(k, axis)]
 
 
 def ragged_axis(axes: Sequence[AttentionAxis], inputs: Inputs) -> int | None:

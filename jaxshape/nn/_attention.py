@@ -1,6 +1,6 @@
 """`local_attention`: the call, and the steps that lead to blocks of dense attention.
 
-`_plan/attention_blocks.py` defines the words.
+`_plan/attention_axis.py` defines the words.
 """
 
 import functools
@@ -16,7 +16,8 @@ from jaxshape._jax.dispatch import compiled
 from jaxshape._jax.shardings import Spec
 from jaxshape._plan import attention, attention_blocks
 from jaxshape._plan.attention import NAME, Asked, Border
-from jaxshape._plan.attention_blocks import Attention, AttentionAxis, Inputs
+from jaxshape._plan.attention_axis import AttentionAxis
+from jaxshape._plan.attention_blocks import Attention, Inputs
 from jaxshape._plan.inputs import as_array
 from jaxshape._sharding import mesh
 from jaxshape._types.dims import Ints
@@ -90,27 +91,12 @@ def _local_attention(
     axes = attention.checked_axes(inputs, Asked._make(asked), precision)
     if 0 in (shape := (*inputs.query.shape[:-1], inputs.value.shape[-1])):
         return jnp.zeros_like(inputs.query, inputs.dtype, shape)
-    along = [1 + k for k in attention_blocks.gathered_axes(axes, inputs)]
-    if not along:
-        return _of_axes(axes, precision, inputs)
-    result = _of_axes(axes, precision, _gathered(inputs, along))
-    return mesh.run(lambda same: same, _result_spec(inputs.query), result)
+    return _of_axes(axes, precision, inputs)
 
 
 def _result_spec(query: jax.Array) -> Spec:
     """The result is split as the queries are, but has all its features together."""
     return shardings.whole_along(query, [query.ndim - 1])
-
-
-def _gathered(inputs: Inputs, along: Sequence[int]) -> Inputs:
-    """With no explicit mesh axis splitting the arrays `along` some axes of positions."""
-
-    def whole(x: jax.Array) -> jax.Array:
-        return mesh.run(lambda same: same, shardings.whole_along(x, along), x)
-
-    arrays = inputs.query, inputs.key, inputs.value, inputs.where
-    query, key, value, where = jax.tree.map(whole, arrays)
-    return inputs._replace(query=query, key=key, value=value, where=where)
 
 
 def _of_axes(axes: Sequence[AttentionAxis], precision: PrecisionLike, inputs: Inputs) -> jax.Array:

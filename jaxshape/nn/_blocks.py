@@ -26,7 +26,8 @@ from jax.lax import PrecisionLike
 
 import jaxshape as js
 from jaxshape._jax.stand_in import stand_in
-from jaxshape._plan.attention_blocks import Attention, AttentionAxis
+from jaxshape._plan.attention_axis import AttentionAxis
+from jaxshape._plan.attention_blocks import Attention
 from jaxshape._types.dims import Dim
 from jaxshape._types.dtypes import accumulator
 from jaxshape.nn import _softmax
@@ -126,23 +127,25 @@ def _in_spans(x: jax.Array, axes: Sequence[AttentionAxis], spans: Sequence[_Span
     return lax.collapse(view.get(), 2, 2 + len(axes))
 
 
-def _widened(narrow: jax.Array, wide: jax.Array) -> jax.Array:
-    """The value that both hold, read from `narrow`, but with the derivative of `wide`."""
-    return stand_in(lambda _, y: y, lambda _, x, y: x.astype(y.dtype), narrow, wide)
+def _widened(values: jax.Array, wide: jax.Array) -> jax.Array:
+    """The value that both hold, read from `values`, but with the type and derivative of `wide`."""
+    return stand_in(lambda _, y: y, lambda _, x, y: x.astype(y.dtype), values, wide)
 
 
 def _reader(x: jax.Array, plan: Attention) -> Callable[[Sequence[_Span]], jax.Array]:
     """A function from spans to their cells of `x`, for a loop to call. Floats come out wide."""
-    # If the loop held an axis of length 1, XLA:CPU might copy the array, only to lay that out.
+    # Values are read from this. If it had an axis of length 1, XLA:CPU might copy the array, only
+    # to lay that out.
     held = x.reshape([n for n in x.shape if n != 1])
 
     def read(cells: jax.Array, spans: Sequence[_Span]) -> jax.Array:
         return _in_spans(cells.reshape(x.shape), plan.axes, spans)
 
-    if x.dtype in (jnp.bool_, accumulator(plan.dtype)):
+    if x.dtype == jnp.bool_:
         return functools.partial(read, held)
-    # No value depends on this copy, so XLA drops it. The gradients of all spans add up in its type.
-    wide = held.astype(accumulator(plan.dtype))
+    # Gradients go to this, and add up in its type. No value depends on it, so XLA never makes it.
+    # It keeps its shape: across a reshape, XLA would add a whole array for each span.
+    wide = x.astype(accumulator(plan.dtype))
     return lambda spans: _widened(read(lax.stop_gradient(held), spans), read(wide, spans))
 
 

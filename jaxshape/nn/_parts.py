@@ -11,8 +11,11 @@ import jax.numpy as jnp
 from jax import lax
 
 import jaxshape as js
-from jaxshape._plan.attention_blocks import AttentionAxis
-from jaxshape._types.dims import Dim
+from jaxshape._jax import shardings
+from jaxshape._jax.shardings import Spec
+from jaxshape._plan.attention_axis import AttentionAxis, Halo
+from jaxshape._sharding import mesh
+from jaxshape._types.dims import Dim, symbolic
 
 
 def padded(x: jax.Array, along: int, padding: tuple[Dim, Dim]) -> jax.Array:
@@ -21,37 +24,102 @@ def padded(x: jax.Array, along: int, padding: tuple[Dim, Dim]) -> jax.Array:
     return lax.pad(x, jnp.zeros_like(x, shape=()), config)
 
 
-def _cut(x: jax.Array, along: int, axis: AttentionAxis, first: Dim, rows: Dim) -> jax.Array:
-    """`x` with one axis as parts of so many `rows`, from the position `first`."""
-    each, spacing = rows * axis.dilation, axis.rows * axis.dilation
-    padding = -first, first + (axis.parts - 1) * spacing + each - x.shape[along]
+def _taken(x: jax.Array, along: int, axis: AttentionAxis, first: Dim, each: Dim) -> jax.Array:
+    """`each` positions for each part, from `first`.
+
+    Of a split axis, XLA sends just the positions that indices name, though to every device. Past an
+    end they repeat the border. No window has those, so `_blocks` masks them.
+    """
+    starts = first + axis.per_part * lax.iota(jnp.int32, axis.parts)
+    positions = starts[:, None] + lax.iota(jnp.int32, each)[None]
+    return jnp.take(x, positions, along, mode="clip")
+
+
+def _cut_symbolic(
+    x: jax.Array, along: int, axis: AttentionAxis, first: Dim, edges: Halo
+) -> jax.Array:
+    """As `_cut`, where `unfold` or a slice would gather the axis, since its length is symbolic."""
+
+    def cut(x: jax.Array) -> jax.Array:
+        divides_evenly = first == 0 and x.shape[along] == axis.parts * axis.per_part
+        if not divides_evenly:  # as the keys of fewer queries do not
+            return _taken(x, along, axis, first - edges.before, axis.per_part + sum(edges))
+        own = x.reshape(*x.shape[:along], axis.parts, axis.per_part, *x.shape[along + 1 :])
+        before = _taken(x, along, axis, -edges.before, edges.before)
+        after = _taken(x, along, axis, axis.per_part, edges.after)
+        return lax.concatenate([before, own, after], along + 1)
+
+    spec = _spec_of_parts(x, along, axis)
+    return mesh.run(cut, [*spec[: along + 1], None, *spec[along + 1 :]], x)
+
+
+def _spec_of_parts(x: jax.Array, along: int, axis: AttentionAxis) -> Spec:
+    """That of `x`. Its axis is gathered, unless each device gets parts of its own."""
+    stays_split = axis.parts % shardings.shards(x, along) == 0
+    return shardings.spec_of(x) if stays_split else shardings.whole_along(x, [along])
+
+
+def _cut(x: jax.Array, along: int, axis: AttentionAxis, first: Dim, edges: Halo) -> jax.Array:
+    """`x` with one axis in parts: the queries' positions, from `first`, with their `edges`."""
+    is_split = axis.parts > 1 or shardings.shards(x, along) > 1
+    if is_split and symbolic(axis.queries, axis.keys):
+        return _cut_symbolic(x, along, axis, first, edges)
+    first, each = first - edges.before, axis.per_part + sum(edges)
+    # Keys that no window reaches are dropped first, so that no device sends them. As many are
+    # dropped from a split axis as leave it evenly split.
+    unseen = 0 if symbolic(first) else max(first - first % shardings.shards(x, along), 0)
+    spec = _spec_of_parts(x, along, axis)
+    x = mesh.run(lambda x: lax.slice_in_dim(x, unseen, None, axis=along), spec, x)
+    first -= unseen
+    padding = -first, first + (axis.parts - 1) * axis.per_part + each - x.shape[along]
     if axis.parts == 1:
         return jnp.expand_dims(padded(x, along, padding), along)
-    return js.unfold(x, along, each, spacing, padding=padding, window_axis="adjacent")
+    return js.unfold(x, along, each, axis.per_part, padding=padding, window_axis="adjacent")
 
 
 def of_queries(axes: Sequence[AttentionAxis], x: jax.Array) -> jax.Array:
     """(batch, *positions, ...), with each axis of positions as (parts, positions)."""
     for k, axis in enumerate(axes):
-        x = _cut(x, 1 + 2 * k, axis, -axis.lead, axis.rows)
+        along = 1 + 2 * k
+        x = _cut(x, along, axis, 0, Halo(0, 0))
+        x = padded(x, along + 1, (0, axis.rows * axis.dilation - axis.per_part))
     return x
 
 
 def of_keys(axes: Sequence[AttentionAxis], x: jax.Array) -> jax.Array:
     """As `of_queries`, but each part has its halo."""
     for k, axis in enumerate(axes):
-        first = (axis.first_row - axis.halo.before) * axis.dilation
-        x = _cut(x, 1 + 2 * k, axis, first, axis.key_rows)
+        along, edges = 1 + 2 * k, axis.edges
+        x = _cut(x, along, axis, axis.past, edges)
+        # To whole rows, so that each column is a sequence. A row that no query needs is cropped.
+        low = axis.halo.before * axis.dilation - edges.before
+        high = axis.key_rows * axis.dilation - x.shape[along + 1] - low
+        x = padded(x, along + 1, (low, high))
     return x
+
+
+def _end_to_end(x: jax.Array, along: int, length: Dim) -> jax.Array:
+    """The parts along one axis, reshaped to a symbolic `length`, which `fold` would gather."""
+
+    def join(x: jax.Array) -> jax.Array:
+        whole = lax.collapse(x, along, along + 2)
+        return padded(whole, along, (0, length - whole.shape[along]))
+
+    spec = shardings.spec_of(x)
+    return mesh.run(join, [*spec[: along + 1], *spec[along + 2 :]], x)
 
 
 def joined(axes: Sequence[AttentionAxis], x: jax.Array) -> jax.Array:
     """The inverse of `of_queries`."""
     for along, axis in enumerate(axes, 1):
-        each = axis.rows * axis.dilation
-        padding = axis.lead, axis.parts * each - axis.lead - axis.queries
+        x = padded(x, along + 1, (0, axis.per_part - x.shape[along + 1]))
         if axis.parts == 1:
-            x = padded(jnp.squeeze(x, along), along, (-padding[0], -padding[1]))
+            x = jnp.squeeze(x, along)
+        elif symbolic(axis.queries):
+            x = _end_to_end(x, along, axis.queries)
         else:
-            x = js.fold(x, along, axis.queries, each, padding=padding, window_axis="adjacent")
+            padding = 0, axis.parts * axis.per_part - axis.queries
+            x = js.fold(
+                x, along, axis.queries, axis.per_part, padding=padding, window_axis="adjacent"
+            )
     return x

@@ -13,7 +13,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxshape._plan.attention_blocks import Attention, AttentionAxis, Inputs, Run
+from jaxshape._jax import shardings
+from jaxshape._plan.attention_axis import AttentionAxis, Run
+from jaxshape._plan.attention_blocks import Attention, Inputs
+from jaxshape._sharding import mesh
 from jaxshape._types.dims import ceil_div
 from jaxshape.nn._blocks import Keys, Place
 from jaxshape.nn._parts import padded
@@ -39,16 +42,25 @@ def _stacked(x: jax.Array, axes: Sequence[AttentionAxis]) -> jax.Array:
         along = 2 + 3 * k
         rows = x.shape[along] // axis.dilation
         x = x.reshape(*x.shape[:along], rows, axis.dilation, *x.shape[along + 1 :])
+        x = lax.slice_in_dim(x, 0, axis.sequences, axis=along + 1)  # the rest have no query
     return lax.collapse(x.transpose(_sequences_first(len(axes), x.ndim)), 0, 2 * len(axes))
 
 
 def _unstacked(x: jax.Array, axes: Sequence[AttentionAxis]) -> jax.Array:
-    """The inverse of `_stacked`."""
-    x = x.reshape(*(axis.parts for axis in axes), *(axis.dilation for axis in axes), *x.shape[1:])
+    """The inverse of `_stacked`, without the sequences that it left out."""
+    x = x.reshape(*(axis.parts for axis in axes), *(axis.sequences for axis in axes), *x.shape[1:])
     x = x.transpose(np.argsort(_sequences_first(len(axes), x.ndim)))
     for k in range(len(axes)):
         x = lax.collapse(x, 2 + 2 * k, 4 + 2 * k)
     return x
+
+
+def _place(axis: AttentionAxis, part: jax.Array, sequence: jax.Array) -> Place:
+    """Where one sequence of one part lies on the whole axis."""
+    first_query = axis.past + part * axis.per_part + sequence  # as a position among the keys
+    row, first_key = jnp.divmod(first_query, axis.dilation)
+    length = (axis.keys - first_key + axis.dilation - 1) // axis.dilation
+    return Place(first_query=row, length=length)
 
 
 def each(
@@ -59,15 +71,9 @@ def each(
 ) -> jax.Array:
     """`attend` to each sequence of each part, on all axes at once."""
     axes = plan.axes
-    counts = *(axis.parts for axis in axes), *(axis.dilation for axis in axes)
-    parts, phases = jnp.indices(counts, jnp.int32).reshape(2, len(axes), -1)
-    places = [
-        Place(
-            first_query=axis.first_row + part * axis.rows,
-            length=(axis.keys - phase + axis.dilation - 1) // axis.dilation,
-        )
-        for axis, part, phase in zip(axes, parts, phases, strict=True)
-    ]
+    counts = *(axis.parts for axis in axes), *(axis.sequences for axis in axes)
+    parts, sequences = jnp.indices(counts, jnp.int32).reshape(2, len(axes), -1)
+    places = list(map(_place, axes, parts, sequences))
     query, keys = jax.tree.map(lambda x: _stacked(x, axes), (query, keys))
     if plan.sequences_per_trip is not None:
         of_one = jax.checkpoint(lambda one: attend(*one), prevent_cse=False)
@@ -105,11 +111,16 @@ def in_runs(
         earlier = lax.slice_in_dim(whole_rows, 0, width, axis=along + 1)
         return lax.concatenate([lax.collapse(earlier, along, along + 2), in_last], along)
 
+    def gathered(x: jax.Array, first: int, rows: int, width: int) -> jax.Array:
+        """`chosen`, on every device that had some of the axis."""
+        spec = shardings.whole_along(x, [along])
+        return mesh.run(lambda x: chosen(x, first, rows, width), spec, x)
+
     def of_run(run: Run) -> jax.Array:
         """Its columns of a table of the results."""
-        query = chosen(inputs.query, run.query_start, run.query_rows, run.width)
+        query = gathered(inputs.query, run.query_start, run.query_rows, run.width)
         key, value, where = jax.tree.map(
-            lambda x: chosen(x, run.key_start, run.key_rows, run.width),
+            lambda x: gathered(x, run.key_start, run.key_rows, run.width),
             (inputs.key, inputs.value, inputs.where),
         )
         own = replace(axis, queries=query.shape[along], keys=key.shape[along], dilation=run.width)
