@@ -97,6 +97,9 @@ def windows():
     yield fold("LONG_ROW", NO_LIMIT, "128 by 32, of 16 channels", (4, 8192, 16), 1, 128, 32)
     yield fold("PADDED_ROW", NO_LIMIT, "8x8 patches, and a tail", (24, 174, 174), (1, 2), 8, 8)
     yield fold("INTERLEAVED_ROWS", (), "2x2 patches", (8, 512, 512), (1, 2), 2, 2)
+    tiled = partial(js.map_tiles, jnp.abs, axis=(0, 1, 2), size=96, step=48, weights="gaussian")
+    name = "_kernels.tiles.running.CLASHING_ROW"
+    yield Trial(name, NO_LIMIT, "256^3 in tiles of 96^3", tiled, ((256, 256, 256),))
     yield Trial(
         "_jax.fence.LEAST_READS",
         NO_LIMIT,

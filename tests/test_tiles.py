@@ -310,6 +310,26 @@ def test_a_running_mean_of_odd_values(seed):
     close(np.asarray(found) / scale, total / weight / scale)
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.complex64])
+@pytest.mark.parametrize("width", [250, 256])
+def test_a_running_mean_is_accurate_however_small_a_tile_s_share(width, dtype):
+    # Each tile has a channel to itself, in which the result is its share of the weight.
+    tops, lefts = [0, 40, 50], [0, 40, 80, 120, 160, width - 80]
+    corners = np.array([(top, left) for top in tops for left in lefts])
+    row = np.minimum(np.arange(1, 81), np.arange(80, 0, -1))
+    weights = np.zeros((130, width, len(corners)))
+    for k, (top, left) in enumerate(corners):
+        weights[top : top + 80, left : left + 80, k] = np.outer(row, row)
+
+    def own_channel(places):
+        is_own = (places[0, 0] == corners).all(-1)
+        return jnp.broadcast_to(is_own, (80, 80, len(corners))).astype(dtype)
+
+    places = np.moveaxis(np.indices((130, width)), 0, -1)
+    found = js.map_tiles(own_channel, places, (0, 1), 80, 40, weights="linear")
+    np.testing.assert_allclose(found, weights / weights.sum(-1, keepdims=True), rtol=2e-6)
+
+
 @pytest.mark.parametrize(
     ("fn", "x", "options", "words"),
     [

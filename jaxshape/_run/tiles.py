@@ -17,8 +17,13 @@ from jaxshape._kernels.basics.arrays import cut, spread, where
 from jaxshape._kernels.tiles import blending, running
 from jaxshape._kernels.tiles.batches import deinterleaved_shape
 from jaxshape._kernels.tiles.blending import Batch, Sums
-from jaxshape._kernels.tiles.running import Earlier, Running
-from jaxshape._kernels.windows.weights import shrunk, weights_of
+from jaxshape._kernels.tiles.running import Counted, Running
+from jaxshape._kernels.windows.weights import (
+    Factors,
+    factors_of,
+    shrunk,
+    weights_of,
+)
 from jaxshape._run.maps import Inputs, Result, in_batches, on_batches
 from jaxshape._sharding import mesh
 from jaxshape._sharding.batches import Idle, idle_axes
@@ -44,17 +49,29 @@ def _of_shortened(weights: jax.Array, sizes: Shape) -> jax.Array:
     return weights
 
 
+def _nearest(blend: Blend, k: int, weights: jax.Array, along: int) -> jax.Array:
+    """On tiled axis `k`, the input's weights that are nearest the cells of a result's tile."""
+    size, offset, scale = blend.geometry.sizes[k], blend.offsets[k], blend.scales[k]
+    if offset == 0 and scale == 1:
+        return weights
+    middles = offset + (np.arange(size, dtype=object) + Fraction(1, 2)) / scale
+    return jnp.take(weights, middles.astype(int), along, mode="clip")
+
+
 def _resampled(blend: Blend, weights: jax.Array | None, rank: int) -> jax.Array:
-    """The weights of an input's tile, at the nearest cell to each of a result's."""
+    """The weights of a result's tile, from those of an input's."""
     geometry, wide = blend.geometry, accumulator(blend.dtype)
     if weights is None:
         return jnp.ones(geometry.put((1,) * rank, geometry.sizes), wide)
-    for axis, size in enumerate(geometry.sizes):
-        offset, scale = blend.offsets[axis], blend.scales[axis]
-        if offset != 0 or scale != 1:
-            middles = offset + (np.arange(size, dtype=object) + Fraction(1, 2)) / scale
-            weights = jnp.take(weights, middles.astype(int), axis, mode="clip")
+    for k in range(weights.ndim):
+        weights = _nearest(blend, k, weights, along=k)
     return spread(weights.astype(wide), rank, geometry.array_axes)
+
+
+def _resampled_factors(blend: Blend, factors: Factors) -> Factors:
+    """As `_resampled`, for named weights."""
+    rows = [_nearest(blend, k, row, along=0) for k, row in enumerate(factors.rows)]
+    return Factors(rows, factors.least)
 
 
 class _Tally(NamedTuple):
@@ -72,10 +89,20 @@ class _Output(NamedTuple):
     blend: Blend
     tiles: jax.core.ShapedArray  # the type of a batch of them
     weights: jax.Array  # of one tile
+    factors: Factors | None  # of those, if they are named
 
     @classmethod
-    def of(cls, blend: Blend, tiles: jax.core.ShapedArray, weights: jax.Array | None) -> "_Output":
-        return cls(blend, tiles, shrunk(_resampled(blend, weights, tiles.ndim - 1), blend.geometry))
+    def of(
+        cls, blend: Blend, tiles: jax.core.ShapedArray, given: Array | str | None, sizes: Shape
+    ) -> "_Output":
+        """For the weights that the user has `given`, of input tiles of `sizes`."""
+        geometry, weights, factors = blend.geometry, None, None
+        if given is not None:
+            weights = _of_shortened(weights_of(given, sizes, blend.dtype), sizes)
+        if isinstance(given, str):
+            factors = _resampled_factors(blend, factors_of(given, sizes, blend.dtype))
+        weights = shrunk(_resampled(blend, weights, tiles.ndim - 1), geometry)
+        return cls(blend, tiles, weights, factors)
 
     @property
     def spec(self) -> Spec:
@@ -87,29 +114,28 @@ class _Output(NamedTuple):
 
     def no_tiles(self) -> _Tally:
         def zeros(shape: Shape, spec: Spec) -> jax.Array:
-            shape, dtype = deinterleaved_shape(self.blend.geometry, shape), self.weights.dtype
-            return mesh.zeros(shape, dtype, spec, self.tiles, self.weights)
+            return mesh.zeros(shape, self.weights.dtype, spec, self.tiles, self.weights)
 
-        total, weight = zeros(self.tiles.shape[1:], self.spec), zeros(self.weights.shape, ())
+        geometry = self.blend.geometry
+        total = zeros(deinterleaved_shape(geometry, self.tiles.shape[1:]), self.spec)
+        weight = zeros(deinterleaved_shape(geometry, self.weights.shape), ())
+        running_weight = zeros(running.weight_shape(geometry, weight.shape), ())
         # The sums start from -0.0. XLA:GPU would share an array of +0.0 with the zeros that
         # `blending.mean` selects, and so keep a copy of it through the whole loop.
-        # Infinity is the consensus of no tiles. The other methods write over it.
-        return _Tally(Sums(-total, -weight), total + np.inf, weight)
+        sums = Sums(-total, -weight)
+        no_consensus = total + np.inf
+        return _Tally(sums, no_consensus if self.blend.method == "sums" else -total, running_weight)
 
     def _weights_of(self, numbers: jax.Array, counts: jax.Array | None) -> jax.Array:
         """The weights of the tiles that have `numbers`. Given `counts`, only those that do."""
         each = blending.without_margins(self.blend, self.weights, numbers)
         return each if counts is None else where(spread(counts, each.ndim, [0]), each, 0)
 
-    def _with_running(self, before: Running, batch: Batch, has_fillers: bool) -> Running:
-        numbers = jnp.maximum(batch.numbers - 1, 0)
-        earlier = Earlier(self._weights_of(numbers, counts=batch.numbers > 0), numbers)
-        has_zeros = has_fillers or any(map(any, self.blend.margins))
+    def _with_running(self, before: Running, batch: Counted) -> Running:
+        def add(before: Running, batch: Counted, factors: Factors) -> list[jax.Array]:
+            return list(running.add(self.blend, before, batch, factors))
 
-        def add(before: Running, batch: Batch, earlier: Earlier) -> list[jax.Array]:
-            return list(running.add(self.blend.geometry, before, batch, earlier, has_zeros))
-
-        return Running(*mesh.run(add, [jax.P(*self.spec), jax.P()], before, batch, earlier))
+        return Running(*mesh.run(add, [jax.P(*self.spec), jax.P()], before, batch, self.factors))
 
     def with_batch(
         self, tally: _Tally, tiles: jax.Array, numbers: jax.Array, is_real: jax.Array | None
@@ -122,7 +148,7 @@ class _Output(NamedTuple):
         )
         if self.blend.method == "running":
             before = Running(tally.values, tally.weight)
-            after = self._with_running(before, batch, has_fillers=is_real is not None)
+            after = self._with_running(before, Counted(tiles, numbers, is_real))
             return _Tally(sums, after.mean, after.weight)
         kernel = running.place if self.blend.method == "placed" else blending.add_votes
         return _Tally(sums, self._run(kernel, self.spec, tally.values, batch), tally.weight)
@@ -155,11 +181,8 @@ def map_tiles(
     one_each = jnp.zeros(idle.devices, index_dtype(total))
     traced, results = jax.make_jaxpr(run, return_shape=True)(one_each)
 
-    weights = None
-    if blends and data.weights is not None:
-        weights = _of_shortened(weights_of(data.weights, sizes, blends[0].dtype), sizes)
     pairs = zip(blends, traced.out_avals, strict=True)
-    outputs = [_Output.of(blend, tiles, weights) for blend, tiles in pairs]
+    outputs = [_Output.of(blend, tiles, data.weights, sizes) for blend, tiles in pairs]
     # The last tile is repeated, with no weight, to fill every device or a batch of unknown size.
     unit = batch_size if symbolic(total) else idle.devices
 

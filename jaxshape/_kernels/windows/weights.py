@@ -3,7 +3,10 @@
 For a window of 3 cells, "linear" is [0.5, 1, 0.5]. A weight of 0 keeps even a NaN out.
 """
 
+import functools
 import math
+import operator
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -14,25 +17,52 @@ from jaxshape._jax.stand_in import stand_in
 from jaxshape._kernels.basics.arrays import spread, where
 from jaxshape._kernels.basics.division import inverse_scale
 from jaxshape._types.dims import Shape, ceil_div, symbolic
-from jaxshape._types.dtypes import DType, accumulator, is_inexact
+from jaxshape._types.dtypes import DType, accumulator, is_inexact, unsigned
 from jaxshape._types.geometry import Axis, Geometry
 
 _LEAST_GAUSSIAN = 1e-3  # as in MONAI
 
 
-def weights_of(weights: ArrayLike | str, sizes: Shape, dtype: DType) -> jax.Array:
-    """The weights that a name stands for, none of which is 0; or `weights` themselves."""
-    if not isinstance(weights, str):
-        return jnp.asarray(weights)
-    product = jnp.ones((1,) * len(sizes), jnp.finfo(accumulator(dtype)).dtype)
-    for axis, size in enumerate(sizes):
-        from_middle = jnp.abs(lax.iota(product.dtype, size) - (size - 1) / 2)
-        if weights == "gaussian":  # with a sigma of an eighth of the size
+class Factors(NamedTuple):
+    """Named weights, from over 0 to 1: the product of a row for each axis, or else the `least`."""
+
+    rows: list[jax.Array]
+    least: jax.Array
+
+    def times(self, scale: ArrayLike) -> "Factors":
+        """Those of weights that are `scale` times as large."""
+        first, *others = self.rows
+        return Factors([first * scale, *others], self.least * scale)
+
+    def product(self) -> jax.Array:
+        """The weights."""
+        rows = (spread(row, len(self.rows), [axis]) for axis, row in enumerate(self.rows))
+        product = functools.reduce(operator.mul, rows)
+        # Positive floats have the order of their bits, whose maximum is a single step. With that of
+        # floats, which looks for NaN, tiles of 120^3 take 1.6 times as long to blend.
+        bits = unsigned(product.dtype)
+        return jnp.maximum(product.view(bits), self.least.view(bits)).view(product.dtype)
+
+
+def factors_of(name: str, sizes: Shape, dtype: DType) -> Factors:
+    """Those of the weights that a name stands for."""
+    real = jnp.finfo(accumulator(dtype)).dtype
+    rows = []
+    for size in sizes:
+        from_middle = jnp.abs(lax.iota(real, size) - (size - 1) / 2)
+        if name == "gaussian":  # with a sigma of an eighth of the size
             row = jnp.exp(-32 * (from_middle / size) ** 2)
         else:
             row = (size + 1 - 2 * from_middle) / (size + 1)  # whose difference is exact
-        product *= spread(row, len(sizes), [axis])
-    return jnp.maximum(product, _LEAST_GAUSSIAN) if weights == "gaussian" else product
+        rows.append(row)
+    return Factors(rows, jnp.asarray(_LEAST_GAUSSIAN if name == "gaussian" else 0, real))
+
+
+def weights_of(weights: ArrayLike | str, sizes: Shape, dtype: DType) -> jax.Array:
+    """The weights that a name stands for, or `weights` themselves."""
+    if isinstance(weights, str):
+        return factors_of(weights, sizes, dtype).product()
+    return jnp.asarray(weights)
 
 
 def weighted(x: jax.Array, weights: jax.Array) -> jax.Array:
