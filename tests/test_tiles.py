@@ -322,7 +322,7 @@ def test_a_running_mean_is_accurate_however_small_a_tile_s_share(width, dtype):
         weights[top : top + 80, left : left + 80, k] = np.outer(row, row)
 
     def own_channel(places):
-        is_own = (places[0, 0] == corners).all(-1)
+        is_own = (places[0, :1] == corners).all(-1)
         return jnp.broadcast_to(is_own, (80, 80, len(corners))).astype(dtype)
 
     places = np.moveaxis(np.indices((130, width)), 0, -1)
