@@ -83,7 +83,7 @@ def windows():
     name = "_kernels.windows.copying.FEW_CHANNELS"
     yield Trial(name, 0, "8x8 of RGB", colours, ((16, 96, 96, 3),))
     yield unfold("_EVEN_ROW", NO_LIMIT, "4x4 of 64 channels", (2, 96, 96, 64), (1, 2), 4, 4)
-    yield unfold("STACKED_SIZES", (), "2x2 patches of RGB", (8, 200, 200, 3), (1, 2), 2, 2)
+    yield unfold("STACKED_SIZE", 0, "2x2 patches of RGB", (8, 200, 200, 3), (1, 2), 2, 2)
     yield unfold("_VECTOR", NO_LIMIT, "16x16 patches", (8, 512, 512), (1, 2), 16, 16)
     yield unfold("UNROLLED_ROWS", NEVER, "windows of 64", (8, 65536), 1, 64, 16)
     yield unfold("TWO_PASS_ROW", -1, "2x2 windows", (8, 256, 256), (1, 2), 2)

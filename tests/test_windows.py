@@ -261,3 +261,13 @@ def test_a_weighted_mean_of_windows_with_many_pieces(size, step, padding):
     total = np.bincount(cells[real], (w * weights)[real], 301)
     weight = np.bincount(cells[real], np.broadcast_to(weights, w.shape)[real], 301)
     np.testing.assert_allclose(found, total / np.where(weight > 0, weight, 1), rtol=1e-6)
+
+
+@pytest.mark.parametrize("window_axis", ["last", "adjacent"])
+@pytest.mark.parametrize(("axes", "dilation"), [((3,), 1), ((3,), 2), ((1, 2, 3), (2, 1, 1))])
+def test_pairs_that_overlap_with_channels_behind(axes, dilation, window_axis):
+    x = ref.cells((2, 5, 4, 6, 3))
+    expected = ref.unfold(x, axes, 2, 1, dilation=dilation)
+    if window_axis == "adjacent":
+        expected = np.moveaxis(expected, 4, -1)
+    equal(js.unfold(x, axes, 2, dilation=dilation, window_axis=window_axis), expected)

@@ -41,9 +41,9 @@ UNROLLED_ROWS = range(33, 97)
 # Nested loops over rows of this length do not vectorise, so the last axis gets a pass of its own.
 # In one pass, 2x2 windows take 1.4 times as long.
 TWO_PASS_ROW = 2
-# Windows of these sizes are mostly faster as a stack of slices: see `_stacks_well`. Gathered, 2x2
-# patches of RGB take 1.4 times as long, and their maximum over 10.
-STACKED_SIZES = (2, 2)
+# Windows of this size on every axis are often faster as a stack of slices: see `_stacks_well`.
+# Gathered, 2x2 patches of RGB take 1.4 times as long, and their maximum over 10.
+STACKED_SIZE = 2
 
 
 def _gather(x: jax.Array, axis: Axis, cell_by_cell: bool) -> jax.Array:
@@ -116,16 +116,23 @@ def _joined(x: jax.Array, geometry: Geometry) -> jax.Array:
     return windows.reshape(geometry.unfolded(x.shape))
 
 
-def _stacks_well(geometry: Geometry, behind: Dim) -> bool:
-    """Whether `_stacked` is a CPU's fastest way, for taps that come last."""
-    if geometry.sizes != STACKED_SIZES or not geometry.evenly_spaced or symbolic(*geometry.lengths):
+def _stacks_well(geometry: Geometry, behind: Dim, taps_are_last: bool) -> bool:
+    """Whether `_stacked` is a CPU's fastest way, for the windows alone and for what follows."""
+    if set(geometry.sizes) != {STACKED_SIZE}:
         return False
-    # With no channels behind them, overlapping windows are faster in two passes.
-    return at_least(behind, 2) or not geometry.axes[-1].overlapping
+    if not geometry.evenly_spaced or symbolic(*geometry.lengths):
+        return False
+    rank, overlapping = len(geometry.axes), geometry.axes[-1].overlapping
+    has_channels = at_least(behind, 2)
+    if not taps_are_last:  # a gather would copy runs of just a few channels
+        return rank == 1 and overlapping and has_channels and at_least(FEW_CHANNELS, behind + 1)
+    if rank == 2:  # with no channels, overlapping windows are faster in two passes
+        return has_channels or not overlapping
+    return rank == 3 and overlapping and has_channels
 
 
 def _stacked(x: jax.Array, geometry: Geometry) -> jax.Array:
-    """Windows whose taps come last, as a strided slice of `x` for each tap."""
+    """The windows, as a strided slice of `x` for each tap."""
 
     def cells_of(tap: tuple[int, ...]) -> jax.Array:
         cells = x
@@ -134,8 +141,9 @@ def _stacked(x: jax.Array, geometry: Geometry) -> jax.Array:
         return cells
 
     taps = itertools.product(*map(range, geometry.sizes))
+    # Stacked in their place at once, pairs of RGB cells take three times as long.
     stack = jnp.stack([cells_of(tap) for tap in taps], axis=-1)
-    return stack.reshape(geometry.unfolded(x.shape))
+    return jnp.moveaxis(stack, -1, geometry.taps_at).reshape(geometry.unfolded(x.shape))
 
 
 def _reordered(x: jax.Array, names: list[str], wanted: list[str]) -> jax.Array:
@@ -168,6 +176,8 @@ def _on_cpu(target: Target, x: jax.Array, geometry: Geometry) -> jax.Array:
     row, behind, itemsize = geometry.axes[-1].size, _behind(x, geometry), x.dtype.itemsize
     has_one_axis = len(geometry.axes) == 1
     taps_are_last = all(n == 1 for n in x.shape[geometry.taps_at :])
+    if _stacks_well(geometry, behind, taps_are_last):
+        return _stacked(x, geometry)
     if not taps_are_last:
         # A mesh may split the channels, and in an export their number may be symbolic.
         if target.local and _joins_well(geometry, behind, itemsize):
@@ -176,8 +186,6 @@ def _on_cpu(target: Target, x: jax.Array, geometry: Geometry) -> jax.Array:
         # reduction that follows, which after a gather takes two to four times as long.
         reshapes = has_one_axis or not _has_short_runs(row, behind, itemsize)
         return _axis_by_axis(x, geometry, reshapes)
-    if _stacks_well(geometry, behind):
-        return _stacked(x, geometry)
     reshapes = has_one_axis or not _is_short(row, behind, itemsize)
     return _axis_by_axis(x, geometry, reshapes, row)
 
