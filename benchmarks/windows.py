@@ -147,6 +147,9 @@ def patches():
             f"16x16 of {shape}",
             race({name: Jitted(fn, sample(*shape)) for name, fn in fns.items()}),
         )
+        x = sample(*shape)
+        w = fns["jaxshape"](x)
+        table.row("its gradient", race({name: gradient(fn, x, w) for name, fn in fns.items()}))
 
 
 def roll_along_axis():

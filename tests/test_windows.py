@@ -271,3 +271,11 @@ def test_pairs_that_overlap_with_channels_behind(axes, dilation, window_axis):
     if window_axis == "adjacent":
         expected = np.moveaxis(expected, 4, -1)
     equal(js.unfold(x, axes, 2, dilation=dilation, window_axis=window_axis), expected)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, jnp.bfloat16, np.int8])
+@pytest.mark.parametrize(("shape", "size"), [((2, 6, 9, 3), 3), ((3, 8, 4, 2), 2)])
+def test_folding_patches_with_channels_after_their_taps(shape, size, dtype):
+    x = np.random.default_rng(0).integers(-99, 99, shape).astype(dtype)
+    patches = np.moveaxis(ref.unfold(x, (1, 2), size, size), 3, -1)
+    equal(js.fold(patches, (1, 2), shape[1:3], size, window_axis="adjacent"), x)

@@ -52,6 +52,19 @@ def apart(
     return jnp.where(hidden == number, kernel(tied), unused)
 
 
+def in_plain_loop(target: Target, x: jax.Array) -> jax.Array:
+    """`x`, for a transpose to read in a plain loop, and not in tiles.
+
+    From JAX 0.12, XLA:CPU compiles a loop that has no broadcast as tiles, whose sides are powers
+    of two. That is slow for any other shape. So this broadcasts a choice that XLA cannot see.
+    """
+    if not (target.cpu and target.local) or jax.__version_info__ < (0, 12):
+        return x
+    if all(length.bit_count() == 1 for length in x.shape[1:]):
+        return x
+    return jnp.where(lax.optimization_barrier(True), x, jnp.zeros_like(x))
+
+
 # From so many reads of a cell, a CPU is faster if it stores a computed input. Unstored, windows of
 # 4 of a tanh take 1.4 times as long.
 LEAST_READS = 1.5

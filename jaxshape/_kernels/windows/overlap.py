@@ -24,7 +24,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jaxshape._jax.fence import end_pass
+from jaxshape._jax.fence import end_pass, in_plain_loop
 from jaxshape._jax.seal import seal
 from jaxshape._jax.target import Target
 from jaxshape._kernels.basics.arrays import cut, pad, scalar, split, spread, where
@@ -290,14 +290,21 @@ def _has_few_taps(target: Target, geometry: Geometry) -> bool:
     return len(axes) > 1 and all(axis.step == 1 and axis.size <= FEW_TAPS_ON_CPU for axis in axes)
 
 
+def _are_patches(geometry: Geometry) -> bool:
+    """Whether the windows just touch, on several axes."""
+    touching = all(axis.step == axis.size and axis.dilation == 1 for axis in geometry.axes)
+    return len(geometry.axes) > 1 and geometry.evenly_spaced and touching
+
+
+def _has_taps_last(w: jax.Array, geometry: Geometry) -> bool:
+    return math.prod(w.shape[geometry.taps_at + len(geometry.axes) :]) == 1
+
+
 def _abuts(target: Target, w: jax.Array, geometry: Geometry) -> bool:
     """Whether `_abutting` is the fastest way."""
-    axes = geometry.axes
-    touching = all(axis.step == axis.size and axis.dilation == 1 for axis in axes)
-    innermost = math.prod(w.shape[geometry.taps_at + len(axes) :]) == 1
-    if len(axes) == 1 or not (geometry.evenly_spaced and touching and innermost):
+    if not (_are_patches(geometry) and _has_taps_last(w, geometry)):
         return False
-    last = axes[-1]
+    last = geometry.axes[-1]
     has_tail = at_least(last.padded, last.reach + 1)
     if target.cpu and has_tail and last.size % PADDED_ROW == 0:
         return False
@@ -333,6 +340,10 @@ def overlap(target: Target, w: jax.Array, geometry: Geometry, op: Monoid) -> jax
         w = op.widened(_abutting(w, geometry))
     elif target.cpu and _suits_one_loop(w, geometry):
         w = _in_one_loop(w, geometry, op)
+    elif _are_patches(geometry) and not _has_taps_last(w, geometry):
+        # In tiles, 16x16 patches of RGB take 9 times as long. But a sum over the channels straight
+        # after this takes up to 3 times as long as it would after the bare transpose.
+        w = _axis_by_axis(in_plain_loop(target, w), geometry, op)
     else:
         w = _axis_by_axis(w, geometry, op)
     for axis in geometry.axes:
