@@ -15,7 +15,16 @@ def model(tile):
 
 def volumes():
     table = Table("Tiles at half overlap, with Gaussian weights", "monai")
-    for side, tile in (320, 160), (256, 128), (240, 96), (256, 96), (256, 64), (256, 32), (128, 32):
+    for side, tile in (
+        (288, 192),
+        (320, 160),
+        (256, 128),
+        (240, 96),
+        (256, 96),
+        (256, 64),
+        (256, 32),
+        (128, 32),
+    ):
         x = sample(1, 1, side, side, side)
         ours = Jitted(
             lambda x, n=tile: js.map_tiles(model, x, (2, 3, 4), n, n // 2, weights="gaussian"), x

@@ -310,6 +310,23 @@ def test_a_running_mean_of_odd_values(seed):
     close(np.asarray(found) / scale, total / weight / scale)
 
 
+@pytest.mark.parametrize("crop", [0, 1])
+@pytest.mark.parametrize("axes", [(0, 1), (1, 0)])
+@pytest.mark.parametrize(("width", "dilation"), [(113, 1), (160, 2), (224, 1)])
+def test_a_running_mean_of_large_tiles(width, dilation, axes, crop):
+    def ordered(*pair):
+        return [pair[axis] for axis in axes]
+
+    def tiled(weights):
+        options = {"dilation": ordered(1, dilation), "weights": weights, "crop": crop}
+        return js.map_tiles(lambda t: t - t[:1, :1], x, axes, sizes, ordered(500, 61), **options)
+
+    x, sizes = np.random.default_rng(0).random((3000, 512), np.float32), ordered(2400, width)
+    rows = [np.minimum(np.arange(1, n + 1), np.arange(n, 0, -1)) for n in sizes]
+    # An array of weights is blended as two sums, and not as a running mean.
+    close(tiled("linear"), tiled(np.outer(*rows).astype(np.float32)))
+
+
 @pytest.mark.parametrize("dtype", [np.float32, np.complex64])
 @pytest.mark.parametrize("width", [250, 256])
 def test_a_running_mean_is_accurate_however_small_a_tile_s_share(width, dtype):

@@ -7,6 +7,7 @@ None of this has a derivative: the sums of `blending.py` stand in for it.
 """
 
 import functools
+from dataclasses import replace
 from typing import NamedTuple
 
 import jax
@@ -15,7 +16,7 @@ from jax import lax
 
 from jaxshape._jax.stand_in import stand_in
 from jaxshape._jax.target import Target
-from jaxshape._kernels.basics.arrays import spread
+from jaxshape._kernels.basics.arrays import cut, spread
 from jaxshape._kernels.tiles.batches import corners
 from jaxshape._kernels.tiles.blending import (
     Batch,
@@ -26,13 +27,19 @@ from jaxshape._kernels.tiles.blending import (
 )
 from jaxshape._kernels.windows.weights import Factors
 from jaxshape._types.blend import Blend
-from jaxshape._types.dims import Shape, symbolic
+from jaxshape._types.dims import Shape, ceil_div, symbolic
 from jaxshape._types.dtypes import cast
 from jaxshape._types.geometry import Geometry
 
 # Rows whose length is a multiple of this fall on few of a cache's sets. So those of the weight get
 # a cache line more. Without it, 256^3 in tiles of 96^3 takes 1.15 times as long.
 CLASHING_ROW, _CACHE_LINE = 256, 16
+# LLVM unrolls a row of up to so many cells whole, and a CPU then fetches the next rows early. So a
+# row of up to twice that is blended in two strips. Whole, tiles of 160^3 take 1.6 times as long.
+UNROLLED_ROW = 112
+# But only in tiles of so many cells, which outgrow a core's cache. In strips, tiles of 200 on one
+# axis take twice as long.
+LARGE_TILE = 2**18
 
 
 class Running(NamedTuple):
@@ -62,6 +69,34 @@ class _Step(NamedTuple):
     earlier_corner: jax.Array
 
 
+class _Strip(NamedTuple):
+    """Some columns of a tile: its cells from `start` along the array's last axis, or else all."""
+
+    geometry: Geometry  # whose windows have the strip's shape
+    start: int
+
+    def corner(self, of_tile: jax.Array, rank: int) -> jax.Array:
+        """Where it starts, in an array of `rank`."""
+        offsets = [self.start if axis == rank - 1 else 0 for axis in self.geometry.array_axes]
+        return of_tile + jnp.array(offsets, of_tile.dtype)
+
+    def of(self, tile: jax.Array) -> jax.Array:
+        """Its cells of `tile`."""
+        width = self.geometry.put(tile.shape, self.geometry.sizes)[-1]
+        return cut(tile, tile.ndim - 1, self.start, width)
+
+
+def _strips(target: Target, geometry: Geometry, rank: int) -> list[_Strip]:
+    """Those in which a tile is blended into an array of `rank`."""
+    row = next((axis for axis in geometry.axes if axis.array_axis == rank - 1), None)
+    is_large = target.cpu and geometry.cells >= LARGE_TILE
+    if not is_large or row is None or not UNROLLED_ROW < row.size <= 2 * UNROLLED_ROW:
+        return [_Strip(geometry, 0)]
+    middle = ceil_div(row.size, 2 * _CACHE_LINE) * _CACHE_LINE
+    left, right = replace(row, size=middle), replace(row, size=row.size - middle)
+    return [_Strip(geometry.with_axis(left), 0), _Strip(geometry.with_axis(right), middle)]
+
+
 def weight_shape(geometry: Geometry, shape: Shape) -> Shape:
     """That of a weight that has room for `shape`. No tile reaches the cells that are added."""
     *others, innermost = sorted(geometry.array_axes)
@@ -89,7 +124,7 @@ def _joined(
 
 def add(blend: Blend, running: Running, batch: Counted, factors: Factors) -> Running:
     """With the tiles of `batch`, whose weights are the product of `factors`."""
-    geometry, dtype = blend.geometry, running.mean.dtype
+    geometry, rank, dtype = blend.geometry, running.mean.ndim, running.mean.dtype
     has_zeros = batch.is_real is not None or any(map(any, blend.margins))
 
     def weights_of(factors: Factors, number: jax.Array) -> jax.Array:
@@ -97,24 +132,35 @@ def add(blend: Blend, running: Running, batch: Counted, factors: Factors) -> Run
         # Since the factors now depend on the tile, XLA makes no table of their product before the
         # loop. That is bound by memory, and would take 1.2 times as long if it read one.
         product = factors.times((number >= 0).astype(factors.least.dtype)).product()
-        whole = spread(product.astype(dtype), running.mean.ndim, geometry.array_axes)
+        whole = spread(product.astype(dtype), rank, geometry.array_axes)
         return without_margins(blend, whole, number[None])[0]
+
+    def with_strip(
+        target: Target, strip: _Strip, running: Running, step: _Step, weights: jax.Array
+    ) -> Running:
+        """With one strip of a tile that has `weights`. `running` has all the earlier weights."""
+        corner = strip.corner(step.corner, rank)
+        so_far = cells_at(strip.geometry, running.weight, corner)
+        tile, own = cast(strip.of(step.counted.tiles), dtype), strip.of(weights)
+
+        def update(old: jax.Array) -> jax.Array:
+            new = _joined(target, old, so_far, tile, own)
+            # This choice alone may make a CPU take twice as long.
+            return jnp.where(own == 0, old, new) if has_zeros else new
+
+        return running._replace(mean=updated_at(strip.geometry, running.mean, corner, update))
 
     def with_tile(
         target: Target, factors: Factors, before: Running, step: _Step
     ) -> tuple[Running, None]:
-        tile, number, is_real = step.counted
+        _, number, is_real = step.counted
         earlier = weights_of(factors, number - 1)
         weight = updated_at(geometry, before.weight, step.earlier_corner, lambda old: old + earlier)
-        so_far = cells_at(geometry, weight, step.corner)
         own = weights_of(factors, number if is_real is None else jnp.where(is_real, number, -1))
-
-        def update(old: jax.Array) -> jax.Array:
-            new = _joined(target, old, so_far, cast(tile, dtype), own)
-            # This choice alone may make a CPU take twice as long.
-            return jnp.where(own == 0, old, new) if has_zeros else new
-
-        return Running(updated_at(geometry, before.mean, step.corner, update), weight), None
+        after = Running(before.mean, weight)
+        for strip in _strips(target, geometry, rank):
+            after = with_strip(target, strip, after, step, own)
+        return after, None
 
     def in_turn(target: Target, running: Running, batch: Counted, factors: Factors) -> Running:
         earlier_corners = corners(geometry, jnp.maximum(batch.numbers - 1, 0))

@@ -123,9 +123,10 @@ def _stacks_well(geometry: Geometry, behind: Dim, taps_are_last: bool) -> bool:
     if not geometry.evenly_spaced or symbolic(*geometry.lengths):
         return False
     rank, overlapping = len(geometry.axes), geometry.axes[-1].overlapping
-    has_channels = at_least(behind, 2)
+    has_channels = bool(at_least(behind, 2))
+    has_few = bool(at_least(FEW_CHANNELS - 1, behind))
     if not taps_are_last:  # a gather would copy runs of just a few channels
-        return rank == 1 and overlapping and has_channels and at_least(FEW_CHANNELS, behind + 1)
+        return rank == 1 and overlapping and has_channels and has_few
     if rank == 2:  # with no channels, overlapping windows are faster in two passes
         return has_channels or not overlapping
     return rank == 3 and overlapping and has_channels
