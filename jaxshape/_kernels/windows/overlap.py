@@ -300,6 +300,12 @@ def _has_taps_last(w: jax.Array, geometry: Geometry) -> bool:
     return math.prod(w.shape[geometry.taps_at + len(geometry.axes) :]) == 1
 
 
+def _is_bare_transpose(w: jax.Array, geometry: Geometry) -> bool:
+    """Whether patches have channels after their taps, and leave no tail to be filled."""
+    leaves_no_tail = all(axis.reach == axis.padded for axis in geometry.axes)
+    return _are_patches(geometry) and leaves_no_tail and not _has_taps_last(w, geometry)
+
+
 def _abuts(target: Target, w: jax.Array, geometry: Geometry) -> bool:
     """Whether `_abutting` is the fastest way."""
     if not (_are_patches(geometry) and _has_taps_last(w, geometry)):
@@ -340,7 +346,7 @@ def overlap(target: Target, w: jax.Array, geometry: Geometry, op: Monoid) -> jax
         w = op.widened(_abutting(w, geometry))
     elif target.cpu and _suits_one_loop(w, geometry):
         w = _in_one_loop(w, geometry, op)
-    elif _are_patches(geometry) and not _has_taps_last(w, geometry):
+    elif _is_bare_transpose(w, geometry):
         # In tiles, 16x16 patches of RGB take 9 times as long. But a sum over the channels straight
         # after this takes up to 3 times as long as it would after the bare transpose.
         w = _axis_by_axis(in_plain_loop(target, w), geometry, op)
