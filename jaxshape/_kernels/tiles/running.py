@@ -32,13 +32,13 @@ from jaxshape._types.dtypes import cast
 from jaxshape._types.geometry import Geometry
 
 # Rows whose length is a multiple of this fall on few of a cache's sets. So those of the weight get
-# a cache line more. Without it, 256^3 in tiles of 96^3 takes 1.15 times as long.
+# a cache line more. Without it, 256^3 in tiles of 96^3 takes 1.1 times as long.
 CLASHING_ROW, _CACHE_LINE = 256, 16
 # LLVM unrolls a row of up to so many cells whole, and a CPU then fetches the next rows early. So a
 # row of up to twice that is blended in two strips. Whole, tiles of 160^3 take 1.6 times as long.
 UNROLLED_ROW = 112
 # But only in tiles of so many cells, which outgrow a core's cache. In strips, tiles of 200 on one
-# axis take twice as long.
+# axis take over twice as long.
 LARGE_TILE = 2**18
 
 
