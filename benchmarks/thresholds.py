@@ -100,7 +100,7 @@ def windows():
     tiled = partial(js.map_tiles, jnp.abs, axis=(0, 1, 2), size=96, step=48, weights="gaussian")
     name = "_kernels.tiles.running.CLASHING_ROW"
     yield Trial(name, NO_LIMIT, "256^3 in tiles of 96^3", tiled, ((256, 256, 256),))
-    name, tiled = "_kernels.tiles.running.UNROLLED_ROW", partial(tiled, size=160, step=80)
+    name, tiled = "_kernels.tiles.running.WIDEST_STRIP", partial(tiled, size=160, step=80)
     yield Trial(name, NO_LIMIT, "320^3 in tiles of 160^3", tiled, ((320, 320, 320),))
     name, tiled = "_kernels.tiles.running.LARGE_TILE", partial(tiled, axis=1, size=200, step=100)
     yield Trial(name, 0, "tiles of 200", tiled, ((8, 655360),))

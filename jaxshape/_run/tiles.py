@@ -17,12 +17,11 @@ from jaxshape._kernels.basics.arrays import cut, spread, where
 from jaxshape._kernels.tiles import blending, running
 from jaxshape._kernels.tiles.batches import deinterleaved_shape
 from jaxshape._kernels.tiles.blending import Batch, Sums
-from jaxshape._kernels.tiles.running import Counted, Running
+from jaxshape._kernels.tiles.running import Numbered, Running
 from jaxshape._kernels.windows.weights import (
     Factors,
     factors_of,
     shrunk,
-    weights_of,
 )
 from jaxshape._run.maps import Inputs, Result, in_batches, on_batches
 from jaxshape._sharding import mesh
@@ -89,7 +88,7 @@ class _Output(NamedTuple):
     blend: Blend
     tiles: jax.core.ShapedArray  # the type of a batch of them
     weights: jax.Array  # of one tile
-    factors: Factors | None  # of those, if they are named
+    factors: Factors | None  # of named weights, which are not shrunk: for the running mean
 
     @classmethod
     def of(
@@ -97,10 +96,11 @@ class _Output(NamedTuple):
     ) -> "_Output":
         """For the weights that the user has `given`, of input tiles of `sizes`."""
         geometry, weights, factors = blend.geometry, None, None
-        if given is not None:
-            weights = _of_shortened(weights_of(given, sizes, blend.dtype), sizes)
         if isinstance(given, str):
-            factors = _resampled_factors(blend, factors_of(given, sizes, blend.dtype))
+            named = factors_of(given, sizes, blend.dtype)
+            weights, factors = named.product(), _resampled_factors(blend, named)
+        elif given is not None:
+            weights = _of_shortened(jnp.asarray(given), sizes)
         weights = shrunk(_resampled(blend, weights, tiles.ndim - 1), geometry)
         return cls(blend, tiles, weights, factors)
 
@@ -123,16 +123,18 @@ class _Output(NamedTuple):
         # The sums start from -0.0. XLA:GPU would share an array of +0.0 with the zeros that
         # `blending.mean` selects, and so keep a copy of it through the whole loop.
         sums = Sums(-total, -weight)
-        no_consensus = total + np.inf
-        return _Tally(sums, no_consensus if self.blend.method == "sums" else -total, running_weight)
+        # Infinity is the consensus of no tiles. A running mean must start finite, since its first
+        # tile multiplies it by 0.
+        values = total + np.inf if self.blend.method == "sums" else -total
+        return _Tally(sums, values, running_weight)
 
-    def _weights_of(self, numbers: jax.Array, counts: jax.Array | None) -> jax.Array:
-        """The weights of the tiles that have `numbers`. Given `counts`, only those that do."""
+    def _weights_of(self, numbers: jax.Array, is_real: jax.Array | None) -> jax.Array:
+        """The weights of the tiles that have `numbers`. A filler's are 0."""
         each = blending.without_margins(self.blend, self.weights, numbers)
-        return each if counts is None else where(spread(counts, each.ndim, [0]), each, 0)
+        return each if is_real is None else where(spread(is_real, each.ndim, [0]), each, 0)
 
-    def _with_running(self, before: Running, batch: Counted) -> Running:
-        def add(before: Running, batch: Counted, factors: Factors) -> list[jax.Array]:
+    def _with_running(self, before: Running, batch: Numbered) -> Running:
+        def add(before: Running, batch: Numbered, factors: Factors) -> list[jax.Array]:
             return list(running.add(self.blend, before, batch, factors))
 
         return Running(*mesh.run(add, [jax.P(*self.spec), jax.P()], before, batch, self.factors))
@@ -141,14 +143,14 @@ class _Output(NamedTuple):
         self, tally: _Tally, tiles: jax.Array, numbers: jax.Array, is_real: jax.Array | None
     ) -> _Tally:
         """With the `tiles` that have `numbers`. If some may only be fillers, `is_real` tells."""
-        batch = Batch(tiles, self._weights_of(numbers, counts=is_real), numbers)
+        batch = Batch(tiles, self._weights_of(numbers, is_real), numbers)
         sums = Sums(
             total=self._run(blending.add_weighted, self.spec, tally.sums.total, batch),
             weight=self._run(blending.add, (), tally.sums.weight, batch.weights, batch.numbers),
         )
         if self.blend.method == "running":
             before = Running(tally.values, tally.weight)
-            after = self._with_running(before, Counted(tiles, numbers, is_real))
+            after = self._with_running(before, Numbered(tiles, numbers, is_real))
             return _Tally(sums, after.mean, after.weight)
         kernel = running.place if self.blend.method == "placed" else blending.add_votes
         return _Tally(sums, self._run(kernel, self.spec, tally.values, batch), tally.weight)
