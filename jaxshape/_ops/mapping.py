@@ -107,7 +107,9 @@ def map_tiles(
         fill_value: The constant to pad with, and the result where no weight lands.
         weights: The weight of each cell of a tile, with an entry of the shape per tiled axis; 0
             keeps even a NaN out. Or a name, which is never 0: `"gaussian"` has a sigma of an eighth
-            of the tile and a floor of 0.001, as in MONAI, and `"linear"` falls toward each edge.
+            of the tile and a floor of 0.001, as in MONAI, and `"linear"` is
+            `2 * min(i + 1, size - i) / (size + 1)`, multiplied over the axes. Weights are those of
+            the input's whole tile. Each cell of a scaled or cropped result takes the nearest.
         crop: The margin of each tile that `fn` gets wrong, in cells of `x`: an integer, or for
             each axis an integer or `(low, high)`. A causal network has `(reach, 0)` on a lone
             axis, or `[(reach, 0)]` on a tuple of one. It is left out of the blend, except at the
