@@ -53,14 +53,15 @@ def apart(
 
 
 def in_plain_loop(target: Target, x: jax.Array) -> jax.Array:
-    """`x`, for a transpose to read in a plain loop, and not in tiles.
+    """`x`, for a transpose to read in a loop that XLA does not tile.
 
-    From JAX 0.12, XLA:CPU compiles a loop that has no broadcast as tiles, whose sides are powers
-    of two. That is slow for any other shape. So this broadcasts a choice that XLA cannot see.
+    From JAX 0.12, XLA:CPU tiles a loop that has no broadcast, by powers of two. That is slow for
+    any other inner lengths. So this broadcasts a choice that XLA cannot see through.
     """
     if not (target.cpu and target.local) or jax.__version_info__ < (0, 12):
         return x
-    if all(length.bit_count() == 1 for length in x.shape[1:]):
+    _, *inner_lengths = x.shape
+    if all(length.bit_count() == 1 for length in inner_lengths):
         return x
     return jnp.where(lax.optimization_barrier(True), x, jnp.zeros_like(x))
 

@@ -124,8 +124,8 @@ def _stacks_well(geometry: Geometry, behind: Dim, taps_are_last: bool) -> bool:
         return False
     rank, overlapping = len(geometry.axes), geometry.axes[-1].overlapping
     has_channels = bool(at_least(behind, 2))
-    has_few = bool(at_least(FEW_CHANNELS - 1, behind))
-    if not taps_are_last:  # a gather would copy runs of just a few channels
+    has_few = bool(at_least(_VECTOR - 1, behind))
+    if not taps_are_last:  # a gather would copy runs of less than a vector
         return rank == 1 and overlapping and has_channels and has_few
     if rank == 2:  # with no channels, overlapping windows are faster in two passes
         return has_channels or not overlapping
@@ -142,7 +142,7 @@ def _stacked(x: jax.Array, geometry: Geometry) -> jax.Array:
         return cells
 
     taps = itertools.product(*map(range, geometry.sizes))
-    # Stacked in their place at once, pairs of RGB cells take three times as long.
+    # Stacked straight at `taps_at`, and not moved there, pairs of RGB take three times as long.
     stack = jnp.stack([cells_of(tap) for tap in taps], axis=-1)
     return jnp.moveaxis(stack, -1, geometry.taps_at).reshape(geometry.unfolded(x.shape))
 

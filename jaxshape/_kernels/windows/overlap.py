@@ -300,9 +300,9 @@ def _has_taps_last(w: jax.Array, geometry: Geometry) -> bool:
     return math.prod(w.shape[geometry.taps_at + len(geometry.axes) :]) == 1
 
 
-def _is_bare_transpose(w: jax.Array, geometry: Geometry) -> bool:
-    """Whether patches have channels after their taps, and leave no tail to be filled."""
-    leaves_no_tail = all(axis.reach == axis.padded for axis in geometry.axes)
+def _may_be_tiled(w: jax.Array, geometry: Geometry) -> bool:
+    """Whether patches with channels after their taps need only a transpose, which XLA may tile."""
+    leaves_no_tail = all(axis.reach == axis.padded for axis in geometry.axes)  # to be padded
     return _are_patches(geometry) and leaves_no_tail and not _has_taps_last(w, geometry)
 
 
@@ -346,9 +346,9 @@ def overlap(target: Target, w: jax.Array, geometry: Geometry, op: Monoid) -> jax
         w = op.widened(_abutting(w, geometry))
     elif target.cpu and _suits_one_loop(w, geometry):
         w = _in_one_loop(w, geometry, op)
-    elif _is_bare_transpose(w, geometry):
-        # In tiles, 16x16 patches of RGB take 9 times as long. But a sum over the channels straight
-        # after this takes up to 3 times as long as it would after the bare transpose.
+    elif _may_be_tiled(w, geometry):
+        # If XLA tiles this loop, 16x16 patches of RGB take 9 times as long. The price is that a sum
+        # over the channels straight after it takes up to 3 times as long.
         w = _axis_by_axis(in_plain_loop(target, w), geometry, op)
     else:
         w = _axis_by_axis(w, geometry, op)

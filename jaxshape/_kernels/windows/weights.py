@@ -24,13 +24,13 @@ _LEAST_GAUSSIAN = 1e-3  # as in MONAI
 
 
 class Factors(NamedTuple):
-    """Named weights, from over 0 to 1: the product of a row for each axis, or else the `least`."""
+    """Named weights: the product of a row for each axis, but no less than `least`."""
 
     rows: list[jax.Array]
     least: jax.Array
 
     def times(self, scale: ArrayLike) -> "Factors":
-        """Those of weights that are `scale` times as large."""
+        """Those of weights that are `scale` times as large. It must not be negative."""
         first, *others = self.rows
         return Factors([first * scale, *others], self.least * scale)
 
@@ -45,7 +45,7 @@ class Factors(NamedTuple):
 
 
 def factors_of(name: str, sizes: Shape, dtype: DType) -> Factors:
-    """Those of the weights that a name stands for."""
+    """Those of the weights that a name stands for, none of which is 0."""
     real = jnp.finfo(accumulator(dtype)).dtype
     rows = []
     for size in sizes:
