@@ -70,11 +70,13 @@ def windows():
         fn = lambda x: js.unfold(x, *args, **options)  # noqa: E731
         return Trial(f"_kernels.windows.copying.{name}", other, case, fn, (shape,))
 
-    def fold(name, other, case, shape, axis, size, step):
+    def fold(name, other, case, shape, axis, size, step, module="overlap"):
         length = [shape[a] for a in np.ravel(axis)]
         fn = lambda w: js.fold(w, axis, length, step)  # noqa: E731
         windows = js.shapes.unfold(shape, axis, size, step)
-        return Trial(f"_kernels.windows.overlap.{name}", other, case, fn, (windows,))
+        return Trial(f"_kernels.windows.{module}.{name}", other, case, fn, (windows,))
+
+    passes = partial(fold, module="passes")
 
     yield unfold("SHORT_ROW", 0, "7x7 patches", (24, 196, 196), (1, 2), 7, 7)
     yield unfold("SHORT_ROW", NO_LIMIT, "64x64 patches", (8, 512, 512), (1, 2), 64, 64)
@@ -88,13 +90,13 @@ def windows():
     yield unfold("UNROLLED_ROWS", NEVER, "windows of 64", (8, 65536), 1, 64, 16)
     yield unfold("TWO_PASS_ROW", -1, "2x2 windows", (8, 256, 256), (1, 2), 2)
     yield fold("FEW_TAPS_ON_CPU", 0, "2x2 windows", (8, 256, 256), (1, 2), 2, 1)
-    yield fold("MOST_PIECES", 4, "windows of 128, by 8", (8, 32768), 1, 128, 8)
-    yield fold("MOST_PIECES", 64, "windows of 512, by 8", (2, 32768), 1, 512, 8)
-    yield fold("LONG_WINDOW", NO_LIMIT, "windows of 200", (4, 8192), 1, 200, 1)
-    yield fold("LEAST_WINDOWS_PER_STEP", 1, "168 windows of 128 steps", (32, 590), 1, 256, 2)
+    yield passes("MOST_PIECES", 4, "windows of 128, by 8", (8, 32768), 1, 128, 8)
+    yield passes("MOST_PIECES", 64, "windows of 512, by 8", (2, 32768), 1, 512, 8)
+    yield passes("LONG_WINDOW", NO_LIMIT, "windows of 200", (4, 8192), 1, 200, 1)
+    yield passes("LEAST_WINDOWS_PER_STEP", 1, "168 windows of 128 steps", (32, 590), 1, 256, 2)
     yield fold("MOST_PIECES_IN_ONE_LOOP", 0, "8 by 4, of 16 channels", (8, 7461, 16), 1, 8, 4)
     yield fold("ONE_LOOP_WITHOUT_CHANNELS", (), "3 by 2", (32, 20000), 1, 3, 2)
-    yield fold("LONG_ROW", NO_LIMIT, "128 by 32, of 16 channels", (4, 8192, 16), 1, 128, 32)
+    yield passes("LONG_ROW", NO_LIMIT, "128 by 32, of 16 channels", (4, 8192, 16), 1, 128, 32)
     yield fold("PADDED_ROW", NO_LIMIT, "8x8 patches, and a tail", (24, 174, 174), (1, 2), 8, 8)
     yield fold("INTERLEAVED_ROWS", (), "2x2 patches", (8, 512, 512), (1, 2), 2, 2)
     tiled = partial(js.map_tiles, jnp.abs, axis=(0, 1, 2), size=96, step=48, weights="gaussian")

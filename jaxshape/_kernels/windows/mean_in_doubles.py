@@ -17,7 +17,9 @@ from jaxshape._jax.target import Target
 from jaxshape._kernels.basics.arrays import where
 from jaxshape._kernels.basics.monoids import Monoid, monoid
 from jaxshape._kernels.windows.coverage import coverage, covered
-from jaxshape._kernels.windows.overlap import overlap, overlap_with_weights, takes_one_pass
+from jaxshape._kernels.windows.overlap import overlap
+from jaxshape._kernels.windows.passes import takes_one_pass
+from jaxshape._kernels.windows.weighted_overlap import overlap_with_weights
 from jaxshape._kernels.windows.writers import on_taps, repeated
 from jaxshape._types.dims import Shape, symbolic
 from jaxshape._types.dtypes import DType, cast
