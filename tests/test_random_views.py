@@ -70,6 +70,31 @@ def test_integers_add_through_windows_that_leave_the_end_unread(dtype):
     equal(out, np.array([1, 0, 1, 1, 0, 1, 1, 0], dtype))
 
 
+def test_integers_add_through_the_windows_of_one_row():
+    def add(x, row):
+        return js.view(x)[row].unfold(0, 3).add(1)
+
+    x = jnp.zeros((2, 4), int)
+    first, second = np.eye(2, dtype=int)[:, :, None] * np.array([1, 2, 2, 1])
+    equal(add(x, 1), second)
+    equal(jax.vmap(add, (None, 0))(x, jnp.arange(2)), [first, second])
+
+
+@pytest.mark.parametrize("in_axes", [(0, None), (None, 0), (0, 0)])
+def test_the_transpose_of_integers_at_a_traced_index(in_axes):
+    x, rows = np.arange(24, dtype=np.int8).reshape(2, 3, 4), np.array([2, 1])
+    given = [arg if axis == 0 else arg[0] for arg, axis in zip((x, rows), in_axes, strict=True)]
+
+    def read(x):
+        return jax.vmap(lambda y, row: js.view(y)[row].get(), in_axes)(x, given[1])
+
+    cells = np.broadcast_to(ref.cells(given[0].shape), x.shape)
+    cells = cells[np.arange(2), given[1]]
+    equal(read(given[0]), given[0].ravel()[cells])
+    (pulled,) = jax.linear_transpose(read, given[0])(x[:, 0])
+    equal(pulled, ref.scatter(given[0].shape, cells, x[:, 0]))
+
+
 @pytest.mark.parametrize("seed", range(120))
 def test_any_mesh(seed):
     rng = np.random.default_rng(21_000 + seed)

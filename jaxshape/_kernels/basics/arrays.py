@@ -4,6 +4,7 @@
 [0, 1, 2]. So a kernel can shift an array without a case for each edge.
 """
 
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -100,9 +101,54 @@ def cut(
     return thinned(pad(inside, axis, low - start, stop - high, value))
 
 
+def _sliced(sizes: Shape, x: jax.Array, *corner: jax.Array) -> jax.Array:
+    return lax.dynamic_slice(x, corner, sizes, allow_negative_indices=False)
+
+
+@dataclass(frozen=True)
+class _IntegerSlice(linear.LinearOp):
+    """`dynamic_box` of integers, from an array of the shape `base`.
+
+    Adding through a view transposes its read. JAX 0.10.2 cannot do that for its own
+    `dynamic_slice` of integers: it puts the cotangent into zeros of `float0`. 0.11.2 can.
+    """
+
+    base: Shape
+    sizes: Shape
+
+    def shape(self, shape: Shape) -> Shape:
+        return self.sizes
+
+    def run(self, target: Target, x: jax.Array, *corner: jax.Array) -> jax.Array:
+        return _sliced(self.sizes, x, *corner)
+
+    def pull(self, operand: int, cotangent: jax.Array, *corner: jax.Array) -> jax.Array:
+        zeros = lax.full_like(cotangent, 0, shape=self.base)
+        return lax.dynamic_update_slice(zeros, cotangent, corner, allow_negative_indices=False)
+
+    def batched(self, x: jax.Array, *corner: jax.Array) -> jax.Array:
+        if all(start.shape == (1,) for start in corner):  # the whole batch has one corner
+            shared = [start[0] for start in corner]
+            return dynamic_box(x, [0, *shared], (x.shape[0], *self.sizes))
+        # This is a gather, which JAX does transpose.
+        starts = jnp.broadcast_arrays(*corner)
+        if x.shape[0] == 1:
+            return jax.vmap(functools.partial(_sliced, self.sizes, x[0]))(*starts)
+        return jax.vmap(functools.partial(_sliced, self.sizes))(x, *starts)
+
+
+def dynamic_box(x: jax.Array, corner: Sequence[Index], sizes: Shape) -> jax.Array:
+    """The box of `sizes` from a traced `corner`. All its cells lie inside `x`."""
+    starts = [jnp.asarray(start, index_dtype(*x.shape)) for start in corner]
+    if jnp.issubdtype(x.dtype, jnp.integer) and jax.__version_info__ < (0, 11, 2):
+        return linear.apply(_IntegerSlice(x.shape, tuple(sizes)), x, *starts)
+    return _sliced(sizes, x, *starts)
+
+
 def dynamic_cut(x: jax.Array, axis: int, start: Index, count: Dim) -> jax.Array:
     """As `cut`, from a traced `start`. All the cells lie inside `x`."""
-    return lax.dynamic_slice_in_dim(x, start, count, axis, allow_negative_indices=False)
+    corner = [start if along == axis else 0 for along in range(x.ndim)]
+    return dynamic_box(x, corner, replaced(x.shape, axis, count))
 
 
 def take(x: jax.Array, axis: int, cells: jax.Array) -> jax.Array:

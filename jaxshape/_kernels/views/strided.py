@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jaxshape._kernels.basics.arrays import cut, spread
+from jaxshape._kernels.basics.arrays import cut, dynamic_box, spread
 from jaxshape._kernels.views.recipes import follow
 from jaxshape._kernels.views.rows import Rows
 from jaxshape._plan.views.lines import backward_labels, bounding_box, has_lines, lines_of
@@ -42,7 +42,7 @@ def _corner(box: Layout) -> list[jax.Array]:
 def _take(x: jax.Array, box: Layout) -> jax.Array:
     """The cells of `x` in `box`."""
     if box.is_traced:
-        return lax.dynamic_slice(x, _corner(box), box.shape, allow_negative_indices=False)
+        return dynamic_box(x, box.origin, box.shape)
     for axis, start in enumerate(box.origin):
         x = cut(x, axis, fixed(start), box.shape[axis])
     return x
