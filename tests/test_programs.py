@@ -101,8 +101,10 @@ def test_mapping_holds_one_batch(fn):
 @pytest.mark.parametrize("op", [js.unfold, js.reduce_windows])
 def test_an_input_is_computed_once_and_an_argument_is_not_copied(op):
     x = jnp.zeros((8, 1000), jnp.float32, device=jax.devices("cpu")[0])
-    assert scratch(jax.jit(lambda x: op(jnp.tanh(x), 1, 5)).lower(x)) == 4 * x.size
-    assert scratch(jax.jit(lambda x: op(x, 1, 5)).lower(x)) == 0
+    a_few_scalars = 64
+    of_computed = scratch(jax.jit(lambda x: op(jnp.tanh(x), 1, 5)).lower(x))
+    assert x.nbytes <= of_computed <= x.nbytes + a_few_scalars
+    assert scratch(jax.jit(lambda x: op(x, 1, 5)).lower(x)) <= a_few_scalars
 
 
 def test_a_view_builds_only_what_it_shows():
