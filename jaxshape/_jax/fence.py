@@ -130,6 +130,11 @@ def fence_input(x: jax.Array, reads: float | None = None) -> jax.Array:
     return linear.apply(_Fence(_NOT_GPU, backward=False, reads=reads), x)
 
 
+def fence_on_cpu(x: jax.Array) -> jax.Array:
+    """On a CPU, `x` written to memory before anything reads it. Its gradient is not."""
+    return linear.apply(_Fence(("cpu",), backward=False), x)
+
+
 def pin(x: jax.Array) -> jax.Array:
     """On a GPU, `x` with one value in each cell, however often it is read.
 

@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 from jax.lax import PrecisionLike
 
-from jaxshape._jax import shardings
+from jaxshape._jax import shardings, ynnpack
 from jaxshape._jax.types import varying_like
 from jaxshape._kernels.contraction import dense
 from jaxshape._kernels.contraction.op import contract
@@ -48,7 +48,7 @@ def _kernel(
 
 
 def _added(shares: jax.Array, axes: Sequence[int]) -> jax.Array:
-    return shares.sum(tuple(axes), shares.dtype)
+    return ynnpack.before_sum(shares).sum(tuple(axes), shares.dtype)
 
 
 def _sum_of_part(wanted: _Sum, operands: Sequence[Viewed], labels: Labels) -> jax.Array:

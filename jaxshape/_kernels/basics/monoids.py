@@ -14,11 +14,9 @@ import numpy as np
 from jax import lax
 from jax.typing import ArrayLike
 
+from jaxshape._jax import ynnpack
 from jaxshape._types.dims import symbolic
 from jaxshape._types.dtypes import DType
-
-# XLA:CPU hands a large maximum or minimum to a library, which in older releases skips a NaN.
-_CPU_DROPS_NAN = jax.__version_info__ < (0, 12, 2)
 
 
 @dataclass(frozen=True)
@@ -50,9 +48,9 @@ class Monoid:
             return jnp.where(jnp.isnan(y).any(tuple(axes)), y.dtype.type(np.nan), plainly(y))
 
         is_extreme = self.combine in (jnp.maximum, jnp.minimum)
-        if _CPU_DROPS_NAN and is_extreme and jnp.issubdtype(x.dtype, jnp.floating):
+        if ynnpack.IS_FAULTY and is_extreme and jnp.issubdtype(x.dtype, jnp.floating):
             return lax.platform_dependent(x, cpu=with_nan, default=plainly)
-        return plainly(x)
+        return plainly(ynnpack.before_sum(x) if self.combine is lax.add else x)
 
     def _by_halves(self, x: jax.Array, axis: int) -> jax.Array:
         while x.shape[axis] > 1:

@@ -15,6 +15,7 @@ from jax import lax
 from jax.tree_util import Partial
 from jax.typing import ArrayLike
 
+from jaxshape._jax import ynnpack
 from jaxshape._kernels.basics.arrays import harmless, iota, where
 from jaxshape._types.dtypes import DType, index_dtype
 
@@ -67,7 +68,7 @@ def of_blocks(fn: Partial, identity: ArrayLike, dtype: DType, *blocks: jax.Array
     """
 
     def each(part: Callable[[Masked], jax.Array | None], fn: Partial, *xs: jax.Array) -> jax.Array:
-        return jnp.vectorize(lambda *cells: part(fn(*cells)))(*xs)
+        return ynnpack.out_of_reach(jnp.vectorize(lambda *cells: part(fn(*cells))), *xs)
 
     scalars = (jax.ShapeDtypeStruct((), x.dtype) for x in blocks)
     if jax.eval_shape(fn, *scalars).present is None:

@@ -12,6 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from jaxshape._jax import ynnpack
 from jaxshape._jax.stand_in import stand_in
 from jaxshape._jax.target import Target
 from jaxshape._kernels.basics import means
@@ -43,7 +44,8 @@ def _of_stack(name: str, stack: jax.Array) -> jax.Array:
 def _weighted(stack: jax.Array, sizes: Sequence[int]) -> jax.Array:
     """The mean along the first axis, of parts of `sizes`."""
     shares = np.divide(sizes, sum(sizes)).astype(stack.dtype)
-    return (stack * lax.broadcast_in_dim(shares, stack.shape, (0,))).sum(0)
+    products = stack * lax.broadcast_in_dim(shares, stack.shape, (0,))
+    return ynnpack.before_sum(products).sum(0)
 
 
 def _plain(name: str) -> InParts[jax.Array]:
