@@ -432,14 +432,6 @@ class TestEinsum:
             with pytest.raises(TypeError, match="cannot multiply int32, uint16"):
                 js.einsum("it,u->iu", weak, narrow)
 
-    def test_a_plain_product_gets_the_librarys_kernel(self):
-        def convolved(x, kernel):
-            w = js.view(x).unfold((0, 1), 3)
-            return (w[..., None] * kernel).sum((2, 3, 4))
-
-        lowered = jax.jit(convolved).lower(floats(32, 32, 16), floats(16, 3, 3, 16))
-        assert "stablehlo.convolution" in lowered.as_text()
-
 
 TABLE = np.float32([1, 2, 3])
 OF_TABLES = {

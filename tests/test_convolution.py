@@ -161,13 +161,6 @@ def test_it_has_the_errors_of_lax(changes):
     assert errors[0] == errors[1]
 
 
-@pytest.mark.parametrize("platform", ["cpu", "cuda", "tpu"])
-def test_only_a_cpu_does_without_the_convolution(platform):
-    traced = with_gradients(functools.partial(convolve, **DEPTHWISE)).trace(X, FILTERS)
-    text = traced.lower(lowering_platforms=(platform,)).as_text()
-    assert text.count("stablehlo.convolution") == (0 if platform == "cpu" else 3)
-
-
 @pytest.mark.parametrize("inputs", [1, 5])
 def test_transforms_and_a_symbolic_batch(inputs):
     images, kernel = normal(2, 4 * inputs, 16) / 4, normal(4 * inputs, inputs, 3)

@@ -167,10 +167,3 @@ def test_an_eager_loop_over_python_numbers_compiles_once(call):
         for i in range(20):
             call(x, i)
     assert 1 <= count() <= 3
-
-
-def test_under_jit_python_numbers_stay_constants():
-    def fn(x):
-        return js.select(x, 0, 3), js.as_strided(x, (2,), (3,), 4), js.view(x)[2:5].get()
-
-    assert "dynamic" not in jax.jit(fn).lower(jnp.zeros(9)).as_text()

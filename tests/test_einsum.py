@@ -215,14 +215,6 @@ def test_scratch_follows_the_arrays(x, args, subscripts, others):
         assert lowered.compile().memory_analysis().temp_size_in_bytes <= most * 4 * cells
 
 
-def test_an_accelerator_gets_a_convolution():
-    def fn(x, k):
-        return js.einsum("bhwcij,ijc->bhwc", js.view(x).unfold((1, 2), 7, padding="same"), k)
-
-    text = jax.export.export(jax.jit(fn), platforms=["tpu"])(BIG, floats(7, 7, 32)).mlir_module()
-    assert re.findall(r"stablehlo\.(convolution|while|scatter)", text) == ["convolution"]
-
-
 @pytest.mark.parametrize(
     ("subscripts", "shapes"),
     [

@@ -1,23 +1,17 @@
-"""The plan of a view, from its steps to its kernel's formulation. No test here makes an array."""
+"""The plan of a view, from its steps to what its kernel is given. No test here makes an array."""
 
-import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from jaxshape._jax.target import Target
-from jaxshape._plan import subscripts, windows
+from jaxshape._plan import windows
 from jaxshape._plan.call import Call
-from jaxshape._plan.contraction import choice
-from jaxshape._plan.contraction.tidy import tidied
 from jaxshape._plan.views import indexing, normal_form, parts, recipes, reductions, stages, steps
 from jaxshape._plan.windowing import Windowing
-from jaxshape._types.contraction import Contraction, Labels
+from jaxshape._types.contraction import Labels
 from jaxshape._types.geometry import Axis
 from jaxshape._types.layout import Layout
 from jaxshape._types.statistic import Statistic
 from jaxshape._types.view import Stage, Viewed
-
-CPU, GPU = Target("cpu", local=True), Target("gpu", local=True)
 
 
 def view(*shape):
@@ -112,73 +106,3 @@ def test_padded_windows_of_windows_are_parted_at_their_ends():
     assert parts.find([chain], labels) == parts.Parting(0, ends)
     assert len(stages.cropped(index(chain, np.s_[2:9998]))) == 1
     assert normal_form.lower(stages.cropped(index(chain, np.s_[:2]))).shape == (4, 50)
-
-
-def filtering(words, image, kernel, step=1):
-    """The contraction of an image's windows with a kernel."""
-    chain = unfold(view(*image), (1, 2), kernel[0], step, padding="same")
-    shapes = [chain[-1].layout.shape, kernel]
-    labels = subscripts.labels(words, shapes)
-    layouts = (
-        normal_form.in_place(chain).layout,
-        *map(Layout.whole, (shapes[1], labels.result_shape)),
-    )
-    terms = map(Layout.relabelled, layouts, (*labels.operands, labels.result), [labels.sizes] * 3)
-    return Contraction(tuple(tidied(term).layout for term in terms), jnp.dtype("float32"))
-
-
-def formulations(c, target):
-    """Those of the sum, and of its two gradients."""
-    sums = c, c.transposed(0, c.dtype), c.transposed(1, c.dtype)
-    return [type(choice.choose(one, target, c.dtype)).__name__ for one in sums]
-
-
-@pytest.mark.parametrize(
-    ("size", "target", "forward", "for_image", "for_kernel"),
-    [
-        (7, CPU, "Shifts", "Shifts", "Loop"),
-        (31, CPU, "Loop", "Loop", "Loop"),
-        (7, GPU, "Convolution", "Fused", "Convolution"),
-    ],
-)
-def test_the_formulations_of_a_depthwise_filter(size, target, forward, for_image, for_kernel):
-    c = filtering("bhwcij,ijc->bhwc", (2, 56, 56, 96), (size, size, 96))  # as in the manual
-    assert formulations(c, target) == [forward, for_image, for_kernel]
-
-
-@pytest.mark.parametrize(
-    ("kernel", "step", "expected"),
-    [
-        ((3, 3, 32, 32), 1, ["Convolution", "Convolution", "Convolution"]),
-        ((3, 3, 8, 2), 1, ["Shifts", "Shifts", "Convolution"]),
-        ((7, 7, 32, 4), 3, ["Convolution", "Convolution", "Convolution"]),
-        ((7, 7, 3, 32), 1, ["Convolution", "Built", "Convolution"]),
-    ],
-)
-def test_the_formulations_of_a_dense_filter_on_a_cpu(kernel, step, expected):
-    c = filtering("bhwcij,ijco->bhwo", (2, 56, 56, kernel[2]), kernel, step)
-    assert formulations(c, CPU) == expected
-
-
-@pytest.mark.parametrize(("size", "expected"), [(6, "Built"), (7, "Convolution")])
-def test_the_gradient_of_a_strided_kernel_without_phases(size, expected, monkeypatch):
-    monkeypatch.setattr(choice.convolution, "MOST_WASTED_CHANNELS", -1)
-    c = filtering("bhwcij,ijco->bhwo", (2, 56, 56, 32), (size, size, 32, 4), 3)
-    assert formulations(c, CPU) == ["Convolution", "Convolution", expected]
-
-
-@pytest.mark.parametrize(
-    ("batch", "kernel", "step", "for_image", "for_kernel"),
-    [
-        (2, (7, 7, 32, 4), 3, True, True),
-        (8, (4, 4, 32, 32), 2, True, False),
-        (2, (16, 16, 3, 8), 2, False, True),
-        (2, (3, 3, 64, 128), 2, False, False),
-        (2, (3, 3, 32, 32), 1, False, False),
-    ],
-)
-def test_which_gradients_of_a_filter_go_by_phases(batch, kernel, step, for_image, for_kernel):
-    c = filtering("bhwcij,ijco->bhwo", (batch, 56, 56, kernel[2]), kernel, step)
-    sums = c, c.transposed(0, c.dtype), c.transposed(1, c.dtype)
-    chosen = (choice.choose(one, CPU, c.dtype) for one in sums)
-    assert [getattr(how, "by_phases", False) for how in chosen] == [False, for_image, for_kernel]

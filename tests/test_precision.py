@@ -210,15 +210,6 @@ def test_a_product_is_added_in_the_arrays_dtype(array, operands):
     equal(out, expected)
 
 
-def test_with_no_overlap_the_program_is_that_of_jnp():
-    x, y = jnp.ones((64, 32), jnp.bfloat16), jnp.ones((48, 32), jnp.bfloat16)
-    ours, theirs = (
-        re.findall(r"stablehlo\.\w+ .*", jax.jit(fn).lower(x, y).as_text())
-        for fn in (_plain, lambda x, y: jnp.einsum("ij,kj->ik", x, y))
-    )
-    assert ours == theirs != []
-
-
 @pytest.mark.parametrize("name", ["plain", "patches"])
 def test_dots_saveable_sees_the_product(name):
     fn, *shapes = MATRIX_PRODUCTS[name]

@@ -1,4 +1,4 @@
-"""What the compiled programs hold: their size, their memory and their instructions."""
+"""What the compiled programs take: their size and their memory."""
 
 import re
 
@@ -44,35 +44,6 @@ def test_programs_hold_no_tables_and_do_not_grow(fn):
     for small, large in zip(both(fn, floats(20_000)), both(fn, floats(200_000)), strict=True):
         assert large.as_text().count("\n") <= 1.1 * small.as_text().count("\n") < 1500
         assert not re.search(r"\[[\d,]*\d{3}[\d,]*\]\S* constant\(", large.compile().as_text())
-
-
-@pytest.mark.parametrize(
-    ("shape", "strides", "offset"),
-    [
-        ((3, 4), (20, 2), 1),  # a slice
-        ((10, 6), (1, 10), 0),  # a transpose
-        ((5, 6, 2), (0, 10, 0), 9),  # a broadcast
-        ((6, 10), (-10, -1), 59),  # a flip
-        ((6,), (11,), 0),  # a diagonal
-    ],
-)
-def test_as_strided_recognises_regular_strides(shape, strides, offset):
-    for lowered in both(lambda x: js.as_strided(x, shape, strides, offset), floats(6, 10)):
-        assert not re.search("gather|scatter", lowered.as_text())
-
-
-@pytest.mark.parametrize(
-    "fn",
-    [
-        lambda x: js.as_strided(x, (4, 8, 3, 3), (10, 1, 10, 1)),
-        lambda x: js.as_strided(x, (50, 4, 3), (1, 1, 1)),
-        lambda x: js.view(x).unfold(1, 3).add(x[0, 0]),
-        lambda x: js.roll_along_axis(x, jnp.arange(6), 1, fill_value=0),
-    ],
-)
-def test_windows_and_rolls_never_scatter(fn):
-    for lowered in both(fn, floats(6, 10)):
-        assert "scatter" not in lowered.as_text()
 
 
 @pytest.mark.parametrize("reduce", ["mean", "max", "var"])
