@@ -16,7 +16,7 @@ from jax.typing import ArrayLike
 
 from jaxshape._jax.stand_in import stand_in
 from jaxshape._jax.target import Target
-from jaxshape._kernels.basics.arrays import dynamic_box, spread, where
+from jaxshape._kernels.basics.arrays import spread, where
 from jaxshape._kernels.basics.division import divide
 from jaxshape._kernels.basics.means import CONSENSUS, Common, consensus
 from jaxshape._kernels.basics.monoids import monoid
@@ -45,7 +45,7 @@ class Batch(NamedTuple):
 
 def cells_at(geometry: Geometry, x: jax.Array, corner: jax.Array) -> jax.Array:
     """The window of `x` that starts at `corner`."""
-    return dynamic_box(x, _start(geometry, x, corner), geometry.put(x.shape, geometry.sizes))
+    return lax.dynamic_slice(x, _start(geometry, x, corner), geometry.put(x.shape, geometry.sizes))
 
 
 def _start(geometry: Geometry, x: jax.Array, corner: jax.Array) -> Sequence[ArrayLike]:
