@@ -73,7 +73,7 @@ WORK = {
 
 
 def draw(seed):
-    """An array, and the work on it as a function of how its windows are taken."""
+    """An array; `run(unfold, x, scale)`, which is the work; and our `unfold` and the plain one."""
     rng = np.random.default_rng(24_000 + seed)
     work, rank = list(WORK.values())[seed % len(WORK)], int(rng.integers(1, 4))
     size = int(rng.choice([[2, 7, 33, 101], [2, 3, 9], [2, 3, 5]][rank - 1]))
@@ -81,8 +81,8 @@ def draw(seed):
     cells = min(rng.uniform(8_000, 80_000), 1e6 / size**rank)
     side = max(round((cells / (batch * channels)) ** (1 / rank)), size)
     x = rng.integers(-2, 3, (batch, *[side] * rank, channels)).astype(np.float32)
-    # Along these axes the input is a broadcast, which XLA may fuse into a reduction.
-    flat = tuple(slice(1 if rng.random() < 0.2 else None) for _ in x.shape)
+    # Where this keeps one cell, the input is a broadcast, which XLA may fuse into a reduction.
+    sliced = tuple(slice(1 if rng.random() < 0.2 else None) for _ in x.shape)
     axes, padding = tuple(range(1, rank + 1)), str(rng.choice(["same", "causal"]))
     sources = ref.unfold(ref.cells(x.shape), axes, size, padding=padding, fill_value=-1)
 
@@ -93,7 +93,7 @@ def draw(seed):
         return y.ravel().at[sources].get(mode="fill", fill_value=0, wrap_negative_indices=False)
 
     def run(unfold, x, scale):
-        x = jnp.broadcast_to(x[flat], x.shape)
+        x = jnp.broadcast_to(x[sliced], x.shape)
         return work(Operands(unfold(x), x, scale, rank))
 
     return x, run, on_view, gathered
@@ -147,6 +147,22 @@ def test_attention(seed):
         return jax.vmap(jax.value_and_grad(loss, (0, 1, 2, 3)), (0, 0, 0, None))
 
     check(*map(with_gradients, (js.nn.local_attention, dense.attention)), *arrays, bias)
+
+
+@pytest.mark.parametrize(
+    "total",
+    [
+        lambda x: js.view(x).sum(3),
+        lambda x: js.reduce_windows(x, 3, 64)[..., 0],
+        lambda x: js.view(x).mean(3) * 64,
+        lambda x: js.einsum("abcd->abc", x),
+    ],
+)
+def test_the_sum_of_a_product_that_does_not_vary_along_a_kept_axis(total):
+    rows, cells = np.arange(33, dtype=np.float32), np.arange(33 * 64, dtype=np.float32) % 5
+    rows, cells = rows.reshape(33, 1, 1, 1), cells.reshape(33, 1, 1, 64)
+    found = jax.jit(lambda a, b: total(jnp.broadcast_to(a, (33, 256, 3, 64)) * b))(cells, rows)
+    equal(found, np.broadcast_to((rows * cells).sum(3), (33, 256, 3)))
 
 
 def test_a_function_that_sums_under_vmap():

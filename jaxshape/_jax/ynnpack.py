@@ -9,7 +9,8 @@ XLA hands it the arithmetic that leads to the reduction too. In JAX 0.10.2, it g
 - A maximum or minimum, which skips a NaN.
 
 JAX 0.11.2 still has the first and the last, and 0.12.2 has none. No kernel can tell whether its
-input is a broadcast, so on those releases every sum that could fuse takes one of the ways below.
+input is a broadcast, so on those releases a reduction of products gets a stored array, and a user's
+function is kept from the library altogether.
 """
 
 from collections.abc import Callable
@@ -32,12 +33,12 @@ def before_sum(x: jax.Array) -> jax.Array:
 def out_of_reach(fn: Callable[..., jax.Array], *arrays: jax.Array) -> jax.Array:
     """`fn(*arrays)`, of which the library gets no part, nor of its derivatives.
 
-    This is for a user's function, whose sums a fence cannot reach. Each array gets leading axes of
-    length 1, until it has too many for the library.
+    This is for a user's function, whose sums a fence cannot reach. It is mapped over so many axes
+    of length 1 that every array it computes has too many for the library. Those axes cost nothing,
+    so they are added on any back end.
     """
     if not IS_FAULTY:
         return fn(*arrays)
-    # An array keeps at least these, whatever `fn` does with its own.
     added = tuple(range(_MOST_AXES + 1))
     for _ in added:
         fn = jax.vmap(fn)

@@ -1,4 +1,4 @@
-"""Slicing, padding and masking along one axis.
+"""Slicing, padding and masking, mostly along one axis.
 
 `cut` is a slice that may reach past the array: `cut([1, 2, 3], axis=0, start=-1, count=3)` is
 [0, 1, 2]. So a kernel can shift an array without a case for each edge.

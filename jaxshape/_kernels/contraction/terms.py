@@ -11,6 +11,7 @@ from typing import NamedTuple, TypeAlias
 import jax
 import jax.numpy as jnp
 
+from jaxshape._jax import ynnpack
 from jaxshape._jax.types import varying_like
 from jaxshape._kernels.basics.monoids import Monoid, from_zero
 from jaxshape._kernels.views import strided
@@ -81,5 +82,5 @@ def windows_of(c: Contraction, arrays: Sequence[jax.Array]) -> list[jax.Array]:
 def einsum(c: Contraction, subscripts: str, values: Sequence[jax.Array], dtype: DType) -> jax.Array:
     """`jnp.einsum` of the `values` that the terms of `c` show, with a result of `dtype`."""
     if c.summed_alone:  # it would widen these operands alone, and then refuse to mix them
-        values = [cast(y, dtype) for y in values]
+        values = [ynnpack.before_sum(cast(y, dtype)) for y in values]
     return jnp.einsum(subscripts, *values, precision=c.precision, preferred_element_type=dtype)

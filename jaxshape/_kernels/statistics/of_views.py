@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
+from jaxshape._jax import ynnpack
 from jaxshape._jax.stand_in import stand_in
 from jaxshape._kernels.basics.arrays import iota, where
 from jaxshape._kernels.statistics.named import root, statistic, with_sealed_gradient
@@ -21,6 +22,7 @@ from jaxshape._types.statistic import Statistic
 
 def _of_built(how: Statistic, x: jax.Array, axes: Axes) -> jax.Array:
     """The same of an array, by `jnp`: for axes that are empty, or whose length is a symbol."""
+    x = ynnpack.before_sum(x)
     if how.name == "sum":
         return jnp.sum(x, axes)
     if how.name == "mean":

@@ -13,6 +13,7 @@ from typing import Generic, TypeVar
 import jax
 from jax import lax
 
+from jaxshape._jax import ynnpack
 from jaxshape._jax.fence import end_pass
 from jaxshape._kernels.basics.arrays import cut
 from jaxshape._types.dims import Dim
@@ -108,5 +109,6 @@ def pairwise(combine: Callable[[Summary, Summary], Summary]) -> Reduction[Summar
 
 
 SUM: Reduction[jax.Array] = replace(
-    pairwise(lax.add), merge_axis=lambda run, axis, _: lax.reduce_sum(run.summary, (axis,))
+    pairwise(lax.add),
+    merge_axis=lambda run, axis, _: lax.reduce_sum(ynnpack.before_sum(run.summary), (axis,)),
 )
