@@ -22,9 +22,8 @@ def forward(config, weights, images):
         return fn(x, weights[f"{name}.weight"]) + weights[f"{name}.bias"]
 
     def norm(name, x, epsilon=1e-6):
-        # Without its mean taken off first, `standardize` loses the variance's digits.
-        centred = x - x.mean(-1, keepdims=True)
-        return layer(name, jax.numpy.multiply, jax.nn.standardize(centred, epsilon=epsilon))
+        standardized = jax.nn.standardize(x, epsilon=epsilon, algorithm="stable")
+        return layer(name, jax.numpy.multiply, standardized)
 
     def linear(name, x):
         return layer(name, lambda y, matrix: y @ matrix.T, x)

@@ -33,11 +33,10 @@ def rough(size: Dim) -> int:
 
 def at_least(a: Dim, b: Dim) -> bool | None:
     """`a >= b`, or None where that depends on the value of a symbol."""
-    if not symbolic(a, b):
+    try:
         return a >= b
-    if jax.core.max_dim(a, b) == a:
-        return True
-    return False if jax.core.max_dim(a + 1, b) == b else None
+    except jax.errors.InconclusiveDimensionOperation:
+        return None
 
 
 def broadcasts(shape: Shape, to: Shape) -> bool:
