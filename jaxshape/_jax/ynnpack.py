@@ -4,7 +4,7 @@ XLA hands it the arithmetic that leads to the reduction too. In JAX 0.10.2, it g
 
 - A sum of products, if neither factor varies along an axis that is kept. It reads stray memory.
 - A sum of a broadcast, along the broadcast axis and another. Its threads race.
-- A sum of the squares of a matrix product: github.com/jax-ml/jax/issues/39103.
+- A sum of a very wide matrix product, or of its squares: github.com/jax-ml/jax/issues/39103.
 - A sum of products of 7 or 8 axes, which may crash: github.com/jax-ml/jax/issues/39257.
 - A maximum or minimum, which skips a NaN.
 
