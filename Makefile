@@ -2,14 +2,16 @@
 PYTHON ?= python3
 VENV ?= .venv
 GPU_VENV ?= .venv-gpu
+# For a new $(VENV) with another release: make test JAX=jax==0.11.2 VENV=.venv-other
 JAX ?= jax
 BIN = $(VENV)/bin
+PYTEST = -m pytest -q -n auto --dist worksteal
 
 # Without these, glibc hands large buffers back after each call, and page faults swamp the timings.
 BENCH = MALLOC_MMAP_THRESHOLD_=4000000000 MALLOC_TRIM_THRESHOLD_=16000000000 MALLOC_ARENA_MAX=1 \
 	PYTHONPATH=examples:tests $(BIN)/python
 
-.PHONY: demo examples models gpt2 test test-sweeps test-optimised check-device gpu-programs lint docs pictures bench bench-models bench-sharding bench-thresholds
+.PHONY: demo examples models gpt2 test test-all check-device gpu-programs lint docs pictures bench bench-models bench-sharding bench-thresholds
 
 demo: $(VENV)/.examples
 	$(BIN)/python examples/photo.py $(ARGS)
@@ -23,24 +25,25 @@ models: $(VENV)/.models
 gpt2: $(VENV)/.models
 	$(BIN)/python examples/gpt2.py $(ARGS)
 
+# tests/shares.py says what each SHARE of the cases is.
+SHARE ?= quick
 test: $(VENV)/.test
-	$(BIN)/python -m pytest -q -n auto --dist worksteal -m 'not sweep' $(ARGS)
+	$(BIN)/python $(PYTEST) --share=$(SHARE) $(ARGS)
 
-test-sweeps: $(VENV)/.test
-	$(BIN)/python -m pytest -q -n auto --dist worksteal -m sweep $(ARGS)
-
-# The other targets skip LLVM's optimiser, to save time. Users' programs go through it.
-test-optimised: $(VENV)/.test
-	$(BIN)/python -m pytest -q -n auto --dist worksteal --optimised -m 'not sweep' -k 'random or range' $(ARGS)
+# pip gives each of these Pythons another release of JAX.
+test-all:
+	$(MAKE) test SHARE=all PYTHON=python3.11 VENV=.venv-3.11
+	$(MAKE) test SHARE=all PYTHON=python3.12 VENV=.venv-3.12
+	$(MAKE) test ARGS=--optimised PYTHON=python3.11 VENV=.venv-3.11
+	$(MAKE) test ARGS=--optimised PYTHON=python3.12 VENV=.venv-3.12
+	$(MAKE) gpu-programs
 
 # This one uses $(PYTHON) as it is, since that has the JAX for the accelerator.
 check-device:
 	$(PYTHON) -m benchmarks.device $(ARGS)
 
-# XLA's GPU compiler, on Linux, with no GPU. It is large, so it has an environment of its own.
-gpu-programs:
-	$(MAKE) $(GPU_VENV)/.gpu VENV=$(GPU_VENV)
-	$(GPU_VENV)/bin/python -m pytest -q -n auto --dist worksteal benchmarks/gpu $(ARGS)
+gpu-programs: $(GPU_VENV)/.gpu
+	$(GPU_VENV)/bin/python $(PYTEST) benchmarks/gpu $(ARGS)
 
 lint: $(VENV)/.lint
 	$(BIN)/ruff check .
@@ -62,15 +65,23 @@ bench-models: $(VENV)/.models
 bench-sharding: $(VENV)/.test
 	$(BENCH) -m benchmarks.sharding
 
-bench-thresholds: $(VENV)/.test
+bench-thresholds: $(VENV)/.test $(GPU_VENV)/.gpu
 	$(BENCH) -m benchmarks.thresholds $(ARGS)
-	$(MAKE) $(GPU_VENV)/.gpu VENV=$(GPU_VENV)
 	$(GPU_VENV)/bin/python -m benchmarks.gpu.thresholds
 
-$(BIN)/python:
+# The JAX that `pip install .` gives a user. No extra's packages may then move it.
+$(VENV)/jax.txt: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
+	$(BIN)/python -m pip install -q -e . '$(JAX)'
+	$(BIN)/python -m pip freeze | grep '^jax==' | tee $@
 
 # One stamp for each extra of pyproject.toml.
-$(VENV)/.%: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install -q -e '.[$*]' '$(JAX)'
+$(VENV)/.%: $(VENV)/jax.txt
+	$(BIN)/python -m pip install -q -e '.[$*]' -r $<
+	touch $@
+
+# XLA's GPU compiler, on Linux, with no GPU. It is large, so it has an environment of its own.
+$(GPU_VENV)/.gpu: pyproject.toml
+	$(PYTHON) -m venv $(GPU_VENV)
+	$(GPU_VENV)/bin/python -m pip install -q -e '.[gpu]'
 	touch $@

@@ -1,9 +1,9 @@
-import collections
-import hashlib
+import gc
 import os
 
 import jax
 import pytest
+import shares
 
 jax.config.update("jax_traceback_in_locations_limit", 0)  # a tenth of the time to compile
 jax.config.update("jax_num_cpu_devices", 8)
@@ -13,6 +13,9 @@ jax.config.update("jax_numpy_dtype_promotion", "strict")
 
 
 def pytest_addoption(parser):
+    meanings = "; ".join(f"{name}: {meaning}" for name, meaning in shares.SHARES.items())
+    parser.addoption("--share", choices=shares.SHARES, default="all", help=meanings)
+    parser.addoption("--record", action="store_true", help="note the times in tests/seconds.json")
     parser.addoption("--optimised", action="store_true", help="compile as a user's program is")
 
 
@@ -22,21 +25,23 @@ def pytest_configure(config):
         os.environ["XLA_FLAGS"] = (
             f"{os.environ.get('XLA_FLAGS', '')} --xla_backend_optimization_level=0"
         )
+    gc.disable()  # until `_collect_garbage`
 
 
-def _hash(item):
-    """A number that has nothing to do with a case's seed, or with its place among the others."""
-    return hashlib.sha256(item.nodeid.encode()).digest()
+@pytest.fixture(autouse=True)
+def _collect_garbage():
+    """Once for each case. What is left is mostly in JAX's caches, and need not be scanned again."""
+    gc.collect()
+    gc.freeze()
 
 
-@pytest.hookimpl(tryfirst=True)
-def pytest_collection_modifyitems(items):
-    """Of a test with ten cases or more, one in five is quick, and the rest are a sweep."""
-    cases = collections.defaultdict(list)
-    for item in items:
-        if item.path.stem not in ("test_errors", "test_structure"):  # which compile nothing
-            cases[item.path, item.originalname].append(item)
-    for own in cases.values():
-        if len(own) >= 10:
-            for item in sorted(own, key=_hash)[len(own) // 5 :]:
-                item.add_marker(pytest.mark.sweep)
+@pytest.hookimpl(tryfirst=True)  # so that `-k` does not change which cases are in a share
+def pytest_collection_modifyitems(config, items):
+    chosen = shares.chosen(config.getoption("--share"), [item.nodeid for item in items])
+    config.hook.pytest_deselected(items=[item for item in items if item.nodeid not in chosen])
+    items[:] = [item for item in items if item.nodeid in chosen]
+
+
+def pytest_terminal_summary(terminalreporter, config):
+    if config.getoption("--record"):
+        shares.record(terminalreporter.getreports("passed"))

@@ -2,7 +2,6 @@
 
 from pathlib import Path
 
-import pytest
 from mypy import api
 
 PROGRAM = """
@@ -34,7 +33,6 @@ js.view(x).unfold(0, 3, tail="shift")  # type: ignore
 """
 
 
-@pytest.mark.sweep
 def test_types_tell_what_is_returned_and_what_is_refused(monkeypatch):
     monkeypatch.chdir(Path(__file__).parents[1])
     options = ["--config-file=", "--strict", "--follow-imports=silent"]
