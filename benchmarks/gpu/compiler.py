@@ -62,7 +62,7 @@ class Program:
     atomics: bool  # whether floats are scattered to cells that may repeat, in no fixed order
     estimate: float | None  # XLA's model of the time, in microseconds, where that has a meaning
     compile_seconds: float
-    text: str
+    text: str = ""  # which is not recorded
 
 
 @functools.cache
@@ -92,11 +92,21 @@ def _microseconds(line):
     return float(found[1]) if found else 0.0
 
 
+def lower_for_h100(fn, *types):
+    """`fn` in StableHLO, for arguments that have the shapes and dtypes of `types`."""
+    args = [jax.ShapeDtypeStruct(t.shape, t.dtype, sharding=_on_the_card()) for t in types]
+    return jax.jit(fn, keep_unused=True).lower(*args)
+
+
 def compile_for_h100(fn, *types):
     """The program of `fn`, for arguments that have the shapes and dtypes of `types`."""
-    args = [jax.ShapeDtypeStruct(t.shape, t.dtype, sharding=_on_the_card()) for t in types]
+    return program_of(lower_for_h100(fn, *types))
+
+
+def program_of(lowered):
+    """What XLA makes of the result of `lower_for_h100`."""
     start = time.perf_counter()
-    compiled = jax.jit(fn, keep_unused=True).lower(*args).compile()
+    compiled = lowered.compile()
     seconds = time.perf_counter() - start
 
     text, memory = compiled.as_text(), compiled.memory_analysis()

@@ -5,8 +5,17 @@ import itertools
 import jax
 import pytest
 
-from benchmarks.gpu import arithmetic, contractions, maps, moves, report, statistics, table_rows
-from benchmarks.gpu.compiler import compile_for_h100
+from benchmarks.gpu import (
+    arithmetic,
+    contractions,
+    maps,
+    moves,
+    peers,
+    report,
+    statistics,
+    table_rows,
+)
+from benchmarks.gpu.compiler import Program, compile_for_h100, lower_for_h100
 
 MOST_SCRATCH = {"forward": 3, "gradient": 4}
 MOST_SCRATCH_OF_FORMULA = {"forward": 4, "gradient": 8}
@@ -29,27 +38,37 @@ def parameters():
                 yield pytest.param(next(numbers), suite.__name__, case, dtype, direction, id=name)
 
 
-def compile_forms(case, forms, dtype, gradient):
+@pytest.fixture
+def look_up(pytestconfig, record_property):
+    """Gives the figures of a lowered form, and hands them to `conftest.py` to be recorded."""
+
+    def figures_of(lowered):
+        key, figures = peers.look_up(lowered, afresh=pytestconfig.getoption("--record"))
+        record_property("peer", (key, figures))
+        return figures
+
+    return figures_of
+
+
+def programs_of(case, forms, dtype, gradient, look_up):
     """The program of each of the plain `forms`, but for any on which XLA itself fails."""
     expected = jax.eval_shape(*case.program(case.ours, dtype, gradient=False))
-    compiled = {}
+    programs = {}
     for name, fn in forms.items():
         result = jax.eval_shape(*case.program(fn, dtype, gradient=False))
         assert (result.shape, result.dtype) == (expected.shape, expected.dtype), name
-        try:
-            compiled[name] = compile_for_h100(*case.program(fn, dtype, gradient))
-        except jax.errors.JaxRuntimeError as error:
-            if "Couldn't find output tile sizes" not in str(error):
-                raise
-    return compiled
+        figures = look_up(lower_for_h100(*case.program(fn, dtype, gradient)))
+        if figures is not None:
+            programs[name] = Program(*figures)
+    return programs
 
 
 @pytest.mark.parametrize(("number", "suite", "case", "dtype", "direction"), list(parameters()))
-def test_bounds(number, suite, case, dtype, direction, record_property):
+def test_bounds(number, suite, case, dtype, direction, look_up, record_property):
     gradient = direction == "gradient"
     ours = compile_for_h100(*case.program(case.ours, dtype, gradient))
-    plain = compile_forms(case, case.plain, dtype, gradient)
-    inexact = compile_forms(case, case.inexact, dtype, gradient)
+    plain = programs_of(case, case.plain, dtype, gradient, look_up)
+    inexact = programs_of(case, case.inexact, dtype, gradient, look_up)
     text = report.line(f"{case.name}, {dtype}, {direction}", ours, plain, inexact)
     record_property("row", tuple(report.Row(number, suite, text)))  # xdist sends only plain types
 
