@@ -1,59 +1,52 @@
 """Arithmetic on views, beside the same line on built windows, in torch and in `torch.compile`."""
 
+from dataclasses import replace
 from functools import partial
 
-import torch
-import torch.nn.functional as F
+import jax.numpy as jnp
 
 from benchmarks import arithmetic_cases as cases
-from benchmarks.harness import Jitted, Table, gradient, race, sample
-from benchmarks.torches import to_torch, with_backward
+from benchmarks import idioms, torches
+from benchmarks.harness import sample
+from benchmarks.jobs import Input, Job, one_example_at_a_time, table_of_jobs, weights
 
 IMAGES = (4, 512, 512)
 
 
-def _in_torch(case, shape):
-    size = len(shape)
+def _on_gathered(line, images, shape):
+    def of_images(x):
+        padded = jnp.pad(x, [(0, 0), *((size // 2, size // 2) for size in shape.shape)], "edge")
+        return line(idioms.unfolds((1, 2), len(shape), 1)["plain:gather"](padded), x, shape)
 
-    def run(x):
-        padded = F.pad(x[None], (size // 2,) * 4, mode="replicate")[0]
-        return case(padded.unfold(1, size, 1).unfold(2, size, 1), x, shape)
-
-    return run
+    return one_example_at_a_time(of_images, images)
 
 
-def _rows(table, name, case, size, peers=True, backward=False):
-    """The work, and perhaps its gradient for the images."""
-    x, shape, cotangent = sample(*IMAGES), 0.5 + sample(size, size), sample(*IMAGES)
-    fns = {"jaxshape": cases.on_view(case)}
-    theirs = {}
-    if peers:
-        fns["built"] = cases.on_built(case)
-        eager = _in_torch(case, to_torch(shape))
-        theirs = {"torch": eager, "torch.compile": torch.compile(eager)}
-
-    forward = {peer: Jitted(fn, x, shape) for peer, fn in fns.items()}
-    forward |= {peer: partial(fn, to_torch(x)) for peer, fn in theirs.items()}
-    rows = {f"{name}, {size}x{size}": forward}
-    if backward:
-        pulled = {peer: gradient(fn, x, cotangent, shape) for peer, fn in fns.items()}
-        pulled |= {peer: with_backward(fn, cotangent, to_torch(x)) for peer, fn in theirs.items()}
-        rows["its gradient"] = pulled
-    for label, programs in rows.items():
-        jitted = {peer: programs[peer] for peer in fns}
-        scratch = ", ".join(f"{peer} {one.scratch / 2**20:.0f}" for peer, one in jitted.items())
-        seconds = programs["jaxshape"].compile_seconds
-        table.row(label, race(programs), f"MiB of scratch: {scratch}; compiles in {seconds:.1f} s")
+def _job(name, line, size, **options):
+    """Any gradient is for the images."""
+    shape = weights(size, size, make=lambda *lengths: 0.5 + sample(*lengths))
+    eager = partial(torches.on_edged_windows, line)
+    return Job(
+        f"{name}, {size}x{size}",
+        (Input(IMAGES), shape._replace(is_differentiated=False)),
+        cases.on_view(line),
+        plain={"built": cases.on_built(line)},
+        torch={
+            "torch": torches.Form(eager),
+            "torch.compile": torches.Form(torches.compiled(eager)),
+        },
+        reference=partial(_on_gathered, line),
+        **options,
+    )
 
 
-def arithmetic():
-    table = Table(f"Arithmetic on windows of {IMAGES}", "built", "torch", "torch.compile")
-    _rows(table, "bilateral filter", cases.bilateral, 7, backward=True)
-    _rows(table, "sum of absolute differences", cases.absolute_differences, 7)
-    _rows(table, "dilation by a shaped element", cases.dilation, 7)
-    _rows(table, "rank", cases.rank, 7)
-    _rows(table, "bilateral filter", cases.bilateral, 21, peers=False, backward=True)
-    table.close()
+@table_of_jobs("Arithmetic on windows", "built", "torch", "torch.compile")
+def filters():
+    yield _job("bilateral filter", cases.bilateral, 7, is_narrow_too=True, is_headline=True)
+    yield _job("sum of absolute differences", cases.absolute_differences, 7, has_gradient=False)
+    yield _job("dilation by a shaped element", cases.dilation, 7, has_gradient=False)
+    yield _job("rank", cases.rank, 7, has_gradient=False)
+    # Its built windows would take 441 times the images.
+    yield replace(_job("bilateral filter", cases.bilateral, 21), plain={}, torch={})
 
 
-TABLES = [arithmetic]
+TABLES = [filters]

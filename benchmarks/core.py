@@ -1,107 +1,115 @@
 """The core ops, beside torch, plain JAX and a copy."""
 
+import operator
 import timeit
 from functools import partial
 
 import jax
 import jax.numpy as jnp
-import torch
 
 import jaxshape as js
-from benchmarks import cases, idioms
-from benchmarks.harness import Jitted, Table, copy, gradient, race, sample
-from benchmarks.torches import to_torch, torch_fold, torch_unfold
+from benchmarks import cases, idioms, torches
+from benchmarks.harness import Jitted, Table, race, sample
+from benchmarks.jobs import Input, Job, table_of_jobs, traced
+
+SPEECH = cases.WINDOWS[0]  # the frames of a spectrogram
 
 
+@table_of_jobs("unfold", "torch", "plain", "copy")
 def unfold():
-    table = Table("unfold", "torch", "plain", "copy")
-    for shape, size, step in cases.WINDOWS:
-        x = sample(*shape)
-        fns = {"jaxshape": partial(js.unfold, axis=1, size=size, step=step)} | idioms.unfolds(
-            [1], size, step
+    for case in cases.WINDOWS:
+        shape, size, step = case
+        yield Job(
+            f"unfold {size} by {step}",
+            (Input(shape),),
+            partial(js.unfold, axis=1, size=size, step=step),
+            idioms.unfolds([1], size, step),
+            {"torch": torches.Form(partial(torches.unfold, axes=[1], size=size, step=step))},
+            has_gradient=False,  # which is the next table
+            is_narrow_too=True,
+            is_headline=case == SPEECH,
         )
-        contenders = {name: Jitted(fn, x) for name, fn in fns.items()}
-        contenders["torch"] = partial(torch_unfold, to_torch(x), [1], size, step)
-        contenders["copy"] = copy(contenders["jaxshape"]())
-        table.row(f"{shape}, {size}, {step}", race(contenders))
-    table.close()
 
 
+def _fold(shape, size, step, **options):
+    length = shape[1]
+
+    def source(windows):
+        return len(windows), *shape[1:]
+
+    def pulled(unfold, windows):
+        _, pull = jax.vjp(unfold, jnp.zeros(source(windows), windows.dtype))
+        return pull(windows)[0]
+
+    plain = {name: partial(pulled, fn) for name, fn in idioms.unfolds([1], size, step).items()}
+    return Job(
+        f"the gradient of unfold {size} by {step}",
+        (Input(js.shapes.unfold(shape, 1, size, step)),),
+        partial(pulled, partial(js.unfold, axis=1, size=size, step=step)),
+        plain | {"plain:loop": partial(idioms.fold_by_loop, length=length, step=step)},
+        {"torch": torches.Form(lambda w: torches.fold(w, source(w), [1], size, step))},
+        extras={"fold": partial(js.fold, axis=1, length=length, step=step), "read": jnp.sum},
+        has_gradient=False,
+        is_narrow_too=True,
+        **options,
+    )
+
+
+@table_of_jobs("The gradient of unfold, and fold", "fold", "torch", "plain", "read")
 def fold():
-    table = Table("The gradient of unfold, and fold", "fold", "torch", "plain", "read")
-    for shape, size, step in cases.WINDOWS:
-        x, w = sample(*shape), sample(*js.shapes.unfold(shape, 1, size, step))
-        fns = {"jaxshape": partial(js.unfold, axis=1, size=size, step=step)} | idioms.unfolds(
-            [1], size, step
-        )
-        contenders = {name: gradient(fn, x, w) for name, fn in fns.items()}
-        contenders["fold"] = Jitted(partial(js.fold, axis=1, length=shape[1], step=step), w)
-        contenders["plain:loop"] = Jitted(
-            partial(idioms.fold_by_loop, length=shape[1], step=step), w
-        )
-        contenders["torch"] = partial(torch_fold, to_torch(w), shape, [1], size, step)
-        contenders["read"] = Jitted(jnp.sum, w)
-        table.row(f"{shape}, {size}, {step}", race(contenders))
-    table.close()
+    for case in cases.WINDOWS:
+        yield _fold(*case, is_headline=case == SPEECH)
 
 
-def _both_ways(table, case, fns, x, *rest, extra=None):
-    forward = {name: Jitted(fn, x, *rest) for name, fn in fns.items()}
-    table.row(case, race(forward | (extra or {})))
-    g = sample(*forward["jaxshape"]().shape)
-    backward = {name: gradient(fn, x, g, *rest) for name, fn in fns.items()}
-    table.row(f"{case}, gradient", race(backward | ({"copy": extra["copy"]} if extra else {})))
-
-
+@table_of_jobs("as_strided, beside the op that its strides amount to", "op")
 def as_strided():
-    table = Table("as_strided, beside the op that its strides amount to", "op")
-    x = sample(64, 256, 256)
-    for case, shape, strides, offset, op in cases.STRIDED:
-        ours = partial(js.as_strided, shape=shape, strides=strides, offset=offset)
-        _both_ways(table, case, {"jaxshape": ours, "op": op}, x)
-    table.close()
+    def ours(strides, offset, op, x):
+        return js.as_strided(x, jax.eval_shape(op, x).shape, strides, offset)
+
+    def gathered(strides, offset, op, x):
+        positions = jnp.indices(jax.eval_shape(op, x).shape, sparse=True)
+        return x.ravel()[offset + sum(map(operator.mul, positions, strides))]
+
+    for name, _, strides, offset, op in cases.STRIDED:
+        yield Job(
+            name,
+            (Input((64, 256, 256)),),
+            partial(ours, strides, offset, op),
+            {"op": op},
+            reference=partial(gathered, strides, offset, op),
+        )
 
 
+@table_of_jobs("roll", "torch", "jnp", "copy")
 def roll():
-    table = Table("roll", "torch", "jnp", "copy")
     for shape, axes in cases.ROLLS:
-        x = sample(*shape)
-        extra = {
-            "torch": partial(torch.roll, to_torch(x), (3,) * len(axes or [0]), axes),
-            "copy": copy(x),
-        }
-        fns = {"jaxshape": partial(js.roll, axis=axes), "jnp": partial(jnp.roll, axis=axes)}
-        static = {name: partial(fn, shift=3) for name, fn in fns.items()}
-        _both_ways(table, f"{shape}, axes {axes}", static, x, extra=extra)
-        _both_ways(table, f"{shape}, axes {axes}, traced", fns, x, jnp.int32(3), extra=extra)
-    table.close()
+        ours, theirs = partial(js.roll, axis=axes), partial(jnp.roll, axis=axes)
+        shifts = (3,) * len(axes or [0])
+        in_torch = {"torch": torches.Form(lambda x, *_, by=shifts, on=axes: x.roll(by, on or ()))}
+        name, x = f"roll on axes {axes}", Input(shape)
+        yield Job(name, (x,), partial(ours, shift=3), {"jnp": partial(theirs, shift=3)}, in_torch)
+        yield Job(f"{name}, traced", (x, traced(3)), ours, {"jnp": theirs}, in_torch)
 
 
+@table_of_jobs("unravel_index", "jnp")
 def unravel_index():
-    table = Table("unravel_index of 2^20 indices", "jnp")
+    def theirs(indices, shape):
+        return jnp.unravel_index(indices, tuple(shape))
+
+    indices = Input((2**20,), lambda count: jnp.arange(count) % 1_000_000)
+    job = partial(Job, has_gradient=False)
     for shape in (7, 11, 13, 17, 61), (300, 500, 7), (1080, 1920):
-        indices = jnp.arange(2**20) % 1_000_000
-        fns = {
-            "jaxshape": js.unravel_index,
-            "jnp": lambda i, shape: jnp.unravel_index(i, tuple(shape)),
-        }
-        table.row(
-            shape,
-            race({name: Jitted(partial(fn, shape=shape), indices) for name, fn in fns.items()}),
+        ours, plain = partial(js.unravel_index, shape=shape), {"jnp": partial(theirs, shape=shape)}
+        yield job(f"in {shape}", (indices,), ours, plain)
+        yield job(
+            f"in {shape}, traced", (indices, traced(shape)), js.unravel_index, {"jnp": theirs}
         )
-        table.row(
-            f"{shape}, traced",
-            race({name: Jitted(fn, indices, jnp.array(shape)) for name, fn in fns.items()}),
-        )
-    table.close()
 
 
+@table_of_jobs("Slices under jit", "jnp")
 def slices():
-    table = Table("Slices under jit", "jnp")
-    x, i = sample(64, 1, 256, 256), jnp.int32(5)
-    for case, ours, theirs in cases.SLICES:
-        _both_ways(table, case, {"jaxshape": ours, "jnp": theirs}, x, i)
-    table.close()
+    for name, ours, theirs in cases.SLICES:
+        yield Job(name, (Input((64, 1, 256, 256)), traced(5)), ours, {"jnp": theirs})
 
 
 def exported():

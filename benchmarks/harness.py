@@ -1,16 +1,23 @@
-"""Timing contenders against each other, in turns, and printing the ratios."""
+"""Timing contenders against each other, in turns, and printing the ratios.
+
+A contender is a call with no arguments, which need not wait for its result.
+"""
 
 import statistics
-import sys
 import time
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+from benchmarks import torches
 
-def sample(*shape, dtype=jnp.float32):
-    return jnp.asarray(np.random.default_rng(0).random(shape, np.float32)).astype(dtype)
+# Results are compared at every so many cells. A prime meets every row and every channel.
+CHECKED_EVERY = 97
+
+
+def sample(*shape, dtype=jnp.float32, seed=0):
+    return jnp.asarray(np.random.default_rng(seed).random(shape, np.float32)).astype(dtype)
 
 
 class Jitted:
@@ -24,7 +31,7 @@ class Jitted:
         self.args, self.donate = [args[0].copy(), *args[1:]] if donate else args, donate
 
     def __call__(self):
-        out = jax.block_until_ready(self.fn(*self.args))
+        out = self.fn(*self.args)
         if self.donate:
             self.args[0] = out
         return out
@@ -54,12 +61,14 @@ def copy(x):
     return Jitted(jnp.copy, x)
 
 
-def _once(fn):
+def seconds_per_call(fn, calls=1):
+    """The time of `calls` that are queued one after another, with one wait at the end."""
     start = time.perf_counter()
-    result = fn()
-    if getattr(result[0] if isinstance(result, tuple) else result, "is_cuda", False):
-        sys.modules["torch"].cuda.synchronize()
-    return time.perf_counter() - start
+    for _ in range(calls - 1):
+        fn()
+    result = jax.block_until_ready(fn())
+    torches.wait_for(result)
+    return (time.perf_counter() - start) / calls
 
 
 def _wait_for_idle_cores():
@@ -71,12 +80,13 @@ def _wait_for_idle_cores():
             return
 
 
-def _as_numpy(result):
+def flattened(result):
+    """All the cells of an array or a tensor, or of a tuple of them, as one row on the host."""
     if isinstance(result, tuple):
-        return np.concatenate([_as_numpy(part).ravel() for part in result])
-    return np.asarray(
-        result.detach().float().cpu() if hasattr(result, "cpu") else result, np.float32
-    )
+        return np.concatenate(list(map(flattened, result)))
+    if hasattr(result, "cpu"):
+        result = result.detach().float().cpu()
+    return np.asarray(result, np.float32).ravel()
 
 
 def race(contenders, unchecked=(), rounds=7, tolerance=1e-3):
@@ -87,23 +97,25 @@ def race(contenders, unchecked=(), rounds=7, tolerance=1e-3):
     """
     expected, best = None, {}
     for name, fn in contenders.items():  # the first call may fault in new pages
-        result = _as_numpy(fn())
+        result = flattened(fn())[::CHECKED_EVERY]
         expected = result if expected is None else expected
         if name not in ("copy", "read", *unchecked):
-            actual = result.reshape(expected.shape).flat[::97]
-            np.testing.assert_allclose(
-                actual, expected.flat[::97], tolerance, tolerance, err_msg=name
-            )
+            np.testing.assert_allclose(result, expected, tolerance, tolerance, err_msg=name)
         _wait_for_idle_cores()
-        best[name] = _once(fn)
+        best[name] = seconds_per_call(fn)
     for turn in range(rounds):
         for name, fn in list(contenders.items())[:: -1 if turn % 2 else 1]:
             if best[name] * turn < 0.15 and best[name] < 1:
                 _wait_for_idle_cores()
                 until = time.perf_counter() + 0.012
                 while time.perf_counter() < until:
-                    best[name] = min(best[name], _once(fn))
+                    best[name] = min(best[name], seconds_per_call(fn))
     return best
+
+
+def peer_of(contender):
+    """The column of a contender. "plain:gather" and "plain:slices" are two forms of one peer."""
+    return contender.partition(":")[0]
 
 
 class Table:
@@ -115,16 +127,18 @@ class Table:
         print("|---" * (len(peers) + 3) + "|")
 
     def row(self, case, times, notes=""):
-        """`times` may hold several idioms, named "plain:...", of which the best counts."""
-        plain = {name: t for name, t in times.items() if name.startswith("plain:")}
-        if plain:
-            best = min(plain, key=plain.get)
-            times, notes = times | {"plain": plain[best]}, f"{best[6:]} {notes}".strip()
+        """Of a peer's several forms in `times`, the fastest counts, and the notes name it."""
         cells = []
         for peer, ratios in self.ratios.items():
-            if peer in times:
-                ratios.append(times[peer] / times["jaxshape"])
-            cells.append(f"{ratios[-1]:.2f}" if peer in times else "")
+            forms = [name for name in times if peer_of(name) == peer]
+            if not forms:
+                cells.append("")
+                continue
+            fastest = min(forms, key=times.get)
+            ratios.append(times[fastest] / times["jaxshape"])
+            cells.append(f"{ratios[-1]:.2f}")
+            if fastest != peer:
+                notes = f"{fastest} {notes}".strip()
         print(
             f"| {case} | {times['jaxshape'] * 1e3:.3g} | {' | '.join(cells)} | {notes} |",
             flush=True,

@@ -1,11 +1,6 @@
-"""Convolutions from real models, and local attention as `js.einsum` alone would have it."""
+"""Convolutions from real models."""
 
 from typing import NamedTuple
-
-import jax
-import jax.numpy as jnp
-
-import jaxshape as js
 
 
 class Layer(NamedTuple):
@@ -60,17 +55,3 @@ LAYERS = [
     Layer("depthwise, transposed", 4, (28, 28), 64, 64, 4, 64, upsampling=2),
     Layer("4 groups, transposed", 2, (28, 28), 128, 128, 4, 4, upsampling=2),
 ]
-
-
-def attention_by_einsum(query, key, value, size, causal=False):
-    """It stores a score for each query and tap."""
-    axes = tuple(range(1, query.ndim - 2))
-    at, taps = "xyz"[: len(axes)], "XYZ"[: len(axes)]
-
-    def around(x):
-        return js.view(x).unfold(axes, size, padding="causal" if causal else "centered")
-
-    scores = js.einsum(f"b{at}hf,b{at}hf{taps}->b{at}h{taps}", query, around(key))
-    inside = around(jnp.ones((1, *query.shape[1:-2], 1), bool)).get()
-    weights = jax.nn.softmax(scores * query.shape[-1] ** -0.5, tuple(range(-len(axes), 0)), inside)
-    return js.einsum(f"b{at}h{taps},b{at}hf{taps}->b{at}hf", weights, around(value))

@@ -1,18 +1,15 @@
-"""`jaxshape.nn`, beside what its users have today."""
+"""`nn.conv_general_dilated` beside `lax`'s, alone and in a Flax model."""
 
 from collections.abc import Callable
 from functools import partial
 
 import flax.linen as nn
 import jax
-import torch
-import torch.nn.functional as F
 from jax import lax
 
 import jaxshape as js
 from benchmarks.harness import Jitted, Table, gradients, race, sample
-from benchmarks.layer_cases import LAYERS, attention_by_einsum
-from benchmarks.torches import to_torch, with_backward
+from benchmarks.layer_cases import LAYERS
 
 CONVOLUTIONS = {"jaxshape": js.nn.conv_general_dilated, "lax": lax.conv_general_dilated}
 
@@ -77,47 +74,4 @@ def training():
     table.row("MobileNet, 8 of 96x96", race(steps), f"they compile in {seconds} s")
 
 
-def _masked_in_torch(lengths, size, causal):
-    mask = torch.ones(1, 1, dtype=torch.int8)
-    for length in lengths:
-        offsets = torch.arange(length) - torch.arange(length)[:, None]
-        first = 1 - size if causal else -(size // 2)
-        mask = torch.kron(mask, ((offsets >= first) & (offsets < first + size)).to(torch.int8))
-
-    def attend(*arrays):
-        heads_first = (x.flatten(1, -3).transpose(1, 2) for x in arrays)
-        out = F.scaled_dot_product_attention(*heads_first, mask.bool())
-        return out.transpose(1, 2).reshape(arrays[0].shape)
-
-    return attend
-
-
-def attention():
-    table = Table("Local attention", "dense", "einsum", "torch")
-    cases = {
-        "causal 1,024 in (1, 4096, 4, 64)": ((1, 4096, 4, 64), 1024, True),
-        "7x7 in (8, 56, 56, 2, 32)": ((8, 56, 56, 2, 32), 7, False),
-        "13x13 in the same": ((8, 56, 56, 2, 32), 13, False),
-    }
-    for case, (shape, size, causal) in cases.items():
-        arrays = tuple(sample(3, *shape) - 0.5)
-        forms = {
-            "jaxshape": partial(js.nn.local_attention, size=size, causal=causal),
-            "einsum": partial(attention_by_einsum, size=size, causal=causal),
-        }
-        if causal:
-            forms["dense"] = partial(jax.nn.dot_product_attention, local_window_size=(size - 1, 0))
-        masked, tensors = _masked_in_torch(shape[1:-2], size, causal), list(map(to_torch, arrays))
-        ways = {
-            case: (Jitted, partial(masked, *tensors)),
-            "its gradient": (gradients, with_backward(masked, sample(*shape), *tensors)),
-        }
-        for name, (compile_, in_torch) in ways.items():
-            programs = {form: compile_(fn, *arrays) for form, fn in forms.items()}
-            ours = programs["jaxshape"]
-            scratch = ours.scratch / (4 * arrays[0].nbytes)
-            notes = f"scratch {scratch:.1f}, compiles in {ours.compile_seconds:.1f} s"
-            table.row(name, race(programs | {"torch": in_torch}), notes)
-
-
-TABLES = [convolutions, training, attention]
+TABLES = [convolutions, training]

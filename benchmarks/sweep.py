@@ -6,9 +6,9 @@ from functools import partial
 import jax
 import jax.numpy as jnp
 
-from benchmarks import cases
+from benchmarks import cases, torches
 from benchmarks.harness import Jitted, Table, gradient, race, sample
-from benchmarks.torches import to_torch, torch_fold, torch_unfold
+from benchmarks.torches import to_torch
 
 
 def _measure(case):
@@ -24,8 +24,8 @@ def _measure(case):
         else None
     )
     geometry = case.axes, case.size, case.step, order
-    forward["torch"] = partial(torch_unfold, to_torch(x), *geometry)
-    backward["torch"] = partial(torch_fold, to_torch(w), case.shape, *geometry)
+    forward["torch"] = partial(torches.unfold, to_torch(x), *geometry)
+    backward["torch"] = partial(torches.fold, to_torch(w), case.shape, *geometry)
     backward["read"] = Jitted(partial(jnp.sum, dtype=jnp.float32), w)
     rounded = list(backward) if case.dtype == "bfloat16" else []  # the peers add in bfloat16
     return race(forward), race(backward, rounded), compiling

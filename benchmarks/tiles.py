@@ -2,50 +2,37 @@
 
 from functools import partial
 
-from monai.inferers import sliding_window_inference
-
 import jaxshape as js
-from benchmarks.harness import Jitted, Table, race, sample
-from benchmarks.torches import to_torch
+from benchmarks import plain, torches
+from benchmarks.jobs import Input, Job, table_of_jobs
+
+AXES = (2, 3, 4)
+# The side of a volume, and that of its tiles.
+SIDES = [(288, 192), (320, 160), (256, 128), (240, 96), (256, 96), (256, 64), (256, 32), (128, 32)]
 
 
-def model(tile):
+def _model(tile):
     return 2 * tile
 
 
+def _by_loop(tile, x):
+    _, usual = plain.looped_tiles(_model, AXES, tile, tile // 2, plain.gaussian(tile))
+    return usual["loop"](x)
+
+
+@table_of_jobs("Tiles at half overlap, with Gaussian weights", "monai", gradients=False)
 def volumes():
-    table = Table("Tiles at half overlap, with Gaussian weights", "monai")
-    for side, tile in (
-        (288, 192),
-        (320, 160),
-        (256, 128),
-        (240, 96),
-        (256, 96),
-        (256, 64),
-        (256, 32),
-        (128, 32),
-    ):
-        x = sample(1, 1, side, side, side)
-        ours = Jitted(
-            lambda x, n=tile: js.map_tiles(model, x, (2, 3, 4), n, n // 2, weights="gaussian"), x
-        )
-        theirs = partial(
-            sliding_window_inference,
-            to_torch(x),
-            tile,
-            predictor=model,
-            overlap=0.5,
-            mode="gaussian",
-        )
-        times = race(
-            {"jaxshape": ours} | {f"by {n}": partial(theirs, sw_batch_size=n) for n in (1, 4)}
-        )
+    for side, tile in SIDES:
         count = js.shapes.unfold((side,), 0, tile, tile // 2, tail="shift")[0] ** 3
-        notes = f"scratch {ours.scratch / x.nbytes:.2f}, compiles in {ours.compile_seconds:.1f} s"
-        table.row(
-            f"{side}^3 in {count} tiles of {tile}^3",
-            times | {"monai": min(times["by 1"], times["by 4"])},
-            notes,
+        yield Job(
+            f"{count} tiles of {tile}^3",
+            (Input((1, 1, side, side, side)),),
+            partial(js.map_tiles, _model, axis=AXES, size=tile, step=tile // 2, weights="gaussian"),
+            plain={"loop": partial(_by_loop, tile)},
+            on_host={
+                f"monai:by {batch}": partial(torches.monai_tiles, _model, tile, batch)
+                for batch in (1, 4)
+            },
         )
 
 

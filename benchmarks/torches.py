@@ -1,33 +1,141 @@
-"""The same work in torch."""
+"""The same work in torch, on JAX's device. This module loads without torch, but does not run."""
+
+import functools
+import importlib.util
+from collections.abc import Callable
+from typing import NamedTuple
 
 import jax
 import numpy as np
-import torch
 
-DEVICE = "cuda" if jax.default_backend() == "gpu" and torch.cuda.is_available() else "cpu"
+IS_INSTALLED = importlib.util.find_spec("torch") is not None
+if IS_INSTALLED:
+    import torch
+    import torch.nn.functional as F
+
+    # Each is a GPU's alone. JAX too uses TF32 there, and tries cuDNN's algorithms.
+    torch.backends.cuda.matmul.allow_tf32 = True
+    torch.backends.cudnn.benchmark = True
+
+
+class Form(NamedTuple):
+    """A function of tensors. The first is given its `layout` in memory before any timing."""
+
+    fn: Callable
+    layout: Callable = lambda x: x
+
+
+def device():
+    """torch's name for JAX's default device, or None if torch cannot run there."""
+    if not IS_INSTALLED:
+        return None
+    if jax.default_backend() == "gpu" and torch.cuda.is_available():
+        return "cuda"
+    return "cpu" if jax.default_backend() == "cpu" else None
 
 
 def to_torch(x):
     tensor = torch.from_numpy(np.array(x, np.float32))
-    return tensor.to(DEVICE, getattr(torch, x.dtype.name))
+    return tensor.to(device(), getattr(torch, x.dtype.name))
 
 
-def with_backward(fn, cotangent, *args):
-    """A call that runs `fn`, and gives the gradients of all of `args`."""
-    args, cotangent = [x.detach().requires_grad_() for x in args], to_torch(cotangent)
-    return lambda: torch.autograd.grad(fn(*args), args, cotangent)
+def wait_for(result):
+    """Return once any tensors of `result` are computed."""
+    if any(getattr(leaf, "is_cuda", False) for leaf in jax.tree.leaves(result)):
+        torch.cuda.synchronize()
 
 
-def torch_unfold(x, axes, size, step, order=None):
+def with_backward(fn, cotangent, tensors, varied):
+    """A call that runs `fn`, and gives the gradients of the `tensors` numbered in `varied`."""
+    tensors = [x.detach().requires_grad_(k in varied) for k, x in enumerate(tensors)]
+    inputs, cotangent = [tensors[k] for k in varied], to_torch(cotangent)
+    return lambda: torch.autograd.grad(fn(*tensors), inputs, cotangent)
+
+
+def compiled(fn):
+    """`torch.compile(fn)`, from its first call."""
+    program = functools.cache(lambda: torch.compile(fn, dynamic=False))
+    return lambda *tensors: program()(*tensors)
+
+
+def windows(x, axes, size, step=1):
+    """A view of the windows, whose taps come last."""
     for axis in axes:
         x = x.unfold(axis, size, step)
-    return (x.permute(order) if order else x).clone(memory_format=torch.contiguous_format)
+    return x
 
 
-def torch_fold(g, shape, axes, size, step, order=None):
-    """What autograd runs for `torch_unfold`, without autograd's overhead."""
+def unfold(x, axes, size, step, order=None):
+    w = windows(x, axes, size, step)
+    return (w.permute(order) if order else w).clone(memory_format=torch.contiguous_format)
+
+
+def fold(g, shape, axes, size, step, order=None):
+    """What autograd runs for `unfold`, without autograd's overhead."""
     g = g.permute(np.argsort(order).tolist()) if order else g
     for axis in reversed(axes):
         sizes = [shape[a] if a == axis else n for a, n in enumerate(g.shape[:-1])]
         g = torch.ops.aten.unfold_backward(g, sizes, axis, size, step)
     return g
+
+
+def on_edged_windows(line, x, shape):
+    """One of the lines of `arithmetic_cases`, on the windows of the images `x`."""
+    size = len(shape)
+    padded = F.pad(x[None], (size // 2,) * 4, mode="replicate")[0]
+    return line(windows(padded, (1, 2), size), x, shape)
+
+
+def statistic(name, axes, size, x):
+    """A statistic of each window."""
+    w, taps = windows(x, axes, size), tuple(range(-len(axes), 0))
+    if name == "var":
+        return w.var(taps, correction=0)
+    if name == "median":
+        return w.flatten(x.ndim).median(-1).values
+    return getattr(w, "amax" if name == "max" else name)(taps)
+
+
+def channels_first(x):
+    """Images with channels last, stored with them first."""
+    return x.movedim(-1, 1).contiguous().movedim(1, -1)
+
+
+def depthwise(x, kernel):
+    if x.ndim == 3:  # as one row of an image, which has the faster kernel
+        return depthwise(x[:, None], kernel[None])[:, 0]
+    filters = kernel.movedim(-1, 0)[:, None]
+    return F.conv2d(x.movedim(-1, 1), filters, padding="same", groups=x.shape[-1]).movedim(1, -1)
+
+
+def _padded(images, size):
+    return F.pad(images, (0, 0, *(size // 2,) * 4))
+
+
+def einsum_of_windows(subscripts, size, x, y):
+    return torch.einsum(subscripts, windows(_padded(x, size), (1, 2), size), y)
+
+
+def correlation_by_taps(size, x, y):
+    padded, (_, height, width, _) = _padded(x, size), x.shape
+    shifted = (padded[:, i : i + height, j : j + width] for i, j in np.ndindex(size, size))
+    return torch.stack([(tap * y).sum(-1) for tap in shifted], -1).unflatten(-1, (size, size))
+
+
+def masked_attention(make_mask):
+    """Dense attention on arrays in JAX's layout, under NumPy's booleans from `make_mask()`."""
+    mask = functools.cache(lambda: torch.from_numpy(make_mask()).to(device()))
+
+    def attend(*arrays):
+        heads_first = (x.flatten(1, -3).transpose(1, 2) for x in arrays)
+        out = F.scaled_dot_product_attention(*heads_first, mask())
+        return out.transpose(1, 2).reshape(arrays[0].shape)
+
+    return attend
+
+
+def monai_tiles(model, tile, batch, x):
+    """Tiled inference of NumPy's `x`, at half overlap and with Gaussian weights."""
+    from monai.inferers import sliding_window_inference
+
+    return sliding_window_inference(torch.from_numpy(x), tile, batch, model, 0.5, "gaussian")

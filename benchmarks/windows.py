@@ -1,18 +1,16 @@
-"""Pooling, patches, mapping and per-row rolls."""
+"""Pooling, mapping and per-row rolls."""
 
 import math
 from functools import partial
 
-import einops
 import jax
 import jax.numpy as jnp
-import torch.nn.functional as F
 from jax import lax
 
 import jaxshape as js
-from benchmarks import cases, idioms
-from benchmarks.harness import Jitted, Table, copy, gradient, race, sample
-from benchmarks.torches import to_torch, torch_fold, torch_unfold
+from benchmarks import cases
+from benchmarks.harness import Jitted, Table, gradient, race, sample
+from benchmarks.jobs import Input, Job, table_of_jobs
 
 
 def _reduce_window(x, reduce, window, strides):
@@ -26,33 +24,25 @@ def _with_gradient(fn, x, cotangent):
     return y, *pull(cotangent)
 
 
+@table_of_jobs("Strided and N-d reductions, beside lax.reduce_window", "lax")
 def pooling():
-    table = Table("Strided and N-d reductions, beside lax.reduce_window", "lax")
     for shape, axes, size, step in cases.POOLS:
-        x = sample(*shape)
         window, strides = (
-            tuple(n if a in axes else 1 for a in range(x.ndim)) for n in (size, step)
+            tuple(n if a in axes else 1 for a in range(len(shape))) for n in (size, step)
         )
         for reduce in "mean", "max":
-            fns = {
-                "jaxshape": partial(
-                    js.reduce_windows, axis=axes, size=size, step=step, reduce=reduce
-                ),
-                "lax": partial(_reduce_window, reduce=reduce, window=window, strides=strides),
-            }
-            case, g = f"{reduce}, {shape}, {size}, {step}", fns["jaxshape"](x)
-            table.row(case, race({name: Jitted(fn, x) for name, fn in fns.items()}))
-            table.row(
-                f"{case}, gradient",
-                race(
-                    {name: gradient(fn, x, g) for name, fn in fns.items()},
-                    ["lax"] * (reduce == "max"),
-                ),
-            )
+            ours = partial(js.reduce_windows, axis=axes, size=size, step=step, reduce=reduce)
+            theirs = partial(_reduce_window, reduce=reduce, window=window, strides=strides)
+            name, x = f"{reduce} of {size} by {step}", Input(shape)
+            yield Job(name, (x,), ours, {"lax": theirs}, has_ties=reduce == "max")
             if reduce == "mean":
-                both = {name: Jitted(partial(_with_gradient, fn), x, g) for name, fn in fns.items()}
-                table.row(f"{case}, value and gradient", race(both))
-    table.close()
+                yield Job(
+                    f"{name}, value and gradient",
+                    (x, Input(js.shapes.reduce_windows(shape, axes, size, step))),
+                    partial(_with_gradient, ours),
+                    extras={"lax": partial(_with_gradient, theirs)},
+                    has_gradient=False,
+                )
 
 
 def fold_means():
@@ -98,71 +88,12 @@ def scaling():
             )
 
 
-def patches():
-    table = Table("Patches", "torch", "plain", "copy")
-    for shape in (4, 32, 64, 64), (8, 64, 56, 56), (2, 3, 512, 512):
-        x, (batch, _, *hw) = sample(*shape), shape
-        ours = partial(js.unfold, axis=(2, 3), size=3, padding=1)
-        w = ours(x)
-        columns = to_torch(w.transpose(0, 1, 4, 5, 2, 3).reshape(batch, -1, math.prod(hw)))
-        forward = {
-            "jaxshape": Jitted(ours, x),
-            "torch": partial(F.unfold, to_torch(x), 3, padding=1),
-            "copy": copy(w),
-        }
-        table.row(
-            f"3x3 of {shape}", race(forward, unchecked=["torch"])
-        )  # its axes have another order
-        theirs = {"torch": partial(F.fold, columns, hw, 3, padding=1)}
-        table.row("its gradient", race({"jaxshape": gradient(ours, x, w)} | theirs))
-        table.row(
-            "its fold",
-            race(
-                {"jaxshape": Jitted(partial(js.fold, axis=(2, 3), length=hw, padding=1), w)}
-                | theirs
-            ),
-        )
-    x, geometry = sample(2, 4, 34, 34, 34), ((2, 3, 4), 3, 1)
-    fns = {"jaxshape": lambda x: js.unfold(x, *geometry)} | idioms.unfolds(*geometry)
-    w = fns["jaxshape"](x)
-    forward = {name: Jitted(fn, x) for name, fn in fns.items()}
-    table.row(
-        f"3x3x3 of {x.shape}",
-        race(forward | {"torch": partial(torch_unfold, to_torch(x), *geometry)}),
-    )
-    backward = {name: gradient(fn, x, w) for name, fn in fns.items()}
-    table.row(
-        "its gradient",
-        race(backward | {"torch": partial(torch_fold, to_torch(w), x.shape, *geometry)}),
-    )
-    for shape, axes, place, pattern in [
-        ((32, 224, 224, 3), (1, 2), "adjacent", "b (h p) (w q) c -> b h w p q c"),
-        ((32, 3, 224, 224), (2, 3), "last", "b c (h p) (w q) -> b c h w p q"),
-    ]:
-        fns = {
-            "jaxshape": partial(js.unfold, axis=axes, size=16, step=16, window_axis=place),
-            "plain:einops": partial(einops.rearrange, pattern=pattern, p=16, q=16),
-        }
-        table.row(
-            f"16x16 of {shape}",
-            race({name: Jitted(fn, sample(*shape)) for name, fn in fns.items()}),
-        )
-        x = sample(*shape)
-        w = fns["jaxshape"](x)
-        table.row("its gradient", race({name: gradient(fn, x, w) for name, fn in fns.items()}))
-
-
+@table_of_jobs("roll_along_axis, beside vmap(jnp.roll)", "jnp")
 def roll_along_axis():
-    table = Table("roll_along_axis, beside vmap(jnp.roll)", "jnp")
     for shape in (4096, 1024), (64, 65536), (65536, 32):
-        x, shifts = sample(*shape), 7 * jnp.arange(shape[0])
-        fns = {"jaxshape": partial(js.roll_along_axis, axis=1), "jnp": jax.vmap(jnp.roll)}
-        table.row(shape, race({name: Jitted(fn, x, shifts) for name, fn in fns.items()}))
-        table.row(
-            f"{shape}, gradient",
-            race({name: gradient(fn, x, x, shifts) for name, fn in fns.items()}),
-        )
-    table.close()
+        shifts = Input(shape[:1], lambda rows: 7 * jnp.arange(rows), is_differentiated=False)
+        ours = partial(js.roll_along_axis, axis=1)
+        yield Job("roll_along_axis", (Input(shape), shifts), ours, {"jnp": jax.vmap(jnp.roll)})
 
 
-TABLES = [pooling, fold_means, scaling, patches, roll_along_axis]
+TABLES = [pooling, fold_means, scaling, roll_along_axis]

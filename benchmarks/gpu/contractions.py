@@ -8,8 +8,7 @@ import jax
 import jax.numpy as jnp
 
 import jaxshape as js
-from benchmarks import cases, idioms
-from benchmarks.gpu import plain
+from benchmarks import cases, idioms, plain
 from benchmarks.gpu.case import Case, all_wide, wide
 
 IMAGE, VOLUME, SEQUENCE = (32, 56, 56, 96), (8, 32, 32, 32, 32), (32, 4096, 64)

@@ -6,8 +6,7 @@ import jax
 import jax.numpy as jnp
 
 import jaxshape as js
-from benchmarks import cases, idioms, view_cases
-from benchmarks.gpu import plain
+from benchmarks import cases, idioms, plain, view_cases
 from benchmarks.gpu.case import INDEX, Case, all_wide, wide
 
 

@@ -6,8 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 
 import jaxshape as js
-from benchmarks import cases
-from benchmarks.gpu import plain
+from benchmarks import cases, plain
 from benchmarks.gpu.case import Case, all_wide, wide
 
 IDENTITY = {"max": -np.inf, "sum": 0.0}

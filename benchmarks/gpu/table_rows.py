@@ -9,8 +9,8 @@ import numpy as np
 from jax import lax
 from table import ENDS, OPS
 
-from benchmarks import idioms
-from benchmarks.gpu import maps, plain
+from benchmarks import idioms, plain
+from benchmarks.gpu import maps
 from benchmarks.gpu.case import Case, all_wide
 
 BATCH, LENGTH = 4096, 1020
@@ -117,7 +117,7 @@ def _exact_forms():
         "map_windows": lambda x: maps.looped_windows(lambda w: w[:, ::-2], x, 4, 2, 2).swapaxes(
             0, 1
         ),
-        "map_tiles": maps.looped_tiles(lambda tile: tile[:, ::-1], (1,), 5, 3)[0],
+        "map_tiles": plain.looped_tiles(lambda tile: tile[:, ::-1], (1,), 5, 3)[0],
         "diagonal": lambda x: jnp.diagonal(x, -1, 1, 2),
         "as_strided": lambda x: x.ravel()[strided],
         "select": lambda x: x[:, -2],
@@ -157,7 +157,7 @@ def _inexact_forms():
         "fold-max": {"jnp": _fold_max(exact=False)},
         "reduce_windows-mean": _statistic("mean")[1],
         "reduce_windows-gaps": _footprint_mean(plain.mean),
-        "map_tiles": maps.looped_tiles(lambda tile: tile[:, ::-1], (1,), 5, 3)[1],
+        "map_tiles": plain.looped_tiles(lambda tile: tile[:, ::-1], (1,), 5, 3)[1],
         **{f"view-masked-{name}": _masked(name) for name in ("mean", "var")},
         # This clips an index that is out of range.
         "view-picked": _reflected(lambda windows, x: windows(x)[:, jnp.array([5, 0, 5])]),

@@ -1,4 +1,4 @@
-"""Rolling statistics and overlap-adds, as people write them in plain JAX."""
+"""Rolling statistics, overlap-adds and blends of tiles, as people write them in plain JAX."""
 
 import functools
 import itertools
@@ -6,6 +6,7 @@ import math
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 
 from benchmarks import idioms
@@ -139,3 +140,46 @@ def statistic(name, axes, size, step=1, present=None):
             inexact["cumsum"] = functools.partial(running_mean, axis=axes[0], size=size)
         return exact, inexact
     return of_windows(getattr(jnp, name)), {}
+
+
+def _looped_tiles(fn, axes, size, step, weights, exact, x):
+    shape = [size if axis in axes else length for axis, length in enumerate(x.shape)]
+    starts = [
+        [*range(0, length - size, step), length - size] if axis in axes else [0]
+        for axis, length in enumerate(x.shape)
+    ]
+    weights = jnp.broadcast_to(weights, [size if axis in axes else 1 for axis in range(x.ndim)])
+
+    def updated(y, corner, op, tile):
+        return lax.dynamic_update_slice(
+            y, op(lax.dynamic_slice(y, corner, tile.shape), tile), corner
+        )
+
+    def add(state, corner):
+        tile = fn(lax.dynamic_slice(x, corner, shape)).astype(jnp.float32)
+        terms = (lax.add, tile * weights), (lax.add, weights), (lax.max, tile), (lax.min, tile)
+        return [updated(y, corner, *term) for y, term in zip(state, terms, strict=False)], None
+
+    covered = [length if axis in axes else 1 for axis, length in enumerate(x.shape)]
+    state = [jnp.zeros(x.shape), jnp.zeros(covered)]
+    if exact:
+        state += [jnp.full(x.shape, -np.inf), jnp.full(x.shape, np.inf)]
+    corners = jnp.array(list(itertools.product(*starts)))
+    total, weight, *extremes = lax.scan(jax.checkpoint(add, prevent_cse=False), state, corners)[0]
+    if not exact:
+        return (total / weight).astype(x.dtype)
+    high, low = extremes
+    return jnp.where(high == low, high, quotient(total, weight)).astype(x.dtype)
+
+
+def looped_tiles(fn, axes, size, step, weights=np.float32(1)):  # noqa: B008
+    """A weighted mean of tiles that is right for equal ones, and the usual one, which is not."""
+    usual = functools.partial(_looped_tiles, fn, axes, size, step, weights, False)
+    exact = functools.partial(_looped_tiles, fn, axes, size, step, weights, True)
+    return {"loop": with_derivative(exact, usual)}, {"loop": usual}
+
+
+def gaussian(size):
+    """The weights that MONAI and jaxshape give the cells of a cube."""
+    bell = np.exp(-32 * (np.arange(size, dtype=np.float32) / size - 0.5 + 0.5 / size) ** 2)
+    return np.maximum(np.einsum("i,j,k->ijk", bell, bell, bell), 1e-3)
