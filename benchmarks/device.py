@@ -1,22 +1,23 @@
-"""Check the default back end, then time every op and gradient there beside plain JAX and a copy.
+"""Check and time jaxshape on JAX's default device, beside plain JAX, a copy, cuDNN and torch.
 
-It needs only jax, numpy, pytest and chex. The table is saved for pasting into a report.
+The headline rows come first, and each row is added to the report as it ends. This needs only JAX,
+and for --tests, pytest and chex.
 """
 
 import argparse
-import contextlib
-import io
+import faulthandler
+import multiprocessing
+import os
 import subprocess
 import sys
+import time
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import jax
-import jax.numpy as jnp
-from jax import lax
 
-import jaxshape as js
-from benchmarks import idioms
-from benchmarks.harness import Jitted, Table, copy, gradient, race, sample
+from benchmarks import device_rows, torches
+from benchmarks.device_rows import OURS, PEERS
 
 TESTS = [
     "tests/test_conformance.py",
@@ -28,187 +29,155 @@ TESTS = [
     "tests/test_exactness.py::test_the_mean_of_equal_cells_is_their_value",
     "tests/test_exactness.py::test_means_of_whole_numbers_are_correctly_rounded",
 ]
-frames = idioms.unfolds([1], 64, 16)["plain:gather"]
+# Five times the cache of an H100.
+ACCELERATOR_MEBIBYTES = 256
+# A row that takes longer is taken to hang.
+MOST_ROW_SECONDS = 150
+LEGEND = """\
+Each peer's column is its time over jaxshape's, in its fastest form: above 1, jaxshape is faster.
+"copy" copies the largest argument or result. Scratch is a multiple of the arguments and results."""
+COLUMNS = "row", "grown to", "jaxshape, ms", *PEERS, "notes"
 
 
-def _slide(x, start, op):
-    return lax.reduce_window(x, start, op, (1, 64), (1, 1), "VALID")
+class Worker:
+    """A process that holds the device. A crash, a hang or a fault of the device ends it alone."""
+
+    def __init__(self):
+        self._pool = None
+
+    def call(self, fn, *args):
+        """`fn(*args)`. After any error, the next call gets a new process."""
+        if self._pool is None:
+            self._pool = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
+        try:
+            return self._pool.submit(fn, *args).result()
+        except Exception:
+            self.close()
+            raise
+
+    def close(self):
+        if self._pool is not None:
+            self._pool.shutdown()
+        self._pool = None
 
 
-def _windows(x):
-    return js.view(x).unfold((1, 2), 7, padding="same")
+def _machine():
+    """The software and the device, in words. This runs in the worker."""
+    device = jax.devices()[0]
+    torch = f"torch {torches.torch.__version__}" if torches.device() else "no torch"
+    return f"JAX {jax.__version__} and {torch}, on {device.platform}: {device.device_kind}"
 
 
-def _convolve(x, kernel, groups=1):
-    numbers = "NHWC", "HWIO", "NHWC"
-    return lax.conv_general_dilated(x, kernel, (1, 1), "SAME", None, None, numbers, groups)
+def _measure(number, mebibytes):
+    """The figures of one of `all_rows`. This runs in the worker."""
+    if mebibytes is None:
+        mebibytes = 0 if jax.default_backend() == "cpu" else ACCELERATOR_MEBIBYTES
+    faulthandler.dump_traceback_later(MOST_ROW_SECONDS, exit=True)
+    measured = device_rows.measure(device_rows.all_rows()[number], mebibytes)
+    faulthandler.cancel_dump_traceback_later()
+    return measured
 
 
-def _overlap_add(w):
-    cells = 16 * jnp.arange(w.shape[1])[:, None] + jnp.arange(64)
-    return jnp.zeros((len(w), 16 * w.shape[1] + 48)).at[:, cells].add(w)
+def _line(*cells):
+    return "| " + " | ".join(str(cell).replace("|", "/") for cell in cells) + " |"
 
 
-def _blend(x):
-    return _overlap_add(jnp.tanh(frames(x))) / _overlap_add(jnp.ones_like(frames(x[:1])))
+def _figures(measured):
+    """The cells of a row, after its name."""
+    seconds, ratios = measured.seconds, []
+    for peer in PEERS:
+        fastest = min((who for who in seconds if who.peer == peer), key=seconds.get, default=None)
+        if fastest is None:
+            ratios.append("")
+            continue
+        form = fastest.form.rpartition(":")[2]
+        ratio = f"{seconds[fastest] / seconds[OURS]:.2f}"
+        ratios.append(ratio if form == peer.lower() else f"{ratio} ({form})")
+    return measured.shape, f"{seconds[OURS] * 1e3:.3g}", *ratios, "; ".join(measured.notes)
 
 
-def cases(batch):
-    """Each op's name, its input, and the work in jaxshape and in plain JAX. `i` is traced."""
-    rows, image, cube = sample(batch, 16384), sample(batch, 32, 32, 64), sample(batch, 128, 128)
-    taps, dense, n = sample(7, 7, 64), sample(7, 7, 64, 16) - 0.5, jnp.arange(128)
-    shape, indices = (30, 50, 70), (1e5 * rows).astype(int)
-
-    def rolling(reduce, size=64, step=1):
-        return lambda x, i: js.reduce_windows(x, 1, size, step, reduce=reduce)
-
-    def built(x):
-        return js.unfold(x, (1, 2), 7, padding="same")
-
-    return [
-        ("unfold", rows, lambda x, i: js.unfold(x, 1, 64, 16), lambda x, i: frames(x)),
-        ("fold", frames(rows), lambda w, i: js.fold(w, 1, 16384, 16), lambda w, i: _overlap_add(w)),
-        ("rolling mean", rows, rolling("mean"), lambda x, i: _slide(x, 0.0, lax.add) / 64),
-        ("rolling max", rows, rolling("max"), lambda x, i: _slide(x, -jnp.inf, lax.max)),
-        ("rolling var", rows, rolling("var", 64, 16), lambda x, i: frames(x).var(-1)),
-        (
-            "rolling median",
-            rows,
-            rolling("median", 9),
-            lambda x, i: jnp.median(js.unfold(x, 1, 9), -1),
-        ),
-        (
-            "depthwise einsum",
-            image,
-            lambda x, i: js.einsum("bhwcij,ijc->bhwc", _windows(x), taps),
-            lambda x, i: _convolve(x, taps[:, :, None], 64),
-        ),
-        (
-            "dense einsum",
-            image,
-            lambda x, i: js.einsum("bhwcij,ijco->bhwo", _windows(x), dense),
-            lambda x, i: _convolve(x, dense),
-        ),
-        (
-            "correlation",
-            image,
-            lambda x, i: js.einsum("bhwcij,bhwc->bhwij", _windows(x), x),
-            lambda x, i: jnp.einsum("bhwcij,bhwc->bhwij", built(x), x),
-        ),
-        (
-            "add_einsum",
-            image,
-            lambda x, i: _windows(x).add_einsum("bhwc,ijc->bhwcij", x, taps),
-            lambda x, i: x + _convolve(x, taps[::-1, ::-1, None], 64),
-        ),
-        (
-            "map_windows",
-            rows,
-            lambda x, i: js.map_windows(lambda w: jnp.tanh(w).sum(1), x, 1, 64, 16),
-            lambda x, i: jnp.tanh(frames(x)).sum(2).T,
-        ),
-        (
-            "map_tiles",
-            rows,
-            lambda x, i: js.map_tiles(jnp.tanh, x, 1, 64, 16, batch_size=256),
-            lambda x, i: _blend(x),
-        ),
-        ("roll", rows, lambda x, i: js.roll(x, i, 1), lambda x, i: jnp.roll(x, i, 1)),
-        (
-            "roll_along_axis",
-            rows,
-            lambda x, i: js.roll_along_axis(x, i * n[:batch], 1),
-            lambda x, i: jax.vmap(jnp.roll)(x, i * n[:batch]),
-        ),
-        ("select", cube, lambda x, i: js.select(x, 1, i, mode="clip"), lambda x, i: x[:, i]),
-        (
-            "narrow",
-            cube,
-            lambda x, i: js.narrow(x, 1, i, 99, mode="clip"),
-            lambda x, i: lax.dynamic_slice_in_dim(x, i, 99, 1),
-        ),
-        (
-            "diagonal",
-            cube,
-            lambda x, i: js.diagonal(x, 1, 1, 2),
-            lambda x, i: jnp.diagonal(x, 1, 1, 2),
-        ),
-        (
-            "as_strided",
-            cube,
-            lambda x, i: js.as_strided(x, x.shape, (16384, 1, 128)),
-            lambda x, i: x.mT,
-        ),
-        (
-            "view set",
-            cube,
-            lambda x, i: js.view(x).diagonal(0, 1, 2).set(0),
-            lambda x, i: x.at[:, n, n].set(0),
-        ),
-        (
-            "expand_dims, squeeze",
-            cube,
-            lambda x, i: js.squeeze(js.expand_dims(x, (0, 2)), 0),
-            lambda x, i: x[:, None],
-        ),
-        (
-            "unravel_index",
-            indices,
-            lambda x, i: js.unravel_index(x, shape, mode="clip"),
-            lambda x, i: jnp.stack(jnp.unravel_index(x, shape)),
-        ),
-        (
-            "ravel_multi_index",
-            jnp.stack([indices % 30] * 3),
-            lambda x, i: js.ravel_multi_index(x, shape, mode="clip"),
-            lambda x, i: jnp.ravel_multi_index(tuple(x), shape, mode="clip"),
-        ),
-    ]
+def time_rows(rows, measure, minutes, report):
+    """Report each of `rows`, a dict by number, until the time is up. Gives how many failed."""
+    report(f"\n{LEGEND}\n\n{_line(*COLUMNS)}\n{'|---' * len(COLUMNS)}|")
+    deadline, timed, failed = time.monotonic() + 60 * minutes, 0, 0
+    for number, row in rows.items():
+        if time.monotonic() >= deadline:
+            break
+        try:
+            cells = _figures(measure(number))
+            timed += 1
+        except Exception as error:
+            cells = *[""] * (len(COLUMNS) - 2), f"**FAILED** with {device_rows.described(error)}"
+            failed += 1
+        report(_line(row.name, *cells))
+    left = len(rows) - timed - failed
+    report(f"\nRows: {timed} timed, {failed} failed, {left} left for lack of time.")
+    return failed
 
 
-def time_all(batch):
-    table, i = Table("A peer's time over jaxshape's", "plain", "copy"), jnp.int32(5)
-    for name, x, ours, plain in cases(batch):
-        fns = {"jaxshape": ours, "plain": plain}
-        forward = {who: Jitted(fn, x, i) for who, fn in fns.items()}
-        out = forward["jaxshape"]()
-        table.row(name, race(forward | {"copy": copy(out)}, rounds=3, tolerance=2e-2))
-        if jnp.issubdtype(x.dtype, jnp.floating):
-            backward = {who: gradient(fn, x, out, i) for who, fn in fns.items()}
-            # Libraries differ in which of equal cells gets the gradient.
-            unchecked = ["plain"] * name.endswith(("max", "median"))
-            table.row("its gradient", race(backward | {"copy": copy(x)}, unchecked, 3, 2e-2))
-    table.close()
+def run_tests(words, report):
+    """Run the tests that need one device, and have any of `words`. Gives pytest's exit status."""
+    options = "-q", "--tb=short", "--optimised", "-k", " or ".join(words)
+    command = [sys.executable, "-m", "pytest", *options, *TESTS]
+    tests = subprocess.run(command, stdout=subprocess.PIPE, text=True)
+    print(tests.stdout)
+    lines = tests.stdout.splitlines()
+    failures = [f"- {line}" for line in lines if line.startswith(("FAILED", "ERROR"))]
+    report("\n".join(["", *failures, "", f"Tests: {lines[-1] if lines else 'pytest did not run'}"]))
+    return tests.returncode
+
+
+def _parser():
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.device", description=__doc__)
+    add = parser.add_argument
+    add("words", nargs="*", help="only the rows or tests whose names hold one of these")
+    add("--headlines", action="store_true", help="only the headline rows")
+    add("--list", action="store_true", help="print the rows' names, and time nothing")
+    add("--tests", action="store_true", help="run the tests of values, and time nothing")
+    add("--minutes", type=float, default=8, help="start no row after so long (default: 8)")
+    add(
+        "--mib",
+        type=float,
+        help=f"grow each batch until the arguments and results have so many MiB (default: "
+        f"{ACCELERATOR_MEBIBYTES}, or on a CPU 0, which keeps the sizes of `make bench`)",
+    )
+    add("--out", type=Path, default=Path("out/device.md"), help="the report, which is added to")
+    return parser
+
+
+def _is_chosen(row, args):
+    is_named = not args.words or any(word in row.name for word in args.words)
+    return is_named and (row.job.is_headline or not args.headlines)
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--short", action="store_true", help="some of the tests, and small arrays")
-    parser.add_argument("--out", type=Path, default=Path("out/device.md"))
+    parser = _parser()
     args = parser.parse_args()
-    # Before this process takes the accelerator's memory for itself.
-    command = [sys.executable, "-m", "pytest", "-q", "--tb=short", "--optimised", *TESTS]
-    tests = subprocess.run(
-        command + ["-m", "not sweep"] * args.short, stdout=subprocess.PIPE, text=True
-    )
-    print(tests.stdout)
-    report, device = io.StringIO(), jax.devices()[0]
-    try:
-        with contextlib.redirect_stdout(report):
-            print(f"jax {jax.__version__} on {device.platform}, {device.device_kind}")
-            lines = tests.stdout.splitlines()
-            print(
-                "\nTests:",
-                *lines[-1:],
-                *(f"\n- {line}" for line in lines if line.startswith("FAILED")),
-            )
-            time_all(1 if args.short else 16 if device.platform == "cpu" else 128)
-    finally:
-        args.out.parent.mkdir(parents=True, exist_ok=True)
-        args.out.write_text(report.getvalue())
-        print(f"{report.getvalue()}\nsaved {args.out}")
-    sys.exit(tests.returncode)
+    rows = {k: row for k, row in enumerate(device_rows.all_rows()) if _is_chosen(row, args)}
+    if not rows and not args.tests:
+        parser.error("no row matches; --list prints their names")
+    if args.list:
+        print(*(row.name for row in rows.values()), sep="\n")
+        return 0
+
+    def report(text):
+        print(text, flush=True)
+        with args.out.open("a") as file:
+            print(text, file=file)
+
+    args.out.parent.mkdir(parents=True, exist_ok=True)
+    # JAX would take three quarters of a GPU's memory. Its setting has two names, and takes one.
+    if torches.IS_INSTALLED and "XLA_CLIENT_MEM_FRACTION" not in os.environ:
+        os.environ.setdefault("XLA_PYTHON_CLIENT_MEM_FRACTION", "0.45")
+    worker = Worker()
+    report(f"\n## {time.strftime('%Y-%m-%d %H:%M')}: {worker.call(_machine)}")
+    if args.tests:
+        worker.close()
+        return run_tests(args.words, report)
+    failed = time_rows(rows, lambda k: worker.call(_measure, k, args.mib), args.minutes, report)
+    worker.close()
+    return 1 if failed else 0
 
 
 if __name__ == "__main__":
-    main()
+    sys.exit(main())
