@@ -138,7 +138,7 @@ class Table:
             ratios.append(times[fastest] / times["jaxshape"])
             cells.append(f"{ratios[-1]:.2f}")
             if fastest != peer:
-                notes = f"{fastest} {notes}".strip()
+                notes = f"{fastest}; {notes}".removesuffix("; ")
         print(
             f"| {case} | {times['jaxshape'] * 1e3:.3g} | {' | '.join(cells)} | {notes} |",
             flush=True,
