@@ -43,7 +43,7 @@ def _fold(shape, size, step, **options):
 
     plain = {name: partial(pulled, fn) for name, fn in idioms.unfolds([1], size, step).items()}
     return Job(
-        f"the gradient of unfold {size} by {step}",
+        f"overlap-add {size} by {step}",
         (Input(js.shapes.unfold(shape, 1, size, step)),),
         partial(pulled, partial(js.unfold, axis=1, size=size, step=step)),
         plain | {"plain:loop": partial(idioms.fold_by_loop, length=length, step=step)},

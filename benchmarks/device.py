@@ -8,8 +8,10 @@ import argparse
 import faulthandler
 import multiprocessing
 import os
+import shlex
 import subprocess
 import sys
+import threading
 import time
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
@@ -34,9 +36,21 @@ ACCELERATOR_MEBIBYTES = 256
 # A row that takes longer is taken to hang.
 MOST_ROW_SECONDS = 150
 LEGEND = """\
-Each peer's column is its time over jaxshape's, in its fastest form: above 1, jaxshape is faster.
-"copy" copies the largest argument or result. Scratch is a multiple of the arguments and results."""
-COLUMNS = "row", "grown to", "jaxshape, ms", *PEERS, "notes"
+Each peer's column is its time over jaxshape's: above 1, jaxshape is faster. In brackets is the
+fastest of its forms, and a blank with no note means that it has none. "copy" copies the largest
+argument or result. Scratch is a multiple of the arguments and results. Every result that is timed
+has passed its check. A run that does not end with a count of its rows was cut off."""
+COLUMNS = "row", "timed on", "jaxshape, ms", *PEERS, "notes"
+
+
+def _end_with_parent():
+    """Otherwise a worker would outlive a run that is killed, and keep the device's memory."""
+
+    def wait():
+        multiprocessing.parent_process().join()
+        os._exit(1)
+
+    threading.Thread(target=wait, daemon=True).start()
 
 
 class Worker:
@@ -48,7 +62,8 @@ class Worker:
     def call(self, fn, *args):
         """`fn(*args)`. After any error, the next call gets a new process."""
         if self._pool is None:
-            self._pool = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
+            context = multiprocessing.get_context("spawn")
+            self._pool = ProcessPoolExecutor(1, context, initializer=_end_with_parent)
         try:
             return self._pool.submit(fn, *args).result()
         except Exception:
@@ -65,7 +80,7 @@ def _machine():
     """The software and the device, in words. This runs in the worker."""
     device = jax.devices()[0]
     torch = f"torch {torches.torch.__version__}" if torches.device() else "no torch"
-    return f"JAX {jax.__version__} and {torch}, on {device.platform}: {device.device_kind}"
+    return f"JAX {jax.__version__} and {torch}, on {device.device_kind}"
 
 
 def _measure(number, mebibytes):
@@ -145,17 +160,22 @@ def _parser():
     return parser
 
 
-def _is_chosen(row, args):
-    is_named = not args.words or any(word in row.name for word in args.words)
-    return is_named and (row.job.is_headline or not args.headlines)
+def _chosen_rows(parser, args):
+    """Those that the arguments ask for, by their numbers in `all_rows`."""
+    rows = dict(enumerate(device_rows.all_rows()))
+    if args.headlines:
+        rows = {k: row for k, row in rows.items() if row.job.is_headline}
+    for word in args.words:
+        if not any(word in row.name for row in rows.values()):
+            parser.error(f"no row's name holds {word!r}; --list prints their names")
+    words = args.words or [""]
+    return {k: row for k, row in rows.items() if any(word in row.name for word in words)}
 
 
 def main():
     parser = _parser()
     args = parser.parse_args()
-    rows = {k: row for k, row in enumerate(device_rows.all_rows()) if _is_chosen(row, args)}
-    if not rows and not args.tests:
-        parser.error("no row matches; --list prints their names")
+    rows = {} if args.tests else _chosen_rows(parser, args)
     if args.list:
         print(*(row.name for row in rows.values()), sep="\n")
         return 0
@@ -171,6 +191,7 @@ def main():
         os.environ.setdefault("XLA_PYTHON_CLIENT_MEM_FRACTION", "0.45")
     worker = Worker()
     report(f"\n## {time.strftime('%Y-%m-%d %H:%M')}: {worker.call(_machine)}")
+    report(f"\n`{shlex.join([*parser.prog.split(), *sys.argv[1:]])}`")
     if args.tests:
         worker.close()
         return run_tests(args.words, report)
