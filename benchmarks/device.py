@@ -106,7 +106,7 @@ def _figures(measured):
             ratios.append("")
             continue
         form = fastest.form.rpartition(":")[2]
-        ratio = f"{seconds[fastest] / seconds[OURS]:.2f}"
+        ratio = f"{seconds[fastest] / seconds[OURS]:.3g}"
         ratios.append(ratio if form == peer.lower() else f"{ratio} ({form})")
     return measured.shape, f"{seconds[OURS] * 1e3:.3g}", *ratios, "; ".join(measured.notes)
 

@@ -90,7 +90,7 @@ def test_the_rows_after_a_failure_are_reported():
 
     assert device.time_rows(dict(enumerate(ROWS[:2])), measure, 1, lines.append) == 1
     assert "**FAILED** with ZeroDivisionError" in lines[1]
-    assert lines[2] == f"| {ROWS[1].name} | (2, 3) | 2 |  | 0.50 |  |  |  |"
+    assert lines[2] == f"| {ROWS[1].name} | (2, 3) | 2 |  | 0.5 |  |  |  |"
     assert "1 timed, 1 failed, 0 left" in lines[3]
 
 
