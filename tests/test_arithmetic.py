@@ -65,6 +65,10 @@ def test_unary_operators_and_astype():
     equal((windows() ** -2).get(), jnp.asarray(BUILT) ** -2)
 
 
+def test_a_power_that_is_no_whole_number():
+    close((abs(windows()) ** 0.5).get(), np.sqrt(abs(BUILT)))
+
+
 def test_a_number_keeps_a_narrow_or_a_weak_type():
     assert (windows(X.astype(jnp.bfloat16)) * 2.5).sum().dtype == jnp.bfloat16
     assert (js.view(2.0) + 1).sum().weak_type
@@ -212,6 +216,10 @@ class TestStatistics:
         far = windows(x.astype(dtype), 9) + (2**22 if dtype == np.float32 else 2**30)
         close(far.var(1, ddof=1), ref.unfold(x, 0, 9).var(1, ddof=1))
         assert np.isnan(far.var(1, ddof=9)).all()
+
+    def test_a_complex_variance(self):
+        x = np.complex64(X + 1j * X[::-1])
+        close((-windows(x)).var(1), ref.unfold(x, 0, 3).var(1))
 
     def test_a_narrow_variance(self):
         x = np.random.default_rng(0).integers(0, 9, 70_001)

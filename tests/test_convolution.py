@@ -202,6 +202,11 @@ def test_in_linen(padding):
     all_close(found, expected)
 
 
+def test_padding_that_can_be_read_only_once():
+    found = convolve(X, FILTERS, **DEPTHWISE | {"padding": zip([2], [0], strict=True)})
+    close(found, lax.conv_general_dilated(X, FILTERS, **DEPTHWISE | {"padding": [(2, 0)]}))
+
+
 def test_in_nnx():
     nnx = pytest.importorskip("flax.nnx", exc_type=Exception)  # which may trail the newest JAX
     x = normal(2, 8, 10, 4)

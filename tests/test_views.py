@@ -345,3 +345,11 @@ def test_reductions_over_nothing_and_with_ddof():
 def test_integers_add_through_an_indexed_view(index):
     out = js.view(jnp.zeros((2, 4), int))[index].unfold(0, 3).add(1)
     equal(out, [[0, 0, 0, 0], [1, 2, 2, 1]])
+
+
+@pytest.mark.parametrize("length", [1, 3])
+def test_a_write_of_narrow_floats_at_a_traced_start(length):
+    x = np.arange(12).reshape(2, 6).astype(jnp.bfloat16)
+    expected = x.copy()
+    expected[:, 2 : 2 + length] = x[:, :length]
+    equal(js.view(x).narrow(1, jnp.int32(2), length).set(x[:, :length]), expected)
