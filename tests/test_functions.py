@@ -2,6 +2,7 @@
 
 import gc
 import itertools
+import time
 import weakref
 from typing import NamedTuple
 
@@ -186,6 +187,15 @@ def _with_a_rule(fn):
     return custom
 
 
+def check_let_go(*references):
+    """The thread that ran a program lets go of it only a moment after the result is ready."""
+    deadline = time.monotonic() + 10
+    while any(ref() is not None for ref in references) and time.monotonic() < deadline:
+        time.sleep(0.01)
+        gc.collect()
+    assert all(ref() is None for ref in references)
+
+
 @pytest.mark.parametrize("wrap", [lambda fn: fn, jax.jit, _with_a_rule])
 def test_a_function_and_its_arrays_are_let_go(wrap):
     def once():
@@ -197,10 +207,7 @@ def test_a_function_and_its_arrays_are_let_go(wrap):
         assert count() == 0
         return weakref.ref(table), weakref.ref(fn)
 
-    held = once()
-    for _ in range(3):
-        gc.collect()
-    assert [ref() for ref in held] == [None, None]
+    check_let_go(*once())
 
 
 @uses
@@ -218,10 +225,7 @@ def test_an_object_that_calls_itself_back_is_let_go(use):
         equal(use(model).ravel(), -X)
         return weakref.ref(model)
 
-    held = once()
-    for _ in range(3):
-        gc.collect()
-    assert held() is None
+    check_let_go(once())
 
 
 @uses
