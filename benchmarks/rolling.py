@@ -4,7 +4,6 @@ from functools import partial
 
 import jax.numpy as jnp
 import numpy as np
-from scipy import ndimage
 
 import jaxshape as js
 from benchmarks import plain, torches
@@ -115,10 +114,16 @@ def median():
         yield _rolling("median", LONG_SERIES, 1, size, causal=True, gaps=True)
 
 
+def _by_scipy(reduce, footprint, x):
+    from scipy import ndimage
+
+    fn = ndimage.median_filter if reduce == "median" else ndimage.maximum_filter
+    return fn(x, footprint=footprint)
+
+
 def _filter(name, reduce, footprint, **options):
     size = len(footprint)
     geometry = {"axis": (0, 1), "size": size, "padding": "centered", "pad_mode": "symmetric"}
-    by_scipy = ndimage.median_filter if reduce == "median" else ndimage.maximum_filter
 
     def by_gather(x):
         cells = plain.gathered(jnp.pad(x, size // 2, "symmetric"), (0, 1), size)
@@ -131,7 +136,7 @@ def _filter(name, reduce, footprint, **options):
         (Input((700, 900)),),
         partial(js.reduce_windows, reduce=reduce, footprint=given, **geometry),
         plain={"gather": by_gather} if size <= 7 else {},  # larger ones would not fit a GPU
-        on_host={"scipy": partial(by_scipy, footprint=footprint)},
+        on_host={"scipy": partial(_by_scipy, reduce, footprint)},
         has_gradient=False,
         **options,
     )
