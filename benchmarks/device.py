@@ -13,13 +13,13 @@ import subprocess
 import sys
 import threading
 import time
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import Future, ProcessPoolExecutor, ThreadPoolExecutor
 from pathlib import Path
 
 import jax
 
 from benchmarks import device_rows, torches
-from benchmarks.device_rows import OURS, PEERS
+from benchmarks.device_rows import OURS, PEERS, NoReferenceError, WrongResultError
 
 TESTS = [
     "tests/every_op/test_conformance.py",
@@ -33,6 +33,8 @@ TESTS = [
 ]
 # Five times the cache of an H100.
 ACCELERATOR_MEBIBYTES = 256
+# Rows that are compiled together keep their arrays on the device.
+MOST_TOGETHER = 16
 # A row that takes longer is taken to hang.
 MOST_ROW_SECONDS = 150
 LEGEND = """\
@@ -60,12 +62,14 @@ class Worker:
         self._pool = None
 
     def call(self, fn, *args):
-        """`fn(*args)`. After any error, the next call gets a new process."""
+        """`fn(*args)`. After an error that may have harmed it, the next call gets a new process."""
         if self._pool is None:
             context = multiprocessing.get_context("spawn")
             self._pool = ProcessPoolExecutor(1, context, initializer=_end_with_parent)
         try:
             return self._pool.submit(fn, *args).result()
+        except (WrongResultError, NoReferenceError):
+            raise
         except Exception:
             self.close()
             raise
@@ -83,14 +87,28 @@ def _machine():
     return f"JAX {jax.__version__} and {torch}, on {device.device_kind}"
 
 
-def _measure(number, mebibytes):
-    """The figures of one of `all_rows`. This runs in the worker."""
+# In the worker: the rows that are compiled and not yet timed, by number.
+_prepared: dict[int, Future] = {}
+
+
+def _measure(number, next_numbers, mebibytes):
+    """The figures of one of `all_rows`. This runs in the worker.
+
+    Compiling takes far longer than timing. So a row that is not compiled yet takes the next ones
+    with it, in threads, and nothing is timed until they all are.
+    """
     if mebibytes is None:
         mebibytes = 0 if jax.default_backend() == "cpu" else ACCELERATOR_MEBIBYTES
     faulthandler.dump_traceback_later(MOST_ROW_SECONDS, exit=True)
-    measured = device_rows.measure(device_rows.all_rows()[number], mebibytes)
-    faulthandler.cancel_dump_traceback_later()
-    return measured
+    if number not in _prepared:
+        rows = device_rows.all_rows()
+        with ThreadPoolExecutor(os.cpu_count()) as threads:
+            for k in number, *next_numbers:
+                _prepared[k] = threads.submit(device_rows.prepare, rows[k], mebibytes)
+    try:
+        return device_rows.measure(_prepared.pop(number).result())
+    finally:
+        faulthandler.cancel_dump_traceback_later()
 
 
 def _line(*cells):
@@ -156,6 +174,12 @@ def _parser():
         help=f"grow each batch until the arguments and results have so many MiB (default: "
         f"{ACCELERATOR_MEBIBYTES}, or on a CPU 0, which keeps the sizes of `make bench`)",
     )
+    add(
+        "--together",
+        type=int,
+        default=min(os.cpu_count(), MOST_TOGETHER),
+        help=f"compile so many rows at once (default: one for each core, up to {MOST_TOGETHER})",
+    )
     add("--out", type=Path, default=Path("out/device.md"), help="the report, which is added to")
     return parser
 
@@ -195,7 +219,12 @@ def main():
     if args.tests:
         worker.close()
         return run_tests(args.words, report)
-    failed = time_rows(rows, lambda k: worker.call(_measure, k, args.mib), args.minutes, report)
+
+    def measure(number):
+        later = [k for k in rows if k > number]
+        return worker.call(_measure, number, later[: args.together - 1], args.mib)
+
+    failed = time_rows(rows, measure, args.minutes, report)
     worker.close()
     return 1 if failed else 0
 

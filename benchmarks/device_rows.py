@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -9,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from benchmarks import SUITES_WITH_JOBS, tables_of, torches
-from benchmarks.harness import CHECKED_EVERY, flattened, seconds_per_call
+from benchmarks.harness import CHECKED_EVERY, Jitted, checked_cells, seconds_per_call
 from benchmarks.jobs import MIB, Job, JobTable, Work
 
 PEERS = "plain JAX", "copy", "cuDNN", "torch"
@@ -18,7 +19,7 @@ TOLERANCE = {"float32": 5e-3, "bfloat16": 3e-2}
 # Where equal cells may share a gradient in any way, this share of the cells may differ.
 MOST_TIES = 1e-3
 # Each of the rounds queues calls for about so many seconds before it waits.
-ROUNDS, QUEUE_SECONDS, MOST_CALLS = 3, 0.05, 200
+ROUNDS, QUEUE_SECONDS, MOST_CALLS = 3, 0.02, 200
 
 
 class Row(NamedTuple):
@@ -40,12 +41,30 @@ class Contender(NamedTuple):
     form: str
 
 
+class Prepared(NamedTuple):
+    """A row whose arrays are made, and whose programs in JAX are compiled."""
+
+    row: Row
+    work: Work
+    reference: Jitted
+    ours: Jitted
+    peers: dict[Contender, Jitted]
+    notes: list[str]  # on the peers that did not compile
+
+
 class Measured(NamedTuple):
     """The figures of a row."""
 
     shape: tuple  # of the first argument, once it has grown
     seconds: dict[Contender, float]
     notes: list[str]
+
+
+class Expected(NamedTuple):
+    """The results of the reference."""
+
+    types: list[jax.ShapeDtypeStruct]
+    cells: np.ndarray  # those that are checked
 
 
 OURS = Contender("jaxshape", "jaxshape")
@@ -88,43 +107,84 @@ def _widened(x):
     return x.astype(jnp.float32) if jnp.issubdtype(x.dtype, jnp.floating) else x
 
 
+def _left_out(who, error):
+    return f"{who.form} is left out ({described(error)})"
+
+
 def _reference(work):
-    """The results of plain JAX, from the same numbers in float32, at full precision."""
+    """Plain JAX, from the same numbers in float32, at full precision."""
     fn = work.job.reference or next(iter(work.job.plain.values()))
-    try:
+
+    def precise(*arrays):
         with jax.default_matmul_precision("highest"):
-            return jax.device_get(jax.tree.leaves(work.in_jax(fn, _widened)()))
-    except jax.errors.JaxRuntimeError as error:
+            return fn(*arrays)
+
+    return work.in_jax(precise, _widened)
+
+
+def _peers_in_jax(row):
+    """The function of each one that this device has."""
+    peers = {Contender("plain JAX", name): fn for name, fn in row.job.plain.items()}
+    if jax.default_backend() == "gpu" and row.dtype == "bfloat16":
+        peers |= {Contender("cuDNN", name): fn for name, fn in row.job.cudnn.items()}
+    return peers
+
+
+def prepare(row, mebibytes):
+    """Compile a row, whose arguments and results are grown to at least `mebibytes`."""
+    growth = max(math.ceil(mebibytes * MIB / Work.of(row.job, dtype=row.dtype).nbytes), 1)
+    work = Work.of(row.job, row.gradient, row.dtype, growth)
+    ours = work.in_jax(row.job.ours)
+    peers, notes = {}, []
+    for who, fn in _peers_in_jax(row).items():
+        try:
+            peers[who] = work.in_jax(fn)
+        except Exception as error:
+            notes.append(_left_out(who, error))
+    return Prepared(row, work, _reference(work), ours, peers, notes)
+
+
+def _fitting(program):
+    """`program`, if the device has room. JAX would wait ten seconds for memory before it raised."""
+    memory = jax.devices()[0].memory_stats()
+    if memory and program.scratch > memory["bytes_limit"] - memory["bytes_in_use"]:
+        raise MemoryError(f"its scratch is {program.scratch / 2**30:.0f} GiB")
+    return program
+
+
+def _expected(reference):
+    try:
+        cells = checked_cells(_fitting(reference)())
+    except (jax.errors.JaxRuntimeError, MemoryError) as error:
         raise NoReferenceError(described(error)) from error
+    return Expected(jax.tree.leaves(reference.compiled.out_info), cells)
 
 
-def check(row, result, reference):
-    """Raise unless `result` has the values of `reference`, which is a list of NumPy's arrays."""
-    ends = np.cumsum([part.size for part in reference])
-    cells = flattened(result)
-    if len(cells) != ends[-1]:
-        raise WrongResultError(f"{len(cells)} cells, where {ends[-1]} are expected")
+def check(row, result, expected):
+    """Raise unless `result` has the `expected` values."""
+    size = sum(math.prod(leaf.shape) for leaf in jax.tree.leaves(result))
+    ends = np.cumsum([part.size for part in expected.types])
+    if size != ends[-1]:
+        raise WrongResultError(f"{size} cells, where {ends[-1]} are expected")
+
     most_differing = MOST_TIES if row.gradient and row.job.has_ties else 0
-    for actual, expected in zip(np.split(cells, ends[:-1]), reference, strict=True):
-        spread = np.nanmax(expected) - np.nanmin(expected)
-        allowed = TOLERANCE[row.dtype] * spread if expected.dtype.kind == "f" else 0
-        actual, expected = actual[::CHECKED_EVERY], expected.flat[::CHECKED_EVERY]
-        differing = np.mean(~np.isclose(actual, expected, rtol=0, atol=allowed, equal_nan=True))
+    cuts = -(-ends[:-1] // CHECKED_EVERY)
+    parts = np.split(checked_cells(result), cuts), np.split(expected.cells, cuts), expected.types
+    for actual, right, part in zip(*parts, strict=True):
+        spread = np.nanmax(right) - np.nanmin(right)
+        allowed = TOLERANCE[row.dtype] * spread if part.dtype.kind == "f" else 0
+        differing = np.mean(~np.isclose(actual, right, rtol=0, atol=allowed, equal_nan=True))
         if differing > most_differing:
             raise WrongResultError(f"{differing:.2%} of the cells differ by over {allowed:.2g}")
 
 
-def _peers(row, work):
-    """Each peer that this device has, with the method that prepares it and that method's form."""
-    job = row.job
-    for name, fn in job.plain.items():
-        yield Contender("plain JAX", name), work.in_jax, fn
-    if jax.default_backend() == "gpu" and row.dtype == "bfloat16":
-        for name, fn in job.cudnn.items():
-            yield Contender("cuDNN", name), work.in_jax, fn
+def _peers(prepared):
+    """Each peer, with a function that gives its call."""
+    for who, program in prepared.peers.items():
+        yield who, partial(_fitting, program)
     if torches.device():
-        for name, form in job.torch.items():
-            yield Contender("torch", name), work.in_torch, form
+        for name, form in prepared.row.job.torch.items():
+            yield Contender("torch", name), partial(prepared.work.in_torch, form)
 
 
 def _best_times(calls):
@@ -138,25 +198,25 @@ def _best_times(calls):
     return best
 
 
-def measure(row, mebibytes):
-    """Check and time a row, whose arguments and results are grown to at least `mebibytes`.
+def measure(prepared):
+    """Check and time a row.
 
     A peer that fails or is wrong gets a note, and no time. If jaxshape does, this raises.
     """
-    growth = max(math.ceil(mebibytes * MIB / Work.of(row.job, dtype=row.dtype).nbytes), 1)
-    work = Work.of(row.job, row.gradient, row.dtype, growth)
-    reference, ours = _reference(work), work.in_jax(row.job.ours)
-    check(row, ours(), reference)
+    row, work, ours = prepared.row, prepared.work, prepared.ours
+    expected = _expected(prepared.reference)
+    check(row, ours(), expected)
 
     calls = {OURS: ours, Contender("copy", "copy"): work.copy()}
     notes = [f"scratch {ours.scratch / work.nbytes:.1f}, compiles in {ours.compile_seconds:.1f} s"]
-    for who, prepare, form in _peers(row, work):
+    notes += prepared.notes
+    for who, make_call in _peers(prepared):
         try:
-            call = prepare(form)
+            call = make_call()
             result = jax.block_until_ready(call())
             if who.form not in row.job.unchecked:
-                check(row, result, reference)
+                check(row, result, expected)
             calls[who] = call
         except Exception as error:  # such as built windows that do not fit the device
-            notes.append(f"{who.form} is left out ({described(error)})")
+            notes.append(_left_out(who, error))
     return Measured(work.arrays[0].shape, _best_times(calls), notes)

@@ -80,13 +80,17 @@ def _wait_for_idle_cores():
             return
 
 
-def flattened(result):
-    """All the cells of an array or a tensor, or of a tuple of them, as one row on the host."""
-    if isinstance(result, tuple):
-        return np.concatenate(list(map(flattened, result)))
-    if hasattr(result, "cpu"):
-        result = result.detach().float().cpu()
-    return np.asarray(result, np.float32).ravel()
+@jax.jit
+def _thinned(arrays):
+    return jnp.concatenate([x.ravel().astype(jnp.float32) for x in arrays])[::CHECKED_EVERY]
+
+
+def checked_cells(result):
+    """Those cells of some arrays or tensors that are compared, in one row on the host."""
+    leaves = jax.tree.leaves(result)
+    if hasattr(leaves[0], "cpu"):
+        return torches.flattened(leaves)[::CHECKED_EVERY].cpu().numpy()
+    return np.asarray(_thinned(leaves))
 
 
 def race(contenders, unchecked=(), rounds=7, tolerance=1e-3):
@@ -97,7 +101,7 @@ def race(contenders, unchecked=(), rounds=7, tolerance=1e-3):
     """
     expected, best = None, {}
     for name, fn in contenders.items():  # the first call may fault in new pages
-        result = flattened(fn())[::CHECKED_EVERY]
+        result = checked_cells(fn())
         expected = result if expected is None else expected
         if name not in ("copy", "read", *unchecked):
             np.testing.assert_allclose(result, expected, tolerance, tolerance, err_msg=name)

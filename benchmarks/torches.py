@@ -35,8 +35,12 @@ def device():
 
 
 def to_torch(x):
-    tensor = torch.from_numpy(np.array(x, np.float32))
-    return tensor.to(device(), getattr(torch, x.dtype.name))
+    return torch.from_dlpack(jax.block_until_ready(x)).clone()
+
+
+def flattened(tensors):
+    """All their cells in one row, in float32."""
+    return torch.cat([x.detach().flatten().float() for x in tensors])
 
 
 def wait_for(result):

@@ -51,9 +51,13 @@ def row_of(ours, gradient=False, **peers):
     return Row("table", job, "float32", gradient)
 
 
+def measure(row, mebibytes):
+    return device_rows.measure(device_rows.prepare(row, mebibytes))
+
+
 def test_a_row_is_grown_and_timed():
     row = row_of(scaled, gradient=True)
-    measured = device_rows.measure(row, mebibytes=10 * Work.of(row.job).nbytes / 2**20)
+    measured = measure(row, mebibytes=10 * Work.of(row.job).nbytes / 2**20)
     assert measured.shape == (20, 512)
     assert {"jaxshape", "jnp", "copy"} <= {who.form for who in measured.seconds}
 
@@ -69,15 +73,15 @@ def test_a_row_is_grown_and_timed():
 )
 def test_a_wrong_result_is_not_timed(wrong, gradient):
     with pytest.raises(WrongResultError):
-        device_rows.measure(row_of(wrong, gradient), mebibytes=0)
+        measure(row_of(wrong, gradient), mebibytes=0)
 
 
 def test_a_peer_that_fails_or_is_wrong_is_left_out():
     row = row_of(scaled, wrong=jnp.add, broken=lambda x, scale: 1 / 0)
-    measured = device_rows.measure(row, mebibytes=0)
+    measured = measure(row, mebibytes=0)
     assert not {"wrong", "broken"} & {who.form for who in measured.seconds}
-    assert "wrong is left out (WrongResultError" in measured.notes[1]
-    assert "broken is left out (ZeroDivisionError" in measured.notes[2]
+    assert "broken is left out (ZeroDivisionError" in measured.notes[1]
+    assert "wrong is left out (WrongResultError" in measured.notes[2]
 
 
 def test_the_rows_after_a_failure_are_reported():
