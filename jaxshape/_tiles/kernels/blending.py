@@ -90,16 +90,23 @@ def add(blend: Blend, x: jax.Array, windows: jax.Array, numbers: jax.Array) -> j
     """`x`, with `windows` added in order where those that have `numbers` lie."""
     geometry, single = blend.geometry, numbers.size == 1
 
-    def scattered(x: jax.Array, windows: jax.Array, numbers: jax.Array) -> jax.Array:
+    def scattered(
+        x: jax.Array, windows: jax.Array, numbers: jax.Array, are_apart: bool = single
+    ) -> jax.Array:
         at, dims = corners(geometry, numbers), scatter_dims(geometry, x)
         return lax.scatter_add(
-            x, at, windows, dims, unique_indices=single, mode="promise_in_bounds"
+            x, at, windows, dims, unique_indices=are_apart, mode="promise_in_bounds"
         )
 
+    def of_group(y: jax.Array, group: tuple[jax.Array, jax.Array]) -> jax.Array:
+        return scattered(y, *group, are_apart=True)
+
     def in_order(target: Target, x: jax.Array, windows: jax.Array, numbers: jax.Array) -> jax.Array:
-        # A CPU scatters in order. A GPU adds atomically, in any order, and slowly even for one.
+        # A CPU scatters in order. A GPU adds in any order, so it gets windows that lie apart.
         if target.cpu:
             return scattered(x, windows, numbers)
+        if goes_in_groups(target, blend):
+            return in_groups(of_group, x, (windows, numbers), blend.together)
         return update_each(target, blend, lax.add, x, numbers, windows)
 
     if single or any(axis.overlapping for axis in geometry.axes):
@@ -121,7 +128,9 @@ def add_weighted(blend: Blend, total: jax.Array, batch: Batch) -> jax.Array:
         return old + product(tile, weights)
 
     def in_order(target: Target, total: jax.Array, batch: Batch) -> jax.Array:
-        # A scatter would store the products first, as a second batch.
+        if goes_in_groups(target, blend):
+            return at_once(total, batch)
+        # A CPU's scatter would store the products first, as a second batch.
         return update_each(target, blend, update, total, batch.numbers, batch.tiles, batch.weights)
 
     if any(axis.overlapping for axis in blend.geometry.axes):

@@ -19,7 +19,7 @@ Carry = TypeVar("Carry")
 Entries = TypeVar("Entries")
 
 # So few groups are written out. In a loop, which counts and slices, 3 take 31 launches and not 18.
-FEW_GROUPS = 8
+FEW_GROUPS = 16
 
 
 def _colour_by_colour(order: TileOrder, turns: jax.Array) -> jax.Array:
