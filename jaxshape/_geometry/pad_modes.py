@@ -65,6 +65,13 @@ class Copied(NamedTuple):
     step: int
 
 
+class CopiedEnds(NamedTuple):
+    """The stretches of padding `before` an axis, and those `after` it."""
+
+    before: list[Copied]
+    after: list[Copied]
+
+
 def _stretches(shown: np.ndarray) -> list[Copied]:
     """Cells, as the fewest stretches."""
     found = []
@@ -84,8 +91,8 @@ def _shown(mode: str, length: int, low: int, high: int) -> np.ndarray:
     return np.asarray(COPYING[mode].source(cells, length))
 
 
-def copied_ends(mode: str, length: Dim, low: int, high: int) -> list[list[Copied]]:
-    """The stretches of padding before an axis, and those after it.
+def copied_ends(mode: str, length: Dim, low: int, high: int) -> CopiedEnds:
+    """What `low` cells of padding before an axis show, and `high` cells after it.
 
     The three cells before a reflected [a b c d e] are one stretch: from cell 3, with a step of -1.
     """
@@ -96,7 +103,7 @@ def copied_ends(mode: str, length: Dim, low: int, high: int) -> list[list[Copied
         return copied._replace(first=copied.first - known + length) if is_near_end else copied
 
     ends = np.split(_shown(mode, known, low, high), [low])
-    return [list(map(of_length, _stretches(end))) for end in ends]
+    return CopiedEnds(*(list(map(of_length, _stretches(end))) for end in ends))
 
 
 def least_length(mode: str, low: int, high: int) -> int:

@@ -191,6 +191,10 @@ class Geometry:
         new = dict(zip(self.array_axes, dims, strict=True))
         return tuple(new.get(axis, dim) for axis, dim in enumerate(shape))
 
+    def has_taps_last(self, windows: Shape) -> bool:
+        """Whether no channels lie behind the taps, in windows of this shape."""
+        return math.prod(windows[self.taps_at + len(self.axes) :]) == 1
+
     def unfolded(self, shape: Shape) -> Shape:
         """The shape of the windows of an array of `shape`."""
         counted = self.put(shape, self.counts)

@@ -19,7 +19,7 @@ from jax import lax
 from jax.typing import ArrayLike
 
 from jaxshape._core.arrays import cut, dynamic_cut, iota, split, where
-from jaxshape._geometry.pad_modes import copied_ends
+from jaxshape._geometry.pad_modes import CopiedEnds, copied_ends
 from jaxshape._geometry.types import Axis
 from jaxshape._jax import ops
 from jaxshape._jax.lowering import Target
@@ -138,6 +138,11 @@ class Partition:
         return max(self.first + self.axis.reach - self.axis.length, 0)
 
     @property
+    def padding(self) -> CopiedEnds:
+        """The cells that the windows' padding copies."""
+        return copied_ends(self.axis.mode, self.axis.length, self.axis.pad[0], self.overhang)
+
+    @property
     def halo(self) -> tuple[int, int]:
         """How many cells before and after its own a part needs."""
         offsets = self.first, self.first + (self.parts - 1) * self.drift
@@ -200,11 +205,10 @@ def _with_copied_ends(
     chunks and the drift. An end cell stays put, so in the frame it drifts back by a chunk.
     """
     axis, along = partition.axis, partition.axis.array_axis
-    low, high = copied_ends(axis.mode, axis.length, axis.pad[0], partition.overhang)
-    cells = partition.cells(x.ndim)
+    padding, cells = partition.padding, partition.cells(x.ndim)
     for end, start_of_end, outside in (
-        (low, -axis.pad[0], cells < 0),
-        (high, axis.length, cells >= axis.length),
+        (padding.before, -axis.pad[0], cells < 0),
+        (padding.after, axis.length, cells >= axis.length),
     ):
         if not end:
             continue
@@ -228,10 +232,9 @@ def fetch(x: jax.Array, partition: Partition, fill: Fill) -> jax.Array:
     before, after = partition.halo
     copies_ends = axis.copies and not partition.wraps
     if copies_ends:  # the end parts also need the cells that the padding copies
-        low_end, high_end = copied_ends(axis.mode, axis.length, low, high)
-        for copied in low_end:
+        for copied in partition.padding.before:
             after = max(after, copied.first + 1 - chunk)
-        for copied in high_end:
+        for copied in partition.padding.after:
             lowest = copied.first + (copied.cells - 1) * copied.step
             before = max(before, (parts - 1) * chunk - lowest)
     x = split(cut(x, along, 0, parts * chunk), along, parts, chunk)

@@ -62,33 +62,54 @@ def on_batches(
     sources = list(map(_source, arrays, geometries, inputs.fills))
     same_fn = each_summed_wide(fn)
 
-    def run(numbers: jax.Array) -> Result:
+    def of_batch(numbers: jax.Array) -> Result:
         windows = jax.tree.unflatten(tree, [source(numbers) for source in sources])
         return shared_out(_on_each, idle, same_fn(), windows)
 
-    return run
+    return of_batch
+
+
+class Turns(NamedTuple):
+    """The `numbers` of one batch. If some may only be fillers, `is_real` tells."""
+
+    numbers: jax.Array
+    is_real: jax.Array | None
 
 
 def in_batches(
-    body: Callable[[Carry, jax.Array], tuple[Carry, Result]], carry: Carry, total: Dim, size: Dim
+    body: Callable[[Carry, Turns], tuple[Carry, Result]],
+    carry: Carry,
+    total: Dim,
+    size: Dim,
+    devices: int = 1,
 ) -> tuple[Carry, Result]:
-    """Scan `body` over the numbers below `total`, `size` at a time, then over those left."""
+    """Scan `body` over the numbers below `total`, `size` at a time, then over those left.
+
+    The last number is repeated as a filler, until the `devices` that share a batch have as many
+    each. A symbolic total may not fill even one batch, so it is filled up to whole ones.
+    """
     # The gradient recomputes each batch. The jit is the workaround `checkify_fails_on_checkpoint`,
     # for every release.
     body = jax.checkpoint(jax.jit(body), prevent_cse=False)
+    unit = size if symbolic(total) else devices
+    filled = ceil_div(total, unit) * unit
     if not symbolic(total):
-        size = max(min(size, total), 1)
-    dtype = index_dtype(total)
+        size = max(min(size, filled), 1)
+    dtype = index_dtype(filled)
 
     def step(count: Dim, before: Carry, first: Index) -> tuple[Carry, Result]:
-        return body(before, first + lax.iota(dtype, count))
+        numbers = first + lax.iota(dtype, count)
+        if unit == 1:
+            return body(before, Turns(numbers, is_real=None))
+        return body(before, Turns(jnp.minimum(numbers, total - 1), is_real=numbers < total))
+
+    def without_fillers(*stacks: jax.Array) -> jax.Array:
+        return cut(end_to_end(0, *stacks), 0, 0, total)
 
     def join(*stacks: jax.Array) -> jax.Array:
-        return entry.run_move(
-            functools.partial(end_to_end, 0), meshes.spec_of(stacks[0])[1:], *stacks
-        )
+        return entry.run_move(without_fillers, meshes.spec_of(stacks[0])[1:], *stacks)
 
-    carry, stacks = scan_blocks(step, carry, equal_blocks(total, size), dtype)
+    carry, stacks = scan_blocks(step, carry, equal_blocks(filled, size), dtype)
     return carry, jax.tree.map(join, *stacks)
 
 
@@ -96,20 +117,9 @@ def map_windows(
     fn: Callable[..., Result], inputs: MapInputs, geometries: Sequence[Geometry], batch: int | None
 ) -> Result:
     """`fn` of each window, stacked. A batch has by default about the input's number of cells."""
-    run, geometry = on_batches(fn, inputs, geometries, Idle()), geometries[0]
+    of_batch, geometry = on_batches(fn, inputs, geometries, Idle()), geometries[0]
     total, cells = math.prod(geometry.counts), math.prod(geometry.lengths)
     if batch is None:
         batch = _BATCH_OF_SYMBOLS if symbolic(total, cells) else ceil_div(cells, geometry.cells)
-    # A symbolic number of windows may not fill even one batch. So the last is repeated.
-    filled = ceil_div(total, batch) * batch if symbolic(total) else total
-
-    def of_batch(_: None, numbers: jax.Array) -> tuple[None, Result]:
-        return None, run(jnp.minimum(numbers, total - 1) if symbolic(total) else numbers)
-
-    def shaped(y: jax.Array) -> jax.Array:
-        if symbolic(total):
-            y = entry.run_move(lambda rows: cut(rows, 0, 0, total), meshes.spec_of(y), y)
-        return y.reshape(geometry.counts + y.shape[1:])
-
-    _, results = in_batches(of_batch, None, filled, batch)
-    return jax.tree.map(shaped, results)
+    _, results = in_batches(lambda _, turns: (None, of_batch(turns.numbers)), None, total, batch)
+    return jax.tree.map(lambda y: y.reshape(geometry.counts + y.shape[1:]), results)

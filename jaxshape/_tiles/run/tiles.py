@@ -24,9 +24,9 @@ from jaxshape._tiles.kernels.order import numbers_at
 from jaxshape._tiles.kernels.running import Numbered, Running
 from jaxshape._tiles.on_mesh import Idle, idle_axes
 from jaxshape._tiles.plan.order import ONE_BY_ONE, tile_order
-from jaxshape._tiles.run.maps import MapInputs, Result, in_batches, on_batches
+from jaxshape._tiles.run.maps import MapInputs, Result, Turns, in_batches, on_batches
 from jaxshape._tiles.types import Blend
-from jaxshape._types.dims import Shape, ceil_div, symbolic
+from jaxshape._types.dims import Shape, symbolic
 from jaxshape._types.dtypes import accumulator, index_dtype
 from jaxshape._types.values import Array, Fill
 from jaxshape._windows.kernels.weights import Factors, factors_of, shrunk
@@ -175,28 +175,26 @@ def map_tiles(
         idle = Idle()
     else:
         idle = idle_axes(arrays, geometries, jax.tree.leaves(fn))
-    run = on_batches(fn, data.inputs, geometries, idle)
+    of_batch = on_batches(fn, data.inputs, geometries, idle)
     one_each = jnp.zeros(idle.devices, index_dtype(total))
-    results = result_types(run, one_each)
+    results = result_types(of_batch, one_each)
 
-    # The last tile is repeated, with no weight, to fill every device or a batch of unknown size.
-    unit = batch_size if symbolic(total) else idle.devices
-    order = tile_order(blends, batch_size) if unit == 1 else ONE_BY_ONE
+    order = tile_order(blends, batch_size) if idle.devices == 1 else ONE_BY_ONE
     outputs = [
         _Output.of(blend._replace(together=order.together), tiles, data.weights, sizes)
         for blend, tiles in zip(blends, jax.tree.leaves(results), strict=True)
     ]
 
-    def blend_batch(before: list[_Blended], turns: jax.Array) -> tuple[list[_Blended], None]:
-        is_real = None if unit == 1 else turns < total
-        numbers = numbers_at(order, jnp.minimum(turns, total - 1))
-        each = zip(outputs, before, jax.tree.leaves(run(numbers)), strict=True)
+    def blend_batch(before: list[_Blended], turns: Turns) -> tuple[list[_Blended], None]:
+        numbers = numbers_at(order, turns.numbers)
+        each = zip(outputs, before, jax.tree.leaves(of_batch(numbers)), strict=True)
         after = [
-            output.with_batch(blended, tiles, numbers, is_real) for output, blended, tiles in each
+            output.with_batch(blended, tiles, numbers, turns.is_real)
+            for output, blended, tiles in each
         ]
         return after, None
 
-    start, filled = [output.no_tiles() for output in outputs], ceil_div(total, unit) * unit
-    end, _ = in_batches(blend_batch, start, filled, batch_size * idle.devices)
+    start = [output.no_tiles() for output in outputs]
+    end, _ = in_batches(blend_batch, start, total, batch_size * idle.devices, idle.devices)
     means = map(_Output.mean, outputs, end, data.fills)
     return jax.tree.unflatten(jax.tree.structure(results), [weakly(y, *arrays) for y in means])

@@ -25,7 +25,7 @@ class Skeleton(NamedTuple):
     """An expression without its arrays. Python's integers stay, so `jit` does not trace them."""
 
     tree: jax.tree_util.PyTreeDef
-    leaves: tuple[object, ...]  # each is an `_Placeholder`, or else itself
+    leaves: tuple[object, ...]  # each is a `_Placeholder`, or else itself
     shape: Shape  # of the view
 
 

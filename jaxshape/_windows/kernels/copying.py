@@ -95,7 +95,7 @@ def _axis_by_axis(
 
 def _on_cpu(x: jax.Array, geometry: Geometry) -> jax.Array:
     row, behind = geometry.axes[-1].size, _behind(x, geometry)
-    taps_are_last = all(n == 1 for n in x.shape[geometry.taps_at :])
+    taps_are_last = geometry.has_taps_last(geometry.unfolded(x.shape))
     if len(geometry.axes) == 1:
         is_unrolled = taps_are_last and behind == 1 and row in UNROLLED_ROWS
         return _axis_by_axis(x, geometry, reshapes=True, cell_by_cell=is_unrolled)

@@ -94,20 +94,16 @@ def _are_patches(geometry: Geometry) -> bool:
     return len(geometry.axes) > 1 and geometry.evenly_spaced and touching
 
 
-def _has_taps_last(w: jax.Array, geometry: Geometry) -> bool:
-    return math.prod(w.shape[geometry.taps_at + len(geometry.axes) :]) == 1
-
-
 def _is_bare_transpose(w: jax.Array, geometry: Geometry) -> bool:
     """Whether these are patches with channels after their taps, and with no tail to be padded."""
     leaves_no_tail = all(axis.reach == axis.padded for axis in geometry.axes)
-    return _are_patches(geometry) and leaves_no_tail and not _has_taps_last(w, geometry)
+    return _are_patches(geometry) and leaves_no_tail and not geometry.has_taps_last(w.shape)
 
 
 def _abuts(w: jax.Array, geometry: Geometry) -> bool:
     """Whether `_abutting` is the fastest way."""
     is_interleaved = geometry.axes[-1].size in INTERLEAVED_ROWS
-    return _are_patches(geometry) and _has_taps_last(w, geometry) and not is_interleaved
+    return _are_patches(geometry) and geometry.has_taps_last(w.shape) and not is_interleaved
 
 
 def overlap(target: Target, w: jax.Array, geometry: Geometry, monoid: Monoid) -> jax.Array:
