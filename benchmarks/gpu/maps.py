@@ -41,14 +41,15 @@ def maps():
     yield Case(
         "map_tiles of 400, 16 at once", (shape,), ours, *forms, atomic_gradient=True, loops=True
     )
-    for side, step, weights in (1056, 32, None), (1050, 32, "gaussian"), (560, 16, None):
+    overlaps = (1056, 32, None), (1050, 32, "gaussian"), (560, 16, None), (312, 8, "gaussian")
+    for side, step, weights in overlaps:
         geometry = {"axis": (0, 1), "size": 64, "step": step}
         yield Case(
             f"map_tiles of 1,024 at step {step}, {weights or 'no'} weights, 128 at once",
             ((side, side, 3),),
             partial(js.map_tiles, jnp.tanh, **geometry, weights=weights, batch_size=128),
             {},
-            most_launches=8 * 24,  # two dozen for each batch
+            most_launches=8 * (48 if step == 8 else 24),  # for 8 batches
             atomic_gradient=True,
             loops=True,
         )

@@ -20,8 +20,8 @@ from benchmarks.gpu.compiler import Program, compile_for_h100, lower_for_h100
 MOST_SCRATCH = {"forward": 3, "gradient": 4}
 MOST_SCRATCH_OF_FORMULA = {"forward": 4, "gradient": 8}
 MOST_SLOWDOWN = 1.15
-# Of a random contraction, which may be no real job. Its scratch is not compared with a peer's.
-MOST_SLOWDOWN_IN_SWEEP = 1.4
+# Of a random contraction, which may be no real job; and how much more scratch it may take.
+MOST_SLOWDOWN_IN_SWEEP, MOST_MORE_SCRATCH_IN_SWEEP = 1.4, 0.8
 # Of a formula's forward pass beside built windows, unless those break its bound on scratch.
 MOST_SLOWDOWN_OF_FORMULA = 1.4
 # Scratch that differs by less is a few small tables, or a kernel's weights.
@@ -97,5 +97,6 @@ def test_bounds(number, suite, case, dtype, direction, look_up, record_property)
             assert ours.estimate <= most * peer.estimate, name
         elif not gradient and peer.scratch <= MOST_SCRATCH_OF_FORMULA[direction]:
             assert ours.estimate <= MOST_SLOWDOWN_OF_FORMULA * peer.estimate, name
-        if case.on_view and not is_random and peer.estimate <= ours.estimate:
-            assert ours.scratch <= peer.scratch + SAME_SCRATCH, name
+        if case.on_view and peer.estimate <= ours.estimate:
+            more = MOST_MORE_SCRATCH_IN_SWEEP if is_random else SAME_SCRATCH
+            assert ours.scratch <= peer.scratch + more, name

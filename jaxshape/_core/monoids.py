@@ -44,8 +44,8 @@ class Monoid:
             return lax.squeeze(functools.reduce(self._by_halves, axes, x), axes)
         start = np.asarray(self.identity).astype(x.dtype)
         if self.combine is _lesser_key:  # workaround `no_collective_for_complex`, for every release
-            parts = lax.reduce((x.real, x.imag), (start.real, start.imag), _lesser_pair, axes)
-            return lax.complex(*parts)
+            least = lax.reduce((x.real, x.imag), (start.real, start.imag), _lesser_pair, axes)
+            return lax.complex(*least)
 
         def plainly(y: jax.Array) -> jax.Array:
             return lax.reduce(y, start, self.combine, axes)

@@ -62,10 +62,10 @@ def move(fn: Callable[..., jax.Array], *args: object, shares: bool) -> jax.Array
     def plain(*xs: jax.Array) -> jax.Array:
         return call(*xs) if wide == dtype else through(lax.convert_element_type, wide, *xs)
 
-    def real(target: Target, x: jax.Array, *others: jax.Array) -> jax.Array:
+    def on_target(target: Target, x: jax.Array, *others: jax.Array) -> jax.Array:
         if target.cpu and _widened_on_cpu(dtype):
             x = end_pass(x) if shares else x
             return through(lax.bitcast_convert_type, unsigned(dtype), x, *others)
         return call(x, *others)
 
-    return weakly(stand_in(plain, real, *arrays), arrays[0])
+    return weakly(stand_in(plain, on_target, *arrays), arrays[0])

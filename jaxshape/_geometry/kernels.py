@@ -70,12 +70,12 @@ def _with_copies(x: jax.Array, axis: Axis) -> jax.Array:
     def plain(y: jax.Array) -> jax.Array:
         return _concatenated(y, axis, *axis.pad)
 
-    def real(target: Target, y: jax.Array) -> jax.Array:
+    def on_target(target: Target, y: jax.Array) -> jax.Array:
         # XLA:GPU stores a concatenation, where it fuses a gather. That doubles its estimate.
         return _gathered(y, axis) if target.gpu and target.local else plain(y)
 
     # A stand-in has no transpose for integers, which `add_einsum` may ask for.
-    return stand_in(plain, real, x) if is_inexact(x.dtype) else plain(x)
+    return stand_in(plain, on_target, x) if is_inexact(x.dtype) else plain(x)
 
 
 def _with_constant(x: jax.Array, axis: Axis, fill: Fill) -> jax.Array:
@@ -133,12 +133,12 @@ def pad_to_store(x: jax.Array, axes: Sequence[Axis], fill: Fill) -> jax.Array:
             return False
         return axis.copies and max(axis.pad) < axis.kept
 
-    def real(target: Target, y: jax.Array) -> jax.Array:
+    def on_target(target: Target, y: jax.Array) -> jax.Array:
         return _with_borders(y, axes) if target.cpu and target.local else pad_axes(y, axes)
 
     if not axes or not all(map(has_strips, axes)) or not is_inexact(x.dtype):
         return pad_axes(x, axes, fill)
-    return stand_in(lambda y: pad_axes(y, axes), real, x)
+    return stand_in(lambda y: pad_axes(y, axes), on_target, x)
 
 
 def unpad_axis(x: jax.Array, axis: Axis) -> jax.Array:

@@ -27,38 +27,38 @@ _stand_in_p.multiple_results = True
 
 def stand_in(
     plain: Callable[..., Result] | None,
-    real: Callable[..., Result],
+    on_target: Callable[..., Result],
     *args: object,
     batches: bool = True,
     transposes: bool = False,
 ) -> Result:
-    """`real(target, *args)`, with the derivatives of `plain(*args)`, or with None, zero ones.
+    """`on_target(target, *args)`, with the derivatives of `plain(*args)`, or with None, zero ones.
 
     Both return the same pytree of types, and close over no tracer.
 
     Args:
         plain: What transforms see.
-        real: What the compiler sees.
+        on_target: What the compiler sees.
         args: Pytrees, whose leaves need not all be arrays.
-        batches: Whether `real` works under `vmap`. If not, `plain` must be given, to run there.
-        transposes: Whether a gradient runs the transpose of `real`, and not that of `plain`. This
+        batches: Whether `on_target` works under `vmap`. If not, `plain` must be given, to run there.
+        transposes: Whether a gradient runs the transpose of `on_target`, and not that of `plain`. This
             only matters where a `custom_jvp` rule applies the stand-in to tangents.
     """
     # `unpack(*arrays)` gives `args` back.
     arrays, unpack = arrays_of(lambda *given: given, *args)
-    typed = plain or functools.partial(real, ANYWHERE)
+    typed = plain or functools.partial(on_target, ANYWHERE)
     traced, shapes = jax.make_jaxpr(lambda *xs: typed(*unpack(*xs)), return_shape=True)(*arrays)
     if plain and traced.is_high and not transposes:
         # Under JAX_REMAT3 the `jvp` of a checkpoint recomputes nothing. So `plain` runs out here,
         # where a gradient meets it directly, and XLA drops it from any other program.
         def of_args(target: Target, _: Result, given: Sequence[object]) -> Result:
-            return real(target, *given)
+            return on_target(target, *given)
 
         return stand_in(lambda twin, _: twin, of_args, plain(*args), args, batches=batches)
     results = _stand_in_p.bind(
         *arrays,
         plain=plain and (lambda *xs: jax.tree.leaves(plain(*unpack(*xs)))),
-        real=lambda target, *xs: jax.tree.leaves(real(target, *unpack(*xs))),
+        on_target=lambda target, *xs: jax.tree.leaves(on_target(target, *unpack(*xs))),
         batches=batches,
         transposes=transposes,
         types=tuple(traced.out_avals),
@@ -97,7 +97,7 @@ def _transpose(
     cotangents: Sequence[jax.Array],
     *args: Any,
     plain: _Flat | None,
-    real: _Flat,
+    on_target: _Flat,
     transposes: bool,
     **_: object,
 ) -> list[jax.Array | None]:
@@ -111,11 +111,13 @@ def _transpose(
         _, backward = jax.vjp(of_some(fn, at, varied), *(at[k] for k in varied))
         return backward(given)
 
-    def pull_real(target: Target, *lists: list[jax.Array]) -> Sequence[jax.Array]:
-        return pull(functools.partial(real, target), *lists)
+    def pull_on_target(target: Target, *lists: list[jax.Array]) -> Sequence[jax.Array]:
+        return pull(functools.partial(on_target, target), *lists)
 
     pull_plain = functools.partial(pull, plain)
-    results = stand_in(pull_plain, pull_real, at, given) if transposes else pull_plain(at, given)
+    results = (
+        stand_in(pull_plain, pull_on_target, at, given) if transposes else pull_plain(at, given)
+    )
     pulled = {k: x for k, x in zip(varied, results, strict=True) if x.dtype != jax.dtypes.float0}
     return [pulled.get(k) for k in range(len(args))]
 
@@ -126,18 +128,18 @@ def _batch(
     dims: Sequence[int | None],
     *,
     plain: _Flat | None,
-    real: _Flat,
+    on_target: _Flat,
     batches: bool,
     transposes: bool,
     **_: object,
 ) -> tuple[list[jax.Array], list[int]]:
-    def real_of_each(target: Target, *xs: jax.Array) -> list[jax.Array]:
-        return jax.vmap(functools.partial(real, target), tuple(dims))(*xs)
+    def on_target_of_each(target: Target, *xs: jax.Array) -> list[jax.Array]:
+        return jax.vmap(functools.partial(on_target, target), tuple(dims))(*xs)
 
     plain_of_each = None if plain is None else jax.vmap(plain, tuple(dims))
     if batches:
         arrays = map(jnp.asarray, args)
-        results = stand_in(plain_of_each, real_of_each, *arrays, transposes=transposes)
+        results = stand_in(plain_of_each, on_target_of_each, *arrays, transposes=transposes)
     else:
         assert plain_of_each
         results = plain_of_each(*args)
@@ -148,4 +150,4 @@ _stand_in_p.def_abstract_eval(lambda *_, types, **__: types)
 ad.primitive_jvps[_stand_in_p] = _jvp
 ad.primitive_transposes[_stand_in_p] = _transpose
 batch_by(_stand_in_p, _batch)
-lower_by(_stand_in_p, lambda target, *args, real, **_: real(target, *args))
+lower_by(_stand_in_p, lambda target, *args, on_target, **_: on_target(target, *args))

@@ -7,7 +7,6 @@ from jaxshape._core.call import Call
 from jaxshape._core.inputs import as_array
 from jaxshape._jax import meshes
 from jaxshape._jax.dispatch import compiled, number, remembered
-from jaxshape._jax.meshes import MeshAxes
 from jaxshape._sharding import entry
 from jaxshape._strided.kernels import diagonals
 from jaxshape._strided.plan import checks
@@ -72,9 +71,5 @@ def _as_strided(data: tuple[jax.Array, Index], strides: tuple[Stride, ...]) -> j
 
 def _read(x: jax.Array, layout: Layout) -> jax.Array:
     """What `layout` shows. Axes that it shows whole stay split over their devices."""
-    spec: list[MeshAxes] = [None] * len(layout.strides)
-    if layout.base == x.shape:  # or else the array is flattened first
-        for along, names in enumerate(meshes.spec_of(x)):
-            if (label := layout.label_of_whole(along)) is not None:
-                spec[label] = names
+    spec = layout.inherited(x.shape, meshes.spec_of(x), layout.label_of_whole)
     return entry.run_move(diagonals.read, spec, x, layout, shares=layout.crowded)

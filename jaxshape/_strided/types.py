@@ -11,7 +11,7 @@ of 3, a step of 2 apart, along the rows of a (4, 7) array have three labels:
 
 import math
 import operator
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple, TypeVar
 
@@ -21,6 +21,7 @@ from jaxshape._types.dims import Axes, Dim, Shape, symbolic
 from jaxshape._types.values import Index
 
 Amount = TypeVar("Amount", Dim, Index)
+Mark = TypeVar("Mark")  # of an axis, such as the mesh axes that split it
 
 
 class Stride(NamedTuple):
@@ -114,6 +115,17 @@ class Layout:
         """The label that shows one axis of the array as it is, if any does."""
         whole = Layout.whole(self.base).strides[along]
         return self.strides.index(whole) if whole in self.strides else None
+
+    def inherited(
+        self, shape: Shape, marks: Sequence[Mark], heir: Callable[[int], int | None]
+    ) -> list[Mark | None]:
+        """For each label, the one of `marks` that it has as the `heir` of an axis of an array."""
+        found: list[Mark | None] = [None] * len(self.strides)
+        if self.base == shape:  # or else the array is reshaped first
+            for along, mark in enumerate(marks):
+                if (label := heir(along)) is not None:
+                    found[label] = mark
+        return found
 
     def longest_first(self, labels: Iterable[int]) -> list[int]:
         """Some labels by their sizes, and in their order where those are equal.

@@ -21,7 +21,7 @@ from jaxshape._windows.kernels.writers import Part, State, Writer
 
 
 class _Written(NamedTuple):
-    real: tuple[Windowed | None, ...]  # for each axis, None or the array of `Part.real`
+    genuine: tuple[Windowed | None, ...]  # for each axis, None or the array of `Part.genuine`
     windows: Windowed
     weights: jax.Array | None
 
@@ -31,21 +31,26 @@ def _write(
 ) -> State:
     """The state of all windows, once the axes before the `k`th are those of one part."""
     if k == len(parts):
-        masks = [None if mask is None else mask.value for mask in args.real]
+        masks = [None if mask is None else mask.value for mask in args.genuine]
         return writer.state(Part(geometry, masks), args.windows.value, args.weights)
     axis = geometry.axes[k]
     if parts[k] == 1:
         return _write(writer, geometry, parts, k + 1, args)
 
     def spaced(for_last: bool) -> State:
-        partition, masks = Partition(with_even_spacing(axis, for_last), parts[k]), list(args.real)
+        partition, masks = (
+            Partition(with_even_spacing(axis, for_last), parts[k]),
+            list(args.genuine),
+        )
         if axis.back or axis.count % parts[k]:
             is_last = iota(1, 0, axis.count) == axis.count - 1
             keep = is_last == for_last if axis.back else jnp.ones_like(is_last)
             axes = tuple(one_each(axis, 0) if j == k else None for j in range(len(parts)))
             masks[k] = Windowed(keep, axes)  # which is padded with False, to fill the parts
         inner = functools.partial(_write, writer, geometry.with_axis(partition.local), parts, k + 1)
-        states = over_parts(inner, args._replace(real=tuple(masks)), k, parts[k], axis.array_axis)
+        states = over_parts(
+            inner, args._replace(genuine=tuple(masks)), k, parts[k], axis.array_axis
+        )
         return halo.deposit(states, partition, writer.join, writer.identities())
 
     if axis.back == 0:

@@ -7,7 +7,7 @@ from jaxshape._types.dims import ceil_div, symbolic
 
 
 class Band(NamedTuple):
-    """A band's two labels, and the parts that the three terms have in it."""
+    """A band's two labels, and the roles that the three terms have in it."""
 
     position: int
     tap: int

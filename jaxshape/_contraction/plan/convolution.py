@@ -54,7 +54,7 @@ class Convolution(NamedTuple):
 
 
 def _read_as(c: Contraction, image: int, kernel: int, output: int) -> Convolution | None:
-    """The labels' parts, if the terms can have these."""
+    """The labels' roles, if the terms can have these."""
     x, k, y = c.labels(image), c.labels(kernel), c.labels(output)
     # The kernel has one label of each window, and the output has the other.
     pairs = [line if line[1] in k else line[::-1] for line in c.windows(image)]

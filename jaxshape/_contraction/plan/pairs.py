@@ -64,16 +64,16 @@ def _gapless_lines(c: Contraction, term: int, among: set[int]) -> list[_GaplessL
 
 def _between(c: Contraction, kept: set[int], lines: Sequence[_GaplessLine]) -> Layout:
     """The array between the steps: an axis for each of `lines`, and for each other `kept` label."""
-    parts = {min(line.labels): line.layout for line in lines}
+    by_label = {min(line.labels): line.layout for line in lines}
     for label in kept - {k for line in lines for k in line.labels}:
-        parts[label] = Layout.whole((c.sizes[label],)).relabelled((label,), c.sizes)
-    ordered = [parts[label] for label in sorted(parts)]
+        by_label[label] = Layout.whole((c.sizes[label],)).relabelled((label,), c.sizes)
+    ordered = [by_label[label] for label in sorted(by_label)]
     strides = (
-        Stride(size, tuple(part.strides[label].steps[0] for part in ordered))
+        Stride(size, tuple(one.strides[label].steps[0] for one in ordered))
         for label, size in enumerate(c.sizes)
     )
-    base = tuple(part.base[0] for part in ordered)
-    return Layout(base, tuple(strides), origin=tuple(part.origin[0] for part in ordered))
+    base = tuple(one.base[0] for one in ordered)
+    return Layout(base, tuple(strides), origin=tuple(one.origin[0] for one in ordered))
 
 
 def _merged(c: Contraction, line: _GaplessLine) -> Contraction:

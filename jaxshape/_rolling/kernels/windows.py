@@ -96,7 +96,7 @@ class Windows(NamedTuple):
         def plain(present: jax.Array | None, *given: object) -> Result:
             return work(Windows(geometry, footprint, present), *given)
 
-        def real(target: Target, present: jax.Array | None, *given: object) -> Result:
+        def on_target(target: Target, present: jax.Array | None, *given: object) -> Result:
             return work(Windows(geometry, footprint, present, phased=target.gpu), *given)
 
-        return stand_in(plain, real, self.present, *arrays, transposes=True)
+        return stand_in(plain, on_target, self.present, *arrays, transposes=True)

@@ -49,7 +49,7 @@ class Running(NamedTuple):
 
     Where tiles go one by one, that weight lacks the last tile's. So a tile first adds the weights
     of the one before, and then reads them. If it read the weight and then changed it, XLA would
-    copy the whole map for each tile. A filler spoils the weight, but no real tile follows one.
+    copy the whole map for each tile. A filler spoils the weight, but no genuine tile follows one.
     """
 
     mean: jax.Array
@@ -57,11 +57,11 @@ class Running(NamedTuple):
 
 
 class Numbered(NamedTuple):
-    """Some `tiles` and their `numbers`. If some may only be fillers, `is_real` tells."""
+    """Some `tiles` and their `numbers`. If some may only be fillers, `is_genuine` tells."""
 
     tiles: jax.Array
     numbers: jax.Array
-    is_real: jax.Array | None
+    is_genuine: jax.Array | None
 
 
 class _TileStep(NamedTuple):
@@ -69,7 +69,7 @@ class _TileStep(NamedTuple):
 
     tile: jax.Array
     number: jax.Array
-    is_real: jax.Array | None
+    is_genuine: jax.Array | None
     corner: jax.Array
     earlier_corner: jax.Array
 
@@ -138,9 +138,9 @@ def _with_tile(
     geometry, mean = blend.geometry, before.mean
     earlier = _tile_weights(blend, factors, step.number - 1, mean)
     weight = updated_at(geometry, before.weight, step.earlier_corner, lambda old: old + earlier)
-    number = step.number if step.is_real is None else jnp.where(step.is_real, step.number, -1)
+    number = step.number if step.is_genuine is None else jnp.where(step.is_genuine, step.number, -1)
     own = _tile_weights(blend, factors, number, mean)
-    has_zeros = step.is_real is not None or any(map(any, blend.margins))
+    has_zeros = step.is_genuine is not None or any(map(any, blend.margins))
 
     def update(strip: _Strip, old: jax.Array) -> jax.Array:
         so_far = cells_at(strip.geometry, weight, strip.corner(step.corner))
@@ -183,7 +183,7 @@ def add(blend: Blend, running: Running, batch: Numbered, factors: Factors) -> Ru
         steps = _TileStep(
             tile=batch.tiles,
             number=batch.numbers,
-            is_real=batch.is_real,
+            is_genuine=batch.is_genuine,
             corner=corners(blend.geometry, batch.numbers),
             earlier_corner=corners(blend.geometry, jnp.maximum(batch.numbers - 1, 0)),
         )

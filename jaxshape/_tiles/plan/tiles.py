@@ -55,20 +55,20 @@ def _scaled(
     """
     if scale == 1 and not any(cuts):
         return axis
-    # A cut may be a part of a cell, so lengths here are in parts, of which a cell has so many.
-    parts = math.lcm(*(cut.denominator for cut in cuts))
-    low, high = (int(cut * parts) for cut in cuts)
-    per_part = scale / parts
+    # A cut may be a fraction of a cell, so lengths here are in ticks, of which a cell has so many.
+    ticks = math.lcm(*(cut.denominator for cut in cuts))
+    low, high = (int(cut * ticks) for cut in cuts)
+    per_tick = scale / ticks
     lacks = [
-        jax.core.max_dim(cut - parts * given, 0)
+        jax.core.max_dim(cut - ticks * given, 0)
         for cut, given in zip((low, high), padding, strict=True)
     ]
-    first = low + parts * (axis.crop[0] - axis.pad[0]) - lacks[0]
+    first = low + ticks * (axis.crop[0] - axis.pad[0]) - lacks[0]
     step, back = axis.step, axis.back
     if axis.count == 1:
         step = scale.denominator  # a lone tile takes no step, so pick one that lands on a cell
-    offsets = first, parts * step, parts * back
-    if axis.dilation > 1 or any(offset % per_part.denominator != 0 for offset in offsets):
+    offsets = first, ticks * step, ticks * back
+    if axis.dilation > 1 or any(offset % per_tick.denominator != 0 for offset in offsets):
         raise call.error(
             f"fn scales axis {axis.array_axis} by {scale}, so some tile would land between cells: "
             f"the step ({step}), the padding and, with tail='shift', the length ({axis.length}) "
@@ -77,10 +77,10 @@ def _scaled(
         )
 
     def cells(amount: Dim) -> Dim:
-        """So many parts of the input's cells, in cells of the result."""
-        return ceil_div(amount * per_part.numerator, per_part.denominator)
+        """So many ticks of the input's cells, in cells of the result."""
+        return ceil_div(amount * per_tick.numerator, per_tick.denominator)
 
-    length = cells(parts * axis.length - sum(lacks))
+    length = cells(ticks * axis.length - sum(lacks))
     call.arg("size", axis.size).require(
         length,
         0,
@@ -90,11 +90,11 @@ def _scaled(
         axis.array_axis,
         length,
         axis.count,
-        size=cells(parts * axis.size - low - high),
-        step=cells(parts * step),
-        crop=(max(cells(first), 0), cells(parts * axis.crop[1])),
+        size=cells(ticks * axis.size - low - high),
+        step=cells(ticks * step),
+        crop=(max(cells(first), 0), cells(ticks * axis.crop[1])),
         pad=(max(-cells(first), 0), 0),
-        back=cells(parts * back),
+        back=cells(ticks * back),
     )
     return replace(new, pad=(new.pad[0], jax.core.max_dim(new.reach - new.padded, 0))).simplified()
 

@@ -70,10 +70,10 @@ def on_batches(
 
 
 class Turns(NamedTuple):
-    """The `numbers` of one batch. If some may only be fillers, `is_real` tells."""
+    """The `numbers` of one batch. If some may only be fillers, `is_genuine` tells."""
 
     numbers: jax.Array
-    is_real: jax.Array | None
+    is_genuine: jax.Array | None
 
 
 def in_batches(
@@ -100,8 +100,8 @@ def in_batches(
     def step(count: Dim, before: Carry, first: Index) -> tuple[Carry, Result]:
         numbers = first + lax.iota(dtype, count)
         if unit == 1:
-            return body(before, Turns(numbers, is_real=None))
-        return body(before, Turns(jnp.minimum(numbers, total - 1), is_real=numbers < total))
+            return body(before, Turns(numbers, is_genuine=None))
+        return body(before, Turns(jnp.minimum(numbers, total - 1), is_genuine=numbers < total))
 
     def without_fillers(*stacks: jax.Array) -> jax.Array:
         return cut(end_to_end(0, *stacks), 0, 0, total)

@@ -126,10 +126,10 @@ class _Output(NamedTuple):
         values = total + np.inf if self.blend.method == "sums" else -total
         return _Blended(sums, values, weight)
 
-    def _weights_of(self, numbers: jax.Array, is_real: jax.Array | None) -> jax.Array:
+    def _weights_of(self, numbers: jax.Array, is_genuine: jax.Array | None) -> jax.Array:
         """The weights of the tiles that have `numbers`. A filler's are 0."""
         each = blending.without_margins(self.blend, self.weights, numbers)
-        return each if is_real is None else where(spread(is_real, each.ndim, [0]), each, 0)
+        return each if is_genuine is None else where(spread(is_genuine, each.ndim, [0]), each, 0)
 
     def _with_running(self, before: Running, batch: Numbered) -> Running:
         def add(before: Running, batch: Numbered, factors: Factors) -> list[jax.Array]:
@@ -138,17 +138,17 @@ class _Output(NamedTuple):
         return Running(*entry.run(add, [jax.P(*self.spec), jax.P()], before, batch, self.factors))
 
     def with_batch(
-        self, blended: _Blended, tiles: jax.Array, numbers: jax.Array, is_real: jax.Array | None
+        self, blended: _Blended, tiles: jax.Array, numbers: jax.Array, is_genuine: jax.Array | None
     ) -> _Blended:
-        """With the `tiles` that have `numbers`. If some may only be fillers, `is_real` tells."""
-        batch = Batch(tiles, self._weights_of(numbers, is_real), numbers)
+        """With the `tiles` that have `numbers`. If some may only be fillers, `is_genuine` tells."""
+        batch = Batch(tiles, self._weights_of(numbers, is_genuine), numbers)
         sums = Sums(
             total=self._run(blending.add_weighted, self.spec, blended.sums.total, batch),
             weight=self._run(blending.add, (), blended.sums.weight, batch.weights, batch.numbers),
         )
         if self.blend.method == "running":
             before = Running(blended.values, blended.weight)
-            after = self._with_running(before, Numbered(tiles, numbers, is_real))
+            after = self._with_running(before, Numbered(tiles, numbers, is_genuine))
             return _Blended(sums, after.mean, after.weight)
         kernel = running.place if self.blend.method == "placed" else blending.add_votes
         return _Blended(sums, self._run(kernel, self.spec, blended.values, batch), blended.weight)
@@ -189,7 +189,7 @@ def map_tiles(
         numbers = numbers_at(order, turns.numbers)
         each = zip(outputs, before, jax.tree.leaves(of_batch(numbers)), strict=True)
         after = [
-            output.with_batch(blended, tiles, numbers, turns.is_real)
+            output.with_batch(blended, tiles, numbers, turns.is_genuine)
             for output, blended, tiles in each
         ]
         return after, None

@@ -223,7 +223,7 @@ class ViewSteps:
         flag = step(computed.new_flag(self.shape))
         if indexing.may_be_blank(flag):  # where it shows the blank, and not a formula of blanks
             shown = Number.as_array(np.asarray(blank_value(self.dtype)).astype(self.dtype).flat[0])
-            # The function then meets only real cells, so its arrays' gradient stays finite.
+            # The function then meets only genuine cells, so its arrays' gradient stays finite.
             nearest = self._each(lambda chain: indexing.clipped(step(chain), before=chain))
             moved = computed.guarded(call, nearest, flag, shown)
         return type(self)(moved)

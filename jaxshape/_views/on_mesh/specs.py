@@ -1,5 +1,6 @@
 """Which explicit mesh axes go on splitting the labels of a view, and of a result."""
 
+import functools
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -12,7 +13,7 @@ from jaxshape._types.dims import Shape, rough
 from jaxshape._views.types.chain import Stage, Viewed
 
 
-def _heir(stage: Stage, along: int, slides: bool) -> int | None:
+def _heir(stage: Stage, slides: bool, along: int) -> int | None:
     """The label that takes over the mesh axes of one axis of the stage's array."""
     layout = stage.layout
     if slides:
@@ -28,13 +29,8 @@ def spec_through(view: Viewed, slides: bool = False) -> list[MeshAxes]:
     """
     spec, shape = meshes.spec_of(view.x), view.x.shape
     for stage in view.stages:
-        passed: list[MeshAxes] = [None] * len(stage.layout.strides)
-        if stage.layout.base == shape:  # or else the array is reshaped first
-            for along, names in enumerate(spec):
-                label = _heir(stage, along, slides)
-                if label is not None:
-                    passed[label] = names
-        spec, shape = passed, stage.padded_shape
+        spec = stage.layout.inherited(shape, spec, functools.partial(_heir, stage, slides))
+        shape = stage.padded_shape
     return spec
 
 

@@ -52,23 +52,23 @@ def of_built(call: Call, values: jax.Array) -> Expression:
 def new_flag(shape: Shape) -> Viewed:
     """A view of ones, on which to take the same step as on a computed view's operands.
 
-    It then shows 1 for each real cell. Padding shows 0, and an index out of range 255.
+    It then shows 1 for each genuine cell. Padding shows 0, and an index out of range 255.
     """
     return expressions.uniform(Number.as_array(np.uint8(1)), shape).operands[0]
 
 
 def guarded(call: Call, expression: Expression, flag: Viewed, otherwise: jax.Array) -> Expression:
-    """`expression`, but the scalar `otherwise` wherever `flag` shows no real cell."""
+    """`expression`, but the scalar `otherwise` wherever `flag` shows no genuine cell."""
 
     def value(
         constants: Sequence[jax.Array], flag_cell: jax.Array, other: jax.Array, *cells: jax.Array
     ) -> jax.Array:
-        is_real = flag_cell == 1
+        is_genuine = flag_cell == 1
         # Like `harmless`, this keeps 0 times NaN out of the gradient. But it leaves each cell its
         # value, at which the gradient of the function's own arrays is finite.
-        safe = [lax.select(is_real, cell, lax.stop_gradient(cell)) for cell in cells]
-        (real,) = evaluate(expression.operations, [expression.value], constants, safe)
-        return where(is_real, real, other)
+        safe = [lax.select(is_genuine, cell, lax.stop_gradient(cell)) for cell in cells]
+        (value,) = evaluate(expression.operations, [expression.value], constants, safe)
+        return where(is_genuine, value, other)
 
     chains = flag, Viewed.of(otherwise), *expression.operands
     return applied(

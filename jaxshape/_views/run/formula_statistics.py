@@ -86,7 +86,7 @@ def statistic(how: Statistic, cells: Cells, dtype: DType) -> jax.Array:
 
     # Their passes keep several wide arrays: too much beside narrow ones. A GPU keeps fewer,
     # since it copies no operand. On a mesh, blocks might cut across devices.
-    def real(target: Target, given: Cells) -> jax.Array:
+    def on_target(target: Target, given: Cells) -> jax.Array:
         def of_block(operands: Sequence[Viewed], _: object) -> jax.Array:
             return at_once(replace(given, operands=tuple(operands)))
 
@@ -94,4 +94,4 @@ def statistic(how: Statistic, cells: Cells, dtype: DType) -> jax.Array:
             return at_once(given)
         return parts.in_blocks(of_block, given.operands, given.labels)
 
-    return stand_in(at_once, real, cells)
+    return stand_in(at_once, on_target, cells)

@@ -132,8 +132,8 @@ def _without_fillers(cells: Cells) -> Cells:
         size = cells.labels.sizes[label]
         slides = any(label in line and len(line) > 1 for line in lines)
         if slides and not symbolic(size) and size % devices != 0:
-            real = cells.along((label,), jnp.ones(size, bool))  # a part is filled with False
-            cells = cells.only(lambda is_real: is_real, real)
+            genuine = cells.along((label,), jnp.ones(size, bool))  # a part is filled with False
+            cells = cells.only(lambda is_genuine: is_genuine, genuine)
     return cells
 
 

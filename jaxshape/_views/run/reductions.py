@@ -56,12 +56,12 @@ def _of_part(how: Statistic, operands: Sequence[Viewed], labels: Labels) -> jax.
 
     # From one axis to the next, two pairs of wide arrays are live: four times the narrow input and
     # result. A GPU's memory is too scarce for that. (A formula is the other way round.)
-    def real(target: Target, given: Sequence[Viewed]) -> jax.Array:
+    def on_target(target: Target, given: Sequence[Viewed]) -> jax.Array:
         if target.gpu and target.local:
             return parts.in_blocks(at_once, given, labels)
         return at_once(given, labels)
 
-    return stand_in(lambda given: at_once(given, labels), real, operands)
+    return stand_in(lambda given: at_once(given, labels), on_target, operands)
 
 
 def reduce(view: Viewed, how: Statistic, reduced: Axes) -> jax.Array:

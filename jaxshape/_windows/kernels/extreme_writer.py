@@ -32,10 +32,10 @@ class _Best(NamedTuple):
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0, 1))
 def _extreme(
-    geometry: Geometry, name: str, real: Sequence[jax.Array | None], w: jax.Array
+    geometry: Geometry, name: str, genuine: Sequence[jax.Array | None], w: jax.Array
 ) -> _Best:
     w = cast(w, accumulator(w.dtype))
-    best = Part(geometry, real).combined(monoid(name, w.dtype), w)
+    best = Part(geometry, genuine).combined(monoid(name, w.dtype), w)
     return _Best(best, ties=best)
 
 
@@ -46,17 +46,17 @@ def _(
     primals: tuple[Sequence[jax.Array | None], jax.Array],
     tangents: tuple[object, jax.Array],
 ) -> tuple[_Best, _Best]:
-    real, w = primals
+    genuine, w = primals
     _, dw = tangents
-    part, wide = Part(geometry, real), accumulator(w.dtype)
+    part, wide = Part(geometry, genuine), accumulator(w.dtype)
     op = monoid(name, wide)
     # XLA might compute a cell twice and round it differently, so that it lost to itself.
     candidates = cast(fence(lax.stop_gradient(w)), wide)
     attains = unfold(geometry, part.combined(op, candidates)) == candidates
-    won = part.only_real(attains | jnp.isnan(candidates), False)
+    won = part.only_genuine(attains | jnp.isnan(candidates), False)
     ties = fold(geometry, won.astype(wide))
     derivative = fold(geometry, where(won, cast(dw, wide), 0)) / jnp.maximum(ties, 1)
-    best = _extreme(geometry, name, real, w).value
+    best = _extreme(geometry, name, genuine, w).value
     return _Best(best, ties), _Best(derivative, lax.full_like(derivative, 0))
 
 
@@ -87,7 +87,7 @@ class ExtremeWriter(Writer[_Best]):
     name: str
 
     def state(self, part: Part, w: jax.Array, weights: jax.Array | None) -> _Best:
-        return _extreme(part.geometry, self.name, part.real, w)
+        return _extreme(part.geometry, self.name, part.genuine, w)
 
     def join(self, a: _Best, b: _Best) -> _Best:
         return _joined(self.name, a, b)

@@ -118,7 +118,7 @@ def _regular(w: jax.Array, axis: Axis, taps: int, monoid: Monoid, length: Dim) -
         width = ceil_div(count, NEIGHBOURS)
         w = end_pass(_Pieces(taps, rows, width, step, monoid, in_turns=True).added(w))
         step *= ceil_div(count, width)
-    # The two axes play the same part, so cut up whichever gives fewer pieces.
+    # The two axes have the same role, so cut up whichever gives fewer pieces.
     count, size = w.shape[rows], w.shape[taps]
     if not symbolic(count) and ceil_div(count, dilation) < ceil_div(size, step):
         rows, taps, step, dilation = taps, rows, dilation, step

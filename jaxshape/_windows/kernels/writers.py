@@ -32,33 +32,33 @@ State = TypeVar("State")
 class Part(NamedTuple):
     """The windows that one device folds.
 
-    Parts are of equal size, so some windows may only fill one up. For each axis, `real` is a mask
-    of those that do not, or None if all are real.
+    Parts are of equal size, so some windows may only fill one up. For each axis, `genuine` is a mask
+    of those that do not, or None if all are genuine.
     """
 
     geometry: Geometry
-    real: Sequence[jax.Array | None]
+    genuine: Sequence[jax.Array | None]
 
     @classmethod
     def whole(cls, geometry: Geometry) -> "Part":
         """All windows, as one part."""
         return cls(geometry, [None] * len(geometry.axes))
 
-    def only_real(self, w: jax.Array, otherwise: ArrayLike) -> jax.Array:
-        """The windows `w`, with `otherwise` in those that are not real."""
-        for along, keep in zip(self.geometry.array_axes, self.real, strict=True):
+    def only_genuine(self, w: jax.Array, otherwise: ArrayLike) -> jax.Array:
+        """The windows `w`, with `otherwise` in those that are not genuine."""
+        for along, keep in zip(self.geometry.array_axes, self.genuine, strict=True):
             if keep is not None:
                 w = where(spread(keep, w.ndim, [along]), w, otherwise)
         return w
 
     def total(self, w: jax.Array) -> jax.Array:
-        """The sum of the real windows, each in its place."""
-        return fold(self.geometry, self.only_real(w, monoid("sum", w.dtype).identity))
+        """The sum of the genuine windows, each in its place."""
+        return fold(self.geometry, self.only_genuine(w, monoid("sum", w.dtype).identity))
 
     def combined(self, op: Monoid, w: jax.Array) -> jax.Array:
         """As `total`, by any `op`. It has no derivative."""
         geometry = self.geometry  # nothing traced may be closed over
-        w = self.only_real(w, op.identity)
+        w = self.only_genuine(w, op.identity)
         return stand_in(None, lambda target, y: overlap(target, y, geometry, op), w)
 
 

@@ -17,7 +17,7 @@ MOST_TABLE_GROWTH = 4
 class Skew(NamedTuple):
     """How one axis's windows become the table."""
 
-    swapped: bool  # the windows and the taps change parts, which gives fewer pieces
+    swapped: bool  # the windows and the taps change roles, which gives fewer pieces
     rows: Dim
     pieces: int
     width: int  # of a piece
