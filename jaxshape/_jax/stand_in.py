@@ -40,8 +40,8 @@ def stand_in(
         plain: What transforms see.
         on_target: What the compiler sees.
         args: Pytrees, whose leaves need not all be arrays.
-        batches: Whether `on_target` works under `vmap`. If not, `plain` must be given, to run there.
-        transposes: Whether a gradient runs the transpose of `on_target`, and not that of `plain`. This
+        batches: Whether `on_target` works under `vmap`. If not, `plain` is needed, to run there.
+        transposes: Whether a gradient runs the transpose of `on_target`, not that of `plain`. This
             only matters where a `custom_jvp` rule applies the stand-in to tangents.
     """
     # `unpack(*arrays)` gives `args` back.
@@ -115,9 +115,10 @@ def _transpose(
         return pull(functools.partial(on_target, target), *lists)
 
     pull_plain = functools.partial(pull, plain)
-    results = (
-        stand_in(pull_plain, pull_on_target, at, given) if transposes else pull_plain(at, given)
-    )
+    if transposes:
+        results = stand_in(pull_plain, pull_on_target, at, given)
+    else:
+        results = pull_plain(at, given)
     pulled = {k: x for k, x in zip(varied, results, strict=True) if x.dtype != jax.dtypes.float0}
     return [pulled.get(k) for k in range(len(args))]
 

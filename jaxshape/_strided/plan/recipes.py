@@ -150,7 +150,7 @@ def _split_into_rows(recipe: Recipe, axis: int, line: Line) -> list[Line] | None
 
 
 def _take_apart(recipe: Recipe, axis: int, line: Line) -> list[Line]:
-    """Build the outermost of three labels or more, which no reshape can separate from the others."""
+    """Build the outermost of three labels or more, which no reshape can split from the others."""
     outer, inner = line.labels[0], Line(line.labels[1:])
     recipe.slice(axis, line.start, line.extent)
     inner_cells = math.prod(label.size for label in inner.labels)

@@ -32,8 +32,8 @@ State = TypeVar("State")
 class Part(NamedTuple):
     """The windows that one device folds.
 
-    Parts are of equal size, so some windows may only fill one up. For each axis, `genuine` is a mask
-    of those that do not, or None if all are genuine.
+    Parts are of equal size, so some windows may only fill one up. For each axis, `genuine` is a
+    mask of those that do not, or None if all are genuine.
     """
 
     geometry: Geometry
