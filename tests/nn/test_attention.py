@@ -6,11 +6,11 @@ from pathlib import Path
 
 import compiles
 import dense_attention as dense
+import helpers
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-import test_cliffs
 from helpers import all_close, normal, with_gradients
 from interpreter import interpret
 from jax.experimental import checkify
@@ -435,7 +435,7 @@ def test_scratch(shape, size, options, dtype):
 
     args = x, x, x, bias, jax.ShapeDtypeStruct(shape[:-2], bool)
     if dtype == np.float32:  # whose gradient is even within 4 times the forward pass's arrays
-        test_cliffs.check_scratch(fn, *args, forward=3, backward=4)
+        helpers.check_scratch(fn, *args, forward=3, backward=4)
     else:
         check_scratch(fn, *args)
 

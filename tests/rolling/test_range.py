@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 import reference as ref
-import test_statistics
+from rolling import test_statistics
 from table import close, equal
 
 import jaxshape as js
