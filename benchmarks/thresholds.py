@@ -295,7 +295,7 @@ def stages():
         windows = js.view(x).unfold(0, 64, padding="same")
         return js.einsum("nt,o->o", windows[(x * x.size).astype(int)], x)
 
-    yield trial("parts._LEAST_STACKED", 2, "each cell times a sum of picks", by_picks)
+    yield trial("parts._LEAST_STACKED", 1, "each cell times a sum of picks", by_picks)
 
 
 def blocks():

@@ -35,6 +35,12 @@ def trials():
     yield Trial(name, 8, "sums of 20", rolling(1, 20), (series,)), "float32"
     yield Trial(name, NO_LIMIT, "sums of 250", rolling(1, 250), (series,)), "float32"
 
+    def tiled(x):
+        return js.map_tiles(jnp.tanh, x, (0, 1), 64, 8, batch_size=128)
+
+    name = "_tiles.kernels.order.FEW_GROUPS"
+    yield Trial(name, 0, "tiles that overlap by 7/8", tiled, ((312, 312, 3),)), "float32"
+
     def variance(x):
         return js.view(x).unfold((1, 2), 35, padding="same").var((3, 4))
 
@@ -74,19 +80,21 @@ def trials():
 
 
 def figures(trial, dtype):
-    """The scratch and XLA's estimate, as it is and with the threshold moved."""
+    """The scratch, the launches and XLA's estimate, as it is and with the threshold moved."""
     types = [jax.ShapeDtypeStruct(shape, jnp.dtype(dtype)) for shape in trial.shapes]
     programs = compiled_both_ways(trial, lambda fn: compile_for_h100(fn, *types))
     scratch = " to ".join(f"{program.scratch:.1f}" for program in programs)
     estimates = " to ".join(f"{p.estimate:.0f}" if p.estimate else "-" for p in programs)
-    return scratch, estimates
+    launches = " to ".join(str(program.launches) for program in programs)
+    return scratch, launches, estimates
 
 
 if __name__ == "__main__":
     os.environ["XLA_FLAGS"] = XLA_FLAGS
     jax.config.update("jax_platforms", "cpu")  # the card is only described
     jax.devices()  # which loads the plug-in
-    print("| threshold | moved to | case | scratch | estimate, µs |\n|---|---|---|---|---|")
+    print("| threshold | moved to | case | scratch | launches | estimate, µs |")
+    print("|---" * 6 + "|")
     for trial, dtype in trials():
         row = trial.threshold, trial.moved_to, f"{trial.case}, {dtype}", *figures(trial, dtype)
         print("|", " | ".join(map(str, row)), "|", flush=True)

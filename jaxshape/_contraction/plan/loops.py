@@ -11,15 +11,15 @@ from jaxshape._types.dims import ceil_div, symbolic
 from jaxshape._types.dtypes import DType, accumulator
 
 # On a CPU, a tap is worth a pass of its own if it has at least this many cells. Otherwise, a 7x7
-# correlation takes 1.4 times as long.
+# correlation takes 1.4 times as long, and so does the gradient of a filter for each pixel.
 MANY_CELLS = 2**15
-# Up to this many such passes are written out. In a loop, that correlation takes 1.3 times as long.
+# Up to this many such passes are written out. In a loop, that gradient takes 1.4 times as long.
 MOST_UNROLLED = 8
 # But no formula of a higher cost, since each pass compiles it for up to 32 slices. Written out, the
 # gradient of a masked 7x7 softmax has 4 times the instructions, and runs in 0.8 of the time.
 MOST_COST_UNROLLED = 32
 # A block's windows get the room over this number. A pass holds their product too, and its input.
-# With all of it, a sum for each of 2,001 lags takes 1.5 times as long, and 5 times the scratch.
+# With all of it, a sum for each of 2,001 lags takes 1.7 times as long, and 5 times the scratch.
 _BLOCKS_IN_ROOM = 4
 # A formula may copy terms of up to this many times the smallest large one. With no limit, scratch
 # for the gradient of a variance of 1,001 in bfloat16 is 14 times the arrays, where 8 are promised.

@@ -18,7 +18,7 @@ from jaxshape._types.values import Index
 Carry = TypeVar("Carry")
 Entries = TypeVar("Entries")
 
-# So few groups are written out. In a loop, which counts and slices, 3 take 31 launches and not 18.
+# So few groups are written out. In a loop, 11 take 83 launches and not 46, and 7 times the scratch.
 FEW_GROUPS = 16
 
 

@@ -26,8 +26,8 @@ _MOST_PADDED_SHARE = 1 / 2
 # times the arrays to 9, in 0.8 of the time.
 _MOST_LEFT_BY_HALVING = 3 / 4
 # Each block of a reduced label stores a result until all are merged. This many blocks are allowed
-# even if their results pass the budget. Any more go by loops within loops. At 2, a sum of 131,072
-# picks takes 1.6 times as long, and twice the instructions.
+# even if their results pass the budget. Any more go by loops within loops. At 1, a sum of 131,072
+# picks is not parted at all, and its scratch is 32 times its arrays, where it is 9.
 _LEAST_STACKED = 8
 # A statistic of narrow floats may be taken in so many blocks. On a GPU, a 35x35 variance in
 # bfloat16 then has 1.4 times its arrays in scratch, and in one block 4.0.

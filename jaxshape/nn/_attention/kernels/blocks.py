@@ -157,11 +157,7 @@ def _of_span(
     `keys` are those of the spans alone.
     """
 
-    def product(subscripts: str, *operands: jax.Array) -> jax.Array:
-        # XLA:GPU may fail to compile a product of odd sizes into which it has fused a neighbour.
-        apart = lax.optimization_barrier(operands)
-        return lax.optimization_barrier(jnp.einsum(subscripts, *apart, precision=scoring.precision))
-
+    product = functools.partial(jnp.einsum, precision=scoring.precision)
     key, value, where = keys
     batch, heads, queries, features = query.shape
     # Where a head of the keys serves several of the query's, their queries are one matrix.

@@ -36,7 +36,7 @@ def _stacked(x: jax.Array, axes: Sequence[AttentionAxis]) -> jax.Array:
     """`x`, with each axis of positions as (parts, positions), as (sequences, batch, heads, *rows).
 
     Features stay last. With heads before rows, a matrix product takes a span of keys as it is. All
-    sequences share one axis, since XLA:CPU may fail on a product of over 8.
+    sequences share one axis, which one loop can then go over.
     """
     for k, axis in enumerate(axes):
         along = 2 + 3 * k

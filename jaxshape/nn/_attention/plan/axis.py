@@ -123,8 +123,8 @@ class AttentionAxis:
     def halo(self) -> Halo:
         """As `edges`, but in rows: enough for any sequence that has a query."""
         if self.parts > 1 and symbolic(self.queries, self.keys):
-            # The bounds below would nest divisions, which JAX may take minutes to compare. This
-            # looser one still keeps a vast window from making a vast halo.
+            # The bounds below would nest divisions, which JAX is slow to compare: an export takes 7
+            # times as long. This looser one still keeps a vast window from making a vast halo.
             return Halo(*(min_dim(rows, self.keys) for rows in self._farthest))
         # The last sequence of the last part has the most rows before it.
         last = self.past + (self.parts - 1) * self.per_part + self.sequences - 1
