@@ -245,6 +245,8 @@ def checkify_needs_rules():
 
 @fault
 def checkify_fails_on_checkpoint():
+    if jax.config.jax_remat3:
+        pytest.skip("JAX's coming checkpoint lacks this fault, but is not yet the default")
     first_two = jax.jit(jax.checkpoint(lambda x: x[jnp.arange(2)]))
     checked = checkify.checkify(first_two, checkify.all_checks)
     return fails(lambda: checked(jnp.ones(2)), "too many values to unpack")
