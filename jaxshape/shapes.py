@@ -30,6 +30,7 @@ from jaxshape._geometry.plan.arguments import (
 from jaxshape._jax.meshes import ArrayType
 from jaxshape._roll import plan as rolls
 from jaxshape._rolling.plan import statistics
+from jaxshape._rolling.types import Interpolation
 from jaxshape._slices import plan as slices
 from jaxshape._strided.plan import checks as strided
 from jaxshape._tiles.plan import maps, tiles
@@ -134,13 +135,13 @@ def reduce_windows(
     fill_value: object = None,
     tail: Tail = "drop",
     window_axis: WindowAxis = "last",
-    reduce: statistics.StatisticName | Callable[[Any, Any], Any] = "sum",
+    reduce: str | Callable[[Any, Any], Any] = "sum",
     where: ArrayLike | None = None,
     footprint: ArrayLike | None = None,
     min_count: int | None = None,
     ddof: int = 0,
     q: float | None = None,
-    method: statistics.Interpolation = "linear",
+    method: Interpolation = "linear",
 ) -> Any:
     """The shape that [`reduce_windows`][jaxshape.reduce_windows] returns, or a dict of shapes.
 
@@ -150,7 +151,7 @@ def reduce_windows(
         >>> js.shapes.reduce_windows((8, 32, 32), (1, 2), 2, 2, reduce="max")
         (8, 16, 16)
     """
-    name, takes_pair = statistics.NAME, statistics.is_one_of(reduce, "cov", "corr")
+    name, takes_pair = statistics.NAME, statistics.takes_pair(reduce)
     pad_mode, fill_value = statistics.padded_with(pad_mode, fill_value, reduce, min_count)
     if takes_pair:
         is_pair = len(input_shape) == 2 and all(map(is_sequence, input_shape))
@@ -163,7 +164,7 @@ def reduce_windows(
     asked = Windowing(axis, size, step, dilation, padding, pad_mode, tail, window_axis)
     geometries = statistics.geometries(x, asked, reduce, footprint)
     options = statistics.StatisticOptions(footprint, min_count, ddof, q, method)
-    statistics.statistic(call, geometries[0], statistics.name_of(call, reduce), options)
+    statistics.statistic(call, geometries[0], statistics.reducer_of(call, reduce), options)
     if where is not None:
         statistics.check_where(call, as_array(name, "where", where), [y.shape for y in leaves])
     pairs = zip(leaves, geometries, strict=True)

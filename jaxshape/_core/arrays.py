@@ -182,3 +182,8 @@ def spread(values: jax.Array, rank: int, axes: Sequence[int]) -> jax.Array:
     """`values` with its axes at `axes` among `rank`, to broadcast along the rest."""
     values = lax.expand_dims(values, range(values.ndim, rank))
     return jnp.moveaxis(values, range(len(axes)), axes)
+
+
+def root(x: jax.Array) -> jax.Array:
+    """The square root, with a derivative of 0 at 0."""
+    return jnp.where(x != 0, jnp.sqrt(jnp.where(x != 0, x, 1)), 0)

@@ -107,8 +107,14 @@ def scaled_sum(sums: Sequence[jax.Array], counts: Sequence[Count], count: Count)
     """The scaled sum of `count` cells, from several scaled `sums`, which are of `counts` cells."""
     dtype = sums[0].dtype
     shrink = inverse_scale(count, dtype)
-    factors = [shrink * scale(cells, dtype) for cells in counts]
-    return functools.reduce(lax.add, map(times, sums, factors))
+
+    def added(factor: jax.Array) -> jax.Array:
+        factors = [factor * scale(cells, dtype) for cells in counts]
+        return functools.reduce(lax.add, map(times, sums, factors))
+
+    # Shrunk before they are added, the least normal numbers would be flushed to 0.
+    whole = added(jnp.ones_like(shrink))
+    return jnp.where(jnp.isfinite(whole), times(whole, shrink), added(shrink))
 
 
 def divide_scaled(total: jax.Array, count: Count) -> jax.Array:

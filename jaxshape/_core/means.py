@@ -160,5 +160,5 @@ class ExactMean(NamedTuple):
         elif unit is None:
             mean = division.divide_scaled(total, count)
         else:
-            mean = division.divide(total, jnp.asarray(count).astype(self.dtype) * unit)
+            mean = division.divide(total, jnp.asarray(count, self.dtype) * unit)
         return mean if common is None else common.or_else(mean)

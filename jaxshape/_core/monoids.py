@@ -20,6 +20,7 @@ from jaxshape._types.dims import symbolic
 from jaxshape._types.dtypes import DType
 
 MonoidName: TypeAlias = Literal["sum", "prod", "max", "min", "least key"]
+Extreme: TypeAlias = Literal["max", "min"]
 
 
 @dataclass(frozen=True)

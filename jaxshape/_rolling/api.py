@@ -17,7 +17,8 @@ from jaxshape._rolling import run
 from jaxshape._rolling.kernels.functions import cellwise
 from jaxshape._rolling.plan import statistics as plan
 from jaxshape._rolling.plan.combining import combining
-from jaxshape._rolling.plan.statistics import Interpolation, StatisticName
+from jaxshape._rolling.table import FUNCTION
+from jaxshape._rolling.types import Interpolation
 from jaxshape._types.dims import Ints
 from jaxshape._types.dtypes import DType, cast
 from jaxshape._types.values import Fill, PyTree
@@ -47,7 +48,7 @@ def reduce_windows(
     size: Ints,
     step: Ints = 1,
     *,
-    reduce: StatisticName | Callable[[jax.Array, jax.Array], ArrayLike] = "sum",
+    reduce: str | Callable[[jax.Array, jax.Array], ArrayLike] = "sum",
     **options: Unpack[_Options],
 ) -> jax.Array: ...
 
@@ -76,7 +77,7 @@ def reduce_windows(
     fill_value: object = None,
     tail: Tail = "drop",
     window_axis: WindowAxis = "last",
-    reduce: StatisticName | Callable[[Any, Any], Any] = "sum",
+    reduce: str | Callable[[Any, Any], Any] = "sum",
     where: ArrayLike | None = None,
     footprint: ArrayLike | None = None,
     min_count: int | None = None,
@@ -113,14 +114,16 @@ def reduce_windows(
         fill_value: The constant to pad with: for a dict, one for all or a dict. It is also what an
             empty window gives for a function, and for a quantile that stays an integer. Where it
             is needed and not given, it is 0.
-        reduce: `"sum"`, `"mean"`, `"min"`, `"max"`, `"var"`, `"std"`, `"median"`, `"quantile"`,
-            `"cov"` or `"corr"`. `"argmax"` or `"argmin"`, for the first such cell's place in the
-            flattened window. Or an associative function that combines two values like `x` cell by
-            cell, the earlier first. Over several axes it must commute too. It is traced at each
-            call, as `fn` is in [`map_windows`][jaxshape.map_windows].
+        reduce: `"sum"`, `"prod"`, `"mean"`, `"min"`, `"max"`, `"any"`, `"all"`, `"logsumexp"`,
+            `"var"`, `"std"`, `"median"`, `"quantile"`, `"cov"` or `"corr"`. `"count"`, of the cells
+            present. `"argmax"` or `"argmin"`, for the first such cell's place in the flattened
+            window. Or an associative function that combines two values like `x` cell by cell, the
+            earlier first. Over several axes it must commute too. It is traced at each call, as `fn`
+            is in [`map_windows`][jaxshape.map_windows].
         where: Booleans that broadcast to `x`. A false cell is missing: it has no part in the
-            result or the gradient, even if it is NaN. An empty window gives 0 for a sum, the lowest
-            value for a maximum, the highest for a minimum, -1 for a place, and else NaN.
+            result or the gradient, even if it is NaN. An empty window gives what changes no other
+            cell, where there is such a value: 0 for a sum, 1 for a product, the lowest value for a
+            maximum or a `"logsumexp"`, and so on. Else it gives -1 for a place, or NaN.
         footprint: Static booleans of one window's shape: the cells of each window that count.
         min_count: A window with fewer cells present gives NaN, or -1 for a place, and no gradient.
         ddof: `"var"`, `"std"` and `"cov"` divide by the count less this, and give NaN where that is
@@ -165,7 +168,7 @@ def _reduce_windows(
     given = jax.tree.leaves(x)
     call = Call(plan.NAME, given[0].shape)
     geometry = plan.geometries(x, asked, name, options.footprint)[0]
-    how = plan.statistic(call, geometry, plan.name_of(call, name), options)
+    how = plan.statistic(call, geometry, plan.reducer_of(call, name), options)
     plan.check_data(call, how, geometry, given, [y.dtype for y in given], where)
     inputs = run.AlignedInputs.aligned(given, where, fills, plan.from_end(given, asked.axis))
     for y in inputs.arrays:
@@ -184,9 +187,9 @@ def _reduce_windows_by_fn(
     x, where, fills = data
     given, tree = jax.tree.flatten(x)
     call, shapes = Call(plan.NAME, given[0].shape), [y.shape for y in given]
-    geometries = plan.geometries(x, asked, "fn", options.footprint)
+    geometries = plan.geometries(x, asked, fn, options.footprint)
     geometry = geometries[shapes.index(max(shapes, key=len))]  # that of the highest rank
-    how = plan.statistic(call, geometry, "fn", options)
+    how = plan.statistic(call, geometry, FUNCTION, options)
     plan.check_data(call, how, geometry, given, dtypes, where)
     from_end = plan.from_end(given, asked.axis)
     inputs = run.AlignedInputs.aligned(list(map(cast, given, dtypes)), where, fills, from_end)

@@ -99,7 +99,8 @@ def by_name(how: Statistic, geometry: Geometry, inputs: AlignedInputs) -> jax.Ar
     def kernel(
         local: Geometry, arrays: list[jax.Array], masks: list[jax.Array], fill: Fill
     ) -> list[jax.Array]:
-        return [named.statistic(how, local, arrays, masks, fill)]
+        result = named.statistic(how, local, arrays, masks, fill)
+        return [cast(result, how.dtype(*(x.dtype for x in arrays)))]
 
     (result,) = _reduce(kernel, how, geometry, inputs, inputs.arrays[:1], inputs.fills[0])
     return result

@@ -1,19 +1,94 @@
-"""What to compute of each window."""
+"""What a reduction is, and what it may ask of the cells that it reduces."""
 
-from typing import NamedTuple, TypeAlias
+from collections.abc import Callable
+from typing import Literal, NamedTuple, Protocol, Self, TypeAlias, runtime_checkable
+
+import jax
+import jax.numpy as jnp
+
+from jaxshape._core.monoids import Extreme, MonoidName
+from jaxshape._types.dtypes import DType
+from jaxshape._types.values import Count
 
 # The cells of a window that count, in row-major order, or None for all.
 Footprint: TypeAlias = tuple[bool, ...] | None
+Interpolation: TypeAlias = Literal["linear", "midpoint", "lower", "higher", "nearest"]
+
+
+class Groups(Protocol):
+    """A group of cells for each result, such as a window, and the ways to merge each group.
+
+    Missing cells have no part in any. Narrow floats give float32. A group that is too small for a
+    way gives anything. Windows that slide have these ways, and so do the cells of a formula.
+    """
+
+    @property
+    def dtype(self) -> DType:
+        """That of the cells."""
+
+    @property
+    def count(self) -> Count:
+        """How many cells are present. It broadcasts to the results."""
+
+    def map(self, fn: Callable[[jax.Array], jax.Array]) -> Self:
+        """With `fn` of each cell."""
+
+    def combined(self, name: MonoidName, dtype: DType) -> jax.Array:
+        """The cells in `dtype`, combined by a monoid. A missing one holds its identity."""
+
+    def mean(self) -> jax.Array:
+        """As exact as `_core/means.py` promises."""
+
+    def variance(self, ddof: int) -> jax.Array:
+        """Or for cells that are pairs, the covariance."""
+
+    def logsumexp(self) -> jax.Array:
+        """It is -inf for no cells."""
+
+    def place(self, extreme: Extreme) -> jax.Array:
+        """That of the first cell to attain the `extreme`, counted row by row."""
+
+    def quantile(self, how: "Statistic") -> jax.Array:
+        """The one that `how.q` and `how.method` ask for."""
+
+
+@runtime_checkable
+class PairedGroups(Groups, Protocol):
+    """Groups whose cells may be pairs, from two arrays."""
+
+    def correlation(self) -> jax.Array:
+        """Pearson's, or NaN where either series is flat."""
+
+
+class Reducer(NamedTuple):
+    """One reduction: `prepare` each cell, `merge` each group, and `finish` what that gives."""
+
+    name: str
+    merge: Callable[[Groups, "Statistic"], jax.Array]
+    dtype: Callable[[DType], DType]  # of the result, from that of the cells
+    # What a group with too few cells gives. With None, that is the merge's own identity.
+    empty: float | None
+    prepare: Callable[[jax.Array], jax.Array] | None = None
+    finish: Callable[[jax.Array], jax.Array] = lambda merged: merged
+    options: tuple[str, ...] = ()  # which of "ddof", "q" and "method" it takes
+    takes_pair: bool = False  # of arrays
+    needs_reals: bool = False
+    is_linear: bool = False  # so it is a convolution, which pads with zeros
+    picks_cell: bool = False  # the first of equal ones, so their order matters
+    gives_places: bool = False
+    # Whether it rests on each cell having one value, however often XLA computes that cell.
+    compares_reads: bool = True
+
+    @property
+    def sorts(self) -> bool:
+        """Whether it ranks the cells, so that it must see each copy of one that repeats."""
+        return "method" in self.options
 
 
 class Statistic(NamedTuple):
-    """A reduction by its `name`, which is "fn" for the user's own, with its settings.
+    """A reduction with its settings."""
 
-    Beside the public names, "first" and "offset" are the pieces from which variances are merged.
-    "einsum" is a sum that stays in its cells' dtype, even if that is a narrow integer.
-    """
-
-    name: str
+    reducer: Reducer
     footprint: Footprint = None
     min_count: int | None = None
     ddof: int = 0
@@ -21,16 +96,13 @@ class Statistic(NamedTuple):
     method: str = "linear"
 
     @property
-    def has_ties(self) -> bool:
-        """Whether its gradient goes to the first of equal cells, so that their order matters."""
-        return self.name in ("max", "min")
-
-    @property
-    def gives_places(self) -> bool:
-        """Whether its result is a place in the window, and no value."""
-        return self.name in ("argmax", "argmin")
-
-    @property
     def interpolates(self) -> bool:
         """Whether a quantile may lie between two cells. If not, it keeps their dtype."""
         return self.method in ("linear", "midpoint")
+
+    def dtype(self, *dtypes: DType) -> DType:
+        """That of the result, for one array or a pair."""
+        if not self.interpolates:
+            return dtypes[0]
+        first, *second = map(self.reducer.dtype, dtypes)
+        return jnp.result_type(first, *second) if second else first

@@ -73,21 +73,6 @@ def unsigned(dtype: DType) -> DType:
     return jnp.dtype(f"uint{jax.dtypes.itemsize_bits(dtype)}")
 
 
-def statistic_dtype(name: str, *dtypes: DType) -> DType:
-    """The dtype of `jnp`'s function `name` of arrays of `dtypes`."""
-    dtype = dtypes[0]
-    if name in ("argmax", "argmin"):
-        return widest()
-    if name in ("any", "all"):
-        return jnp.dtype(bool)
-    if name in ("get", "einsum", "max", "min") or (name in ("sum", "prod") and is_inexact(dtype)):
-        return dtype
-    if name in ("sum", "prod"):
-        return unsigned(widest()) if jnp.issubdtype(dtype, jnp.unsignedinteger) else widest()
-    dtype = jnp.result_type(*map(inexact, dtypes))
-    return dtype if name in ("mean", "quantile", "logsumexp") else jnp.finfo(dtype).dtype
-
-
 def widest() -> DType:
     """The widest signed integer that is enabled."""
     return jnp.dtype(jax.dtypes.canonicalize_dtype(jnp.int64))

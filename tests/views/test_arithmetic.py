@@ -89,7 +89,7 @@ def _ones(x, size=2000):
 
 IN_LOOPS = {  # each reads the middle cell 2,000 times
     "product": lambda x, table: _ones(x).prod(1),
-    "table": lambda x, table: _ones(x).map(lambda cell: cell * table[0]).sum(1),
+    "table": lambda x, table: (_ones(x) * x[:2000]).map(lambda cell: cell * table[0]).sum(1),
     "one cell": lambda x, table: (_ones(jnp.ones(3999, x.dtype)) * x[5000]).prod(0) / 2000,
     "picks": lambda x, table: abs(_ones(x, 200)[jnp.full(2000, 4900)]).sum(1),
 }

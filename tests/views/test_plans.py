@@ -1,12 +1,14 @@
 """The plan of a view, from its steps to what its kernel is given. No test here makes an array."""
 
 import numpy as np
+import pytest
 
 from jaxshape._contraction.types import Labels
 from jaxshape._core.call import Call
 from jaxshape._geometry.plan import windows
 from jaxshape._geometry.plan.arguments import Windowing
 from jaxshape._geometry.types import Axis
+from jaxshape._rolling.table import REDUCERS
 from jaxshape._rolling.types import Statistic
 from jaxshape._strided.plan import recipes
 from jaxshape._strided.types import Layout
@@ -65,17 +67,17 @@ def test_a_kernel_gets_a_diagonal_as_a_line():
 
 
 def test_a_rolling_mean_is_one_pass_over_the_array_as_it_is():
-    plan = reductions.plan(Statistic("mean"), (1,), unfold(view(100), 0, 7, 2)[-1].layout)
-    (only,) = plan.passes
-    assert only.geometry.axes[-1] == Axis(0, length=99, count=47, size=7, step=2)
+    layout = unfold(view(100), 0, 7, 2)[-1].layout
+    plan = reductions.plan(Statistic(REDUCERS["mean"]), (1,), layout)
+    assert plan.geometry.axes == (Axis(0, length=99, count=47, size=7, step=2),)
     assert [type(step) for step in plan.before.steps] == [recipes.Broadcast]
 
 
-def test_a_flipped_maximum_runs_backward():
+@pytest.mark.parametrize(("name", "is_reversed"), [("max", True), ("sum", False)])
+def test_only_a_tie_makes_flipped_taps_run_backward(name, is_reversed):
     layout = index(unfold(view(100), 0, 7), np.s_[:, ::-1])[-1].layout
-    assert [one.backward for one in reductions.plan(Statistic("max"), (1,), layout).passes] == [
-        (0,)
-    ]
+    plan = reductions.plan(Statistic(REDUCERS[name]), (1,), layout)
+    assert (recipes.Reverse((0,)) in plan.before.steps) == is_reversed
 
 
 def test_padded_windows_of_windows_are_parted_at_their_ends():

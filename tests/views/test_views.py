@@ -198,7 +198,6 @@ def test_dtypes_follow_at(method):
         jnp.sum,
         jnp.asarray,
         np.asarray,
-        js.view,
         js.squeeze,
         lambda v: jnp.where(v > 0, 1, 0),
         lambda v: jnp.ones(3) @ v,

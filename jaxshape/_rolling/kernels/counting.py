@@ -70,20 +70,29 @@ def _over_places(
     return state
 
 
-def key_of_rank(windows: Windows, keys: jax.Array, rank: Index) -> jax.Array:
-    """In each window, the largest key that has at most `rank` cells below it."""
-    info, first = jnp.iinfo(keys.dtype), windows.cell(keys, 0)
+def radix_select(
+    count_below: Callable[[jax.Array], jax.Array], rank: Index, like: jax.Array
+) -> jax.Array:
+    """For each group, the largest key with at most `rank` cells below it, in an array `like` so."""
+    info = jnp.iinfo(like.dtype)
 
     def try_bit(k: jax.Array, found: jax.Array) -> jax.Array:
-        guess = fence(found + (keys.dtype.type(1) << (info.bits - 1 - k).astype(keys.dtype)))
+        guess = fence(found + (like.dtype.type(1) << (info.bits - 1 - k).astype(like.dtype)))
+        return jnp.where(count_below(guess) <= rank, guess, found)
 
+    return lax.fori_loop(0, info.bits, try_bit, lax.full_like(like, info.min))
+
+
+def key_of_rank(windows: Windows, keys: jax.Array, rank: Index) -> jax.Array:
+    """The key that has `rank` in each window."""
+
+    def count_below(guess: jax.Array) -> jax.Array:
         def count(below: jax.Array, _: jax.Array, counted: jax.Array, cell: jax.Array) -> jax.Array:
             return below + ((cell < guess) & counted).astype(jnp.int32)
 
-        below = _over_places(windows, count, lax.full_like(first, 0, jnp.int32), keys)
-        return jnp.where(below <= rank, guess, found)
+        return _over_places(windows, count, lax.full_like(guess, 0, jnp.int32), keys)
 
-    return lax.fori_loop(0, info.bits, try_bit, lax.full_like(first, info.min))
+    return radix_select(count_below, rank, windows.cell(keys, 0))
 
 
 def place_of_key(windows: Windows, keys: jax.Array, wanted: jax.Array) -> jax.Array:

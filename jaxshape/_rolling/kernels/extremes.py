@@ -22,7 +22,7 @@ from jaxshape._jax.fences import end_pass, fence
 from jaxshape._rolling.kernels import footprints
 from jaxshape._rolling.kernels.runs import Reduction, Run
 from jaxshape._rolling.kernels.windows import Windows
-from jaxshape._types.dtypes import DType, index_dtype
+from jaxshape._types.dtypes import index_dtype
 
 # For each of several runs, where it holds any cell, or None if that is everywhere.
 _Present: TypeAlias = Sequence[jax.Array | None]
@@ -87,18 +87,18 @@ def _(
     return _best_along(name, x, axis), where(cell == winner.astype(cell.dtype), dx, 0).sum(axis)
 
 
-def extreme(name: str, dtype: DType, windows: Windows, x: jax.Array) -> jax.Array:
-    """The "max" or the "min" of each window of `x`, which may have been widened from `dtype`."""
+def extreme(name: str, windows: Windows, x: jax.Array) -> jax.Array:
+    """The "max" or the "min" of each window. A missing cell holds the identity."""
 
     def merge(parts: Sequence[Run[jax.Array]]) -> jax.Array:
         return _best(name, [part.summary for part in parts], [part.present for part in parts])
 
-    ordered = not jnp.issubdtype(dtype, jnp.complexfloating)  # as argmax needs
+    ordered = not jnp.issubdtype(x.dtype, jnp.complexfloating)  # as argmax needs
     # `_best` ends its own passes, so the gradient keeps one winner, and not one for each pass.
     how = Reduction(
         merge, functools.partial(_best_along, name) if ordered else None, ends_passes=True
     )
-    return windows.reduce(how, windows.masked(x, monoid(name, dtype).identity))
+    return windows.reduce(how, x)
 
 
 class _Placed(NamedTuple):
@@ -107,7 +107,7 @@ class _Placed(NamedTuple):
 
 
 def place_of_extreme(name: str, windows: Windows, x: jax.Array) -> jax.Array:
-    """The place in each window of its first "max" or "min"."""
+    """The place in each window of its first "max" or "min", of cells as in `extreme`."""
 
     def merge(parts: Sequence[Run[_Placed]]) -> _Placed:
         values, present = [part.summary.value for part in parts], [part.present for part in parts]
@@ -117,7 +117,7 @@ def place_of_extreme(name: str, windows: Windows, x: jax.Array) -> jax.Array:
             start += part.cells
         return _Placed(_best(name, values, present), _first_best(name, values, present, places))
 
-    x = windows.masked(lax.stop_gradient(x), monoid(name, x.dtype).identity)
+    x = lax.stop_gradient(x)
     cells = windows.geometry.cells
     places = jnp.zeros_like(x, jnp.int16 if cells < 2**15 else index_dtype(cells))
     return windows.reduce(Reduction(merge), _Placed(x, places)).place + windows.start

@@ -16,6 +16,7 @@ from jax.tree_util import Partial, PyTreeDef
 
 from jaxshape._core.arrays import where
 from jaxshape._geometry.types import Geometry
+from jaxshape._rolling import table
 from jaxshape._rolling.kernels import named
 from jaxshape._rolling.kernels.runs import Reduction, Run
 from jaxshape._rolling.types import Statistic
@@ -77,10 +78,10 @@ def reduce(
     fills: Sequence[Fill],
 ) -> Arrays:
     """As `named.statistic`, for any number of arrays. An empty window gives each one's fill."""
-    windows = named.present_windows(how, geometry, masks)
-    cells = [windows.masked(x, 0) for x in named.fenced(how, geometry, arrays)]
-    results = windows.reduce(Reduction(functools.partial(_merge, combine)), cells)
-    valid = named.valid_windows(how, windows)
+    groups = named.groups_of(how, geometry, arrays, masks)
+    cells = groups.cells(missing=0)
+    results = groups.windows.reduce(Reduction(functools.partial(_merge, combine)), cells)
+    valid = table.valid_groups(how, groups)
     if valid is None:
         return results
     pairs = zip(results, fills, strict=True)

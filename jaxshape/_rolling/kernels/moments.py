@@ -17,8 +17,6 @@ from jax import lax
 from jaxshape._core.arrays import where
 from jaxshape._geometry.types import Geometry
 from jaxshape._jax.fences import end_pass
-from jaxshape._jax.lowering import Target
-from jaxshape._jax.stand_in import stand_in
 from jaxshape._rolling.kernels.runs import Reduction, Run, Summary
 from jaxshape._rolling.kernels.windows import Windows
 from jaxshape._rolling.types import Footprint
@@ -120,20 +118,6 @@ def _moments(pairs: Pairs, dtype: DType, windows: Windows, series: Sequence[jax.
         zeros = [difference(x, x, dtype) for x in series]
     start = _Moments(list(series), zeros, [(zeros[a] + zeros[b]).real for a, b in pairs])
     return _reduce(windows, functools.partial(_merge_moments, pairs), start)
-
-
-def offset(windows: Windows, x: jax.Array, dtype: DType) -> jax.Array:
-    """The mean of each window less its first cell, which counts as a constant. None is missing."""
-    whole = Windows(windows.geometry)
-
-    def plain(y: jax.Array) -> jax.Array:
-        first = lax.stop_gradient(whole.cell(y, 0)).astype(dtype)
-        return whole.total(y.astype(dtype)) / float(whole.cells) - first
-
-    def exact(_: Target, y: jax.Array) -> jax.Array:
-        return _moments(((0, 0),), dtype, whole, [y]).offsets[0]
-
-    return stand_in(plain, exact, x)
 
 
 def _tangent_sums(windows: Windows, x: jax.Array, dy: jax.Array) -> _Tangents:

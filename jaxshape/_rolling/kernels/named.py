@@ -1,11 +1,9 @@
-"""Each named statistic of sliding windows, from the reductions that it is made of.
-
-With windows of 2 on [1 ? ? 4], where "?" is missing, the "sum" is [1 0 4], the "mean" is
-[1 NaN 4], and the "argmax" is [0 -1 1].
-"""
+"""The ways to merge sliding windows, of which each reduction in the table takes one."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Self
 
 import jax
 import jax.numpy as jnp
@@ -13,168 +11,137 @@ import numpy as np
 from jax import lax
 from jax.typing import ArrayLike
 
-from jaxshape._core.arrays import where
+from jaxshape._core.arrays import root, where
 from jaxshape._core.means import limbs
+from jaxshape._core.monoids import Extreme, MonoidName, from_zero
 from jaxshape._geometry.types import Geometry
 from jaxshape._jax.fences import LEAST_READS, end_pass, seal
-from jaxshape._rolling.kernels import extremes, moments, window_means, window_sums
+from jaxshape._rolling import table
+from jaxshape._rolling.kernels import extremes, moments, products, window_means, window_sums
 from jaxshape._rolling.kernels.quantiles import quantile
 from jaxshape._rolling.kernels.windows import Windows
-from jaxshape._rolling.types import Statistic
-from jaxshape._types.dtypes import DType, accumulator, cast, is_inexact, statistic_dtype
-from jaxshape._types.values import Fill
-
-_PAIRS: dict[str, moments.Pairs] = {
-    "var": ((0, 0),),
-    "std": ((0, 0),),
-    "cov": ((0, 1),),
-    "corr": ((0, 1), (0, 0), (1, 1)),
-}
-# These end in arithmetic on shifted terms. XLA leaves the others whole, with no seal.
-_SEALED = ("sum", "max", "min", "var", "cov")
+from jaxshape._rolling.types import PairedGroups, Statistic
+from jaxshape._types.dtypes import DType, accumulator, cast, inexact
+from jaxshape._types.values import Count, Fill
 
 
-def root(x: jax.Array) -> jax.Array:
-    """The square root, with a derivative of 0 at 0."""
-    return jnp.where(x != 0, jnp.sqrt(jnp.where(x != 0, x, 1)), 0)
+@dataclass(frozen=True)
+class SlidingGroups(PairedGroups):
+    """The `windows` of one padded array, or of a pair, of which `how` is wanted."""
 
+    how: Statistic
+    windows: Windows
+    arrays: Sequence[jax.Array]
 
-def _correlation(comoment: jax.Array, deviations: jax.Array) -> jax.Array:
-    """`comoment / deviations`, or NaN where a series is flat."""
-    divisor = where(deviations != 0, deviations, 1)
-    # A quotient's derivative squares the divisor, which would overflow. So that is brought near 1.
-    unit = lax.stop_gradient(1 / divisor)
-    ratio = (comoment * unit) / (divisor * unit)
-    return where(deviations != 0, jnp.clip(ratio, -1, 1), np.nan)
+    @property
+    def dtype(self) -> DType:
+        return self.arrays[0].dtype
 
+    @functools.cached_property
+    def count(self) -> Count:
+        return self.windows.counts()
 
-def _for_moments(x: jax.Array, dtype: DType) -> jax.Array:
-    """`x` in `dtype`, unless it holds integers that would lose digits there."""
-    return x if limbs(x.dtype, 2) else cast(x, dtype)
+    def map(self, fn: Callable[[jax.Array], jax.Array]) -> Self:
+        # A missing NaN would otherwise reach the gradient.
+        return replace(self, arrays=[fn(self.windows.masked(x, 1)) for x in self.arrays])
 
+    def cells(self, missing: ArrayLike) -> list[jax.Array]:
+        """The arrays, with one value in each cell that is `missing`, ready for the first pass."""
+        masked = [self.windows.masked(x, missing) for x in self.arrays]
+        return _fenced(self.how, self.windows.geometry, masked)
 
-def _second_moment(
-    how: Statistic, windows: Windows, arrays: Sequence[jax.Array], valid: jax.Array | None
-) -> jax.Array:
-    """The "var", the "std", the "cov" or the "corr"."""
-    dtype = accumulator(statistic_dtype("mean", *(x.dtype for x in arrays)))
-    values = [windows.masked(_for_moments(x, dtype), 0) for x in arrays]
-    series = moments.Series(values, windows.present, valid)
-    sums = moments.comoments(windows.geometry, windows.footprint, _PAIRS[how.name], dtype, series)
-    if how.name == "corr":
-        comoment, of_first, of_second = sums
-        return _correlation(comoment, root(of_first) * root(of_second))
-    (moment,) = sums
-    count = windows.counts()
-    if isinstance(count, jax.Array):
-        moment /= jnp.maximum(count.astype(moment.dtype) - how.ddof, 1)
-    else:
-        moment /= float(max(count - how.ddof, 1))
-    return root(moment) if how.name == "std" else moment
+    def _sealed(self, result: jax.Array) -> jax.Array:
+        """For a result that ends in arithmetic on shifted terms. XLA leaves any other whole."""
+        return seal(result) if self.windows.cells > 1 else result
 
+    def combined(self, name: MonoidName, dtype: DType) -> jax.Array:
+        work: Callable[[Windows, jax.Array], jax.Array]
+        if name == "max" or name == "min":
+            work = functools.partial(extremes.extreme, name)
+        else:
+            work = window_sums.total if name == "sum" else products.product
+        (x,) = self.cells(missing=from_zero(name, self.dtype).identity)
+        return self._sealed(self.windows.phased_on_gpu(work, cast(x, accumulator(dtype))))
 
-def _for_merging(name: str, windows: Windows, x: jax.Array) -> jax.Array:
-    """The "first" cell of each window, or its mean's "offset" from that, for `summaries`."""
-    dtype = accumulator(statistic_dtype("mean", x.dtype))
-    x = _for_moments(x, dtype)
-    if name == "first":
-        return lax.stop_gradient(windows.cell(x, 0))
-    return moments.offset(windows, x, dtype)
+    def mean(self) -> jax.Array:
+        return window_means.mean(self.windows, *self.cells(missing=0))
 
+    def _comoments(self, pairs: moments.Pairs) -> list[jax.Array]:
+        windows = self.windows
+        dtype = accumulator(jnp.result_type(*(inexact(x.dtype) for x in self.arrays)))
+        # Integers that would lose digits as floats stay as they are.
+        values = [x if limbs(x.dtype, 2) else cast(x, dtype) for x in self.cells(missing=0)]
+        series = moments.Series(values, windows.present, table.valid_groups(self.how, self))
+        return moments.comoments(windows.geometry, windows.footprint, pairs, dtype, series)
 
-def _computed(
-    how: Statistic, windows: Windows, arrays: Sequence[jax.Array], valid: jax.Array | None
-) -> jax.Array:
-    """The statistic, in its dtype. Windows that are not `valid` hold anything."""
-    name, x = how.name, arrays[0]
-    if name in ("first", "offset"):
-        return _for_merging(name, windows, x)
-    dtype = statistic_dtype(name, *(y.dtype for y in arrays))
-    if name == "sum":
-        result = windows.phased_on_gpu(window_sums.total, cast(x, accumulator(dtype)))
-    elif name == "mean":
-        result = window_means.mean(windows, x)
-    elif name in ("max", "min"):
-        extreme = functools.partial(extremes.extreme, name, dtype)
-        result = windows.phased_on_gpu(extreme, cast(x, accumulator(dtype)))
-    elif name == "quantile":
-        result = quantile(how, windows, x)
-        dtype = dtype if how.interpolates else x.dtype
-    elif how.gives_places:
-        wide = cast(x, accumulator(x.dtype))
-        result = extremes.place_of_extreme(name.removeprefix("arg"), windows, wide)
-    else:
-        result = _second_moment(how, windows, arrays, valid)
-    if name in _SEALED and windows.cells > 1:
-        result = seal(result)
-    return cast(result, dtype)
+    def variance(self, ddof: int) -> jax.Array:
+        (moment,) = self._comoments(((0, len(self.arrays) - 1),))
+        if isinstance(self.count, jax.Array):
+            return self._sealed(moment / jnp.maximum(self.count.astype(moment.dtype) - ddof, 1))
+        return self._sealed(moment / float(max(self.count - ddof, 1)))
 
+    def correlation(self) -> jax.Array:
+        comoment, of_first, of_second = self._comoments(((0, 1), (0, 0), (1, 1)))
+        deviations = root(of_first) * root(of_second)
+        divisor = where(deviations != 0, deviations, 1)
+        # A quotient's derivative squares the divisor, which would overflow. So bring it near 1.
+        unit = lax.stop_gradient(1 / divisor)
+        ratio = (comoment * unit) / (divisor * unit)
+        return where(deviations != 0, jnp.clip(ratio, -1, 1), np.nan)
 
-def _compares_reads(how: Statistic) -> bool:
-    """Whether it rests on each cell having one value, however often that is read."""
-    return how.name not in ("sum", "max", "min", "fn")
+    def logsumexp(self) -> jax.Array:
+        floats = self.map(lambda x: cast(x, accumulator(inexact(x.dtype))))
+        return products.logsumexp(self.windows, *floats.cells(missing=-np.inf))
+
+    def place(self, extreme: Extreme) -> jax.Array:
+        (x,) = self.cells(missing=from_zero(extreme, self.dtype).identity)
+        return extremes.place_of_extreme(extreme, self.windows, cast(x, accumulator(x.dtype)))
+
+    def quantile(self, how: Statistic) -> jax.Array:
+        return quantile(how, self.windows, *self.cells(missing=0))
 
 
 def prepared(how: Statistic, x: jax.Array) -> jax.Array:
     """An array or a mask, ready to be padded for a statistic.
 
     A GPU computes it once before this barrier. Padding and widening are exact, so they may follow
-    with no store. A CPU may fuse across it, so stores the padded array: see `fenced`.
+    with no store. A CPU may fuse across it, so stores the padded array: see `_fenced`.
     """
-    return lax.optimization_barrier(x) if _compares_reads(how) else x
+    return lax.optimization_barrier(x) if how.reducer.compares_reads else x
 
 
 def with_sealed_gradient(how: Statistic, geometry: Geometry, x: jax.Array) -> jax.Array:
     """An array that `how` reads, with a seal on its gradient where that pays."""
     # The gradient of a sum or a mean, or of windows that share no cells, is little more than a
     # copy. A seal slows that by up to a half.
-    pays = geometry.shares and how.name not in ("sum", "mean")
+    pays = geometry.shares and not how.reducer.is_linear
     return seal(x, of="gradient") if pays else x
 
 
-def fenced(how: Statistic, geometry: Geometry, arrays: Sequence[jax.Array]) -> list[jax.Array]:
+def _fenced(how: Statistic, geometry: Geometry, arrays: Sequence[jax.Array]) -> list[jax.Array]:
     """Padded arrays, stored where the statistic needs that, or is faster for it."""
-    if _compares_reads(how) or geometry.reads >= LEAST_READS:
+    if how.reducer.compares_reads or geometry.reads >= LEAST_READS:
         return [end_pass(x, of="value") for x in arrays]
     return list(arrays)
 
 
-def present_windows(how: Statistic, geometry: Geometry, masks: Sequence[jax.Array]) -> Windows:
-    """The windows in which a cell is present where all the padded `masks` say so."""
-    present = functools.reduce(jnp.logical_and, fenced(how, geometry, masks)) if masks else None
-    return Windows(geometry, how.footprint, present)
-
-
-def valid_windows(how: Statistic, windows: Windows) -> jax.Array | None:
-    """Which windows have enough cells for a result, unless all do."""
-    least = max(how.min_count or 0, how.ddof + 1)
-    if least > windows.cells:
-        return jnp.asarray(False)
-    empty_is_identity = how.name in ("sum", "max", "min") and not how.min_count
-    if windows.present is None or empty_is_identity:
-        return None
-    return jnp.asarray(windows.counts() >= least)
-
-
-def _if_too_few(how: Statistic, dtype: DType, fill: Fill) -> ArrayLike | Fill:
-    """What a window with too few cells gives."""
-    if how.gives_places:
-        return -1
-    return np.nan if is_inexact(dtype) else fill
+def groups_of(
+    how: Statistic, geometry: Geometry, arrays: Sequence[jax.Array], masks: Sequence[jax.Array]
+) -> SlidingGroups:
+    """The windows of padded arrays that were `prepared`. A cell is present if all `masks` agree."""
+    present = None
+    if masks:
+        (present,) = _fenced(how, geometry, [functools.reduce(jnp.logical_and, masks)])
+    return SlidingGroups(how, Windows(geometry, how.footprint, present), arrays)
 
 
 def statistic(
     how: Statistic,
     geometry: Geometry,
     arrays: Sequence[jax.Array],
-    masks: Sequence[jax.Array] = (),
+    masks: Sequence[jax.Array],
     fill: Fill = None,
 ) -> jax.Array:
-    """`how` of each window of one padded array, or of two for "cov" and "corr".
-
-    They were `prepared`. A cell is present where all `masks` say so.
-    """
-    windows = present_windows(how, geometry, masks)
-    valid = valid_windows(how, windows)
-    result = _computed(how, windows, fenced(how, geometry, arrays), valid)
-    return result if valid is None else where(valid, result, _if_too_few(how, result.dtype, fill))
+    """`how` of each window of `groups_of`. Narrow floats give float32."""
+    dtype = how.dtype(*(x.dtype for x in arrays))
+    return table.reduce(how, groups_of(how, geometry, arrays, masks), dtype, fill)

@@ -4,6 +4,7 @@ The 0.3 quantile of 5 cells lies at rank 0.3 * 4 = 1.2. So it is the cell of ran
 of the way to that of rank 2. `ranks` picks those cells.
 """
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import jax
@@ -23,7 +24,8 @@ from jaxshape._types.dtypes import DType, accumulator, cast, inexact
 from jaxshape._types.values import Count
 
 
-def _lookup(table: np.ndarray, count: Count, dtype: DType) -> jax.Array:
+def lookup(table: np.ndarray, count: Count, dtype: DType) -> jax.Array:
+    """The entry of `table` for each `count`."""
     if isinstance(count, jax.Array):
         return jnp.take(jnp.asarray(table, dtype), count, mode="clip")
     return jnp.asarray(table[count].item(), dtype)
@@ -42,32 +44,36 @@ def _between(low: jax.Array, high: jax.Array, weight: jax.Array) -> jax.Array:
     return jnp.where((weight == 0) | (start == end), start, mixed)
 
 
+def of_picked(
+    how: Statistic, picked: Sequence[jax.Array], weights: np.ndarray, count: Count
+) -> jax.Array:
+    """The quantile, from its one or two cells. The second has the entry `count` of `weights`."""
+    dtype = inexact(picked[0].dtype) if how.interpolates else picked[0].dtype
+    if len(picked) == 1:
+        return cast(picked[0], dtype)
+    return _between(picked[0], picked[1], lookup(weights, count, dtype))
+
+
 def _has_no_nan(windows: Windows, x: jax.Array) -> jax.Array:
-    is_nan = jnp.isnan(x) if windows.present is None else jnp.isnan(x) & windows.present
     whole = windows._replace(present=None)
-    return whole.reduce(pairwise(lax.max), fence(is_nan.astype(jnp.uint8))) == 0
+    return whole.reduce(pairwise(lax.max), fence(jnp.isnan(x).astype(jnp.uint8))) == 0
 
 
 def quantile(how: Statistic, windows: Windows, x: jax.Array) -> jax.Array:
-    """The quantile of the cells that are present in each window."""
+    """The quantile of the cells that are present in each window. No missing one is NaN."""
     count = windows.counts()
     # Only omitted padding repeats here, and that has no part.
     geometry = Geometry(tuple(replace(axis, repeats=(0, 0)) for axis in windows.geometry.axes))
     windows = windows._replace(geometry=geometry)
     x = cast(x, accumulator(x.dtype))
-    dtype = inexact(x.dtype) if how.interpolates else x.dtype
     if 0 in geometry.counts + x.shape:
-        return cast(windows.cell(x, 0), dtype)
+        return cast(windows.cell(x, 0), how.dtype(x.dtype))
 
-    tables, gaps = rank_tables(how, windows.cells), None
+    tables, gaps = rank_tables(how, np.arange(windows.cells + 1)), None
     if windows.present is not None:
-        wanted = [_lookup(table, count, jnp.dtype(jnp.int32)) for table in tables.ranks]
+        wanted = [lookup(table, count, jnp.dtype(jnp.int32)) for table in tables.ranks]
         gaps = ranks.Gaps(windows.present, wanted)
-    picked = ranks.pick(how, geometry, x, gaps)
-    if len(picked) == 1:
-        result = cast(picked[0], dtype)
-    else:
-        result = _between(picked[0], picked[1], _lookup(tables.weight, count, dtype))
+    result = of_picked(how, ranks.pick(how, geometry, x, gaps), tables.weight, count)
     if jnp.issubdtype(x.dtype, jnp.floating):
         return where(_has_no_nan(windows, x), result, np.nan)
     return result

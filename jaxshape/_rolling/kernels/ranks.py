@@ -50,13 +50,15 @@ def _ordered(bits: jax.Array) -> jax.Array:
     return bits ^ ((bits >> (info.bits - 1)) & info.max)
 
 
-def _keys(x: jax.Array) -> jax.Array:
+def keys_of(x: jax.Array) -> jax.Array:
+    """Integers that are in the order of `x`."""
     if jnp.issubdtype(x.dtype, jnp.floating):
         return _ordered(lax.bitcast_convert_type(x, f"int{8 * x.dtype.itemsize}"))
     return x.astype(jnp.int8) if x.dtype == jnp.bool_ or jnp.iinfo(x.dtype).bits < 8 else x
 
 
-def _values(keys: jax.Array, dtype: DType) -> jax.Array:
+def values_of(keys: jax.Array, dtype: DType) -> jax.Array:
+    """The inverse of `keys_of`."""
     if jnp.issubdtype(dtype, jnp.floating):
         return lax.bitcast_convert_type(_ordered(keys), dtype)
     return keys.astype(dtype)
@@ -77,7 +79,7 @@ def _possible_ranks(how: Statistic, size: int, share: int) -> list[int]:
     """The ranks that the answer may have once `share / 2**32` of the missing cells go below it."""
     missing = np.arange(size)[::-1]  # for each count of cells from 1
     fewest_below, most_below = share * missing >> 32, (share * missing + 2**32 - 1) >> 32
-    tables = rank_tables(how, size).ranks
+    tables = rank_tables(how, np.arange(size + 1)).ranks
     ranks = [table[1:] + below for table in tables for below in (fewest_below, most_below)]
     return [rank for rank in np.unique(ranks).tolist() if rank < size]
 
@@ -137,8 +139,9 @@ def _found(how: Statistic, geometry: Geometry, x: jax.Array, gaps: Gaps | None) 
     if gaps:
         ranks = gaps.ranks
     else:
-        ranks = sorted({int(table[-1]) for table in rank_tables(how, windows.cells).ranks})
-    keys = _keys(x)
+        tables = rank_tables(how, np.array([windows.cells])).ranks
+        ranks = sorted({int(only) for (only,) in tables})
+    keys = keys_of(x)
     keys = fence(windows.masked(keys, jnp.iinfo(keys.dtype).max))
 
     one_line = len(geometry.axes) == 1 and not how.footprint and not symbolic(*x.shape)
@@ -149,7 +152,7 @@ def _found(how: Statistic, geometry: Geometry, x: jax.Array, gaps: Gaps | None) 
         found = _by_neighbours(how, windows, keys, ranks)
     else:
         found = [counting.key_of_rank(windows, keys, rank) for rank in ranks]
-    return [_values(y, x.dtype) for y in found]
+    return [values_of(y, x.dtype) for y in found]
 
 
 def _at_places(geometry: Geometry, x: jax.Array, places: jax.Array) -> jax.Array:
@@ -175,8 +178,8 @@ def pick(how: Statistic, geometry: Geometry, x: jax.Array, gaps: Gaps | None) ->
     def looked_up(
         y: jax.Array, present: jax.Array | None, found: list[jax.Array]
     ) -> list[jax.Array]:
-        windows, keys = Windows(geometry, how.footprint, present), _keys(lax.stop_gradient(y))
-        places = [counting.place_of_key(windows, keys, _keys(value)) for value in found]
+        windows, keys = Windows(geometry, how.footprint, present), keys_of(lax.stop_gradient(y))
+        places = [counting.place_of_key(windows, keys, keys_of(value)) for value in found]
         return [_at_places(geometry, y, place) for place in places]
 
     found = _found(how, geometry, lax.stop_gradient(x), gaps)

@@ -5,12 +5,13 @@ also counts the cells that are present in it, which is all that any reduction kn
 """
 
 import functools
-import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Generic, TypeVar
 
 import jax
+import jax.numpy as jnp
+import numpy as np
 from jax import lax
 
 from jaxshape._core.arrays import cut
@@ -18,6 +19,7 @@ from jaxshape._geometry.types import Axis
 from jaxshape._jax import ynnpack
 from jaxshape._jax.fences import end_pass
 from jaxshape._types.dims import Dim
+from jaxshape._types.dtypes import index_dtype
 from jaxshape._types.values import Count
 
 # An array, or a pytree of them.
@@ -88,8 +90,12 @@ class Reduction(Generic[Summary]):
 
 
 def total_count(parts: Sequence[Run[Summary]]) -> Count:
-    """How many cells are present in all `parts`."""
-    return functools.reduce(operator.add, (part.count for part in parts))
+    """How many cells are present in all `parts`. An array has the narrowest dtype that is safe."""
+    if parts[0].present is None:
+        return sum(part.count for part in parts)
+    cells = sum(part.cells for part in parts)
+    dtype = np.min_scalar_type(cells) if cells < 2**16 else index_dtype(cells)
+    return functools.reduce(lax.add, (jnp.asarray(part.count, dtype) for part in parts))
 
 
 def in_each_window(x: jax.Array, axis: Axis, start: Dim) -> jax.Array:

@@ -34,8 +34,7 @@ def _merge(parts: Sequence[Run[jax.Array]]) -> jax.Array:
 
 
 def _scaled_total(windows: Windows, x: jax.Array, uniform: bool = False) -> jax.Array:
-    how = Reduction(_merge, uniform=uniform)
-    return windows.reduce(how, windows.masked(x, 0))
+    return windows.reduce(Reduction(_merge, uniform=uniform), x)
 
 
 def _common(windows: Windows, x: jax.Array, total: jax.Array) -> Common | None:
@@ -67,11 +66,24 @@ def _mean_of_few(plan: ExactMean, windows: Windows, x: jax.Array, count: Count) 
     return plan.finish([total], count, Common(high == low, high))
 
 
+def _in_doubles(windows: Windows, x: jax.Array, count: Count) -> jax.Array:
+    """In float64, equal float32s add up exactly, and no sum overflows.
+
+    That spares windows with gaps their consensus, with which they take 1.7 times as long.
+    """
+    with jax.enable_x64():
+        total = windows.total(x.astype(jnp.float64))
+        return (total / jnp.asarray(count, total.dtype)).astype(jnp.float32)
+
+
 def _exact(plan: ExactMean, target: Target, windows: Windows, x: jax.Array) -> jax.Array:
     count = windows.counts()
     if isinstance(count, jax.Array):
         count = jnp.maximum(count, 1)
-    few_with_gaps = windows.present is not None and windows.cells <= sliding.MOST_MERGED
+    has_gaps = windows.present is not None
+    if target.cpu and target.local and has_gaps and plan.compares and plan.dtype == jnp.float32:
+        return _in_doubles(windows, x, count)
+    few_with_gaps = has_gaps and windows.cells <= sliding.MOST_MERGED
     if target.gpu and plan.compares and few_with_gaps:
         return _mean_of_few(plan, windows, cast(x, plan.dtype), count)
     sums = plan.sums(x, windows.total, functools.partial(_scaled_total, windows))
@@ -80,7 +92,7 @@ def _exact(plan: ExactMean, target: Target, windows: Windows, x: jax.Array) -> j
 
 
 def mean(windows: Windows, x: jax.Array) -> jax.Array:
-    """The mean of the cells that are present in each window, in a dtype of 32 bits or more."""
+    """The mean of each window, in 32 bits or more. `x` is 0 where a cell is missing."""
     plan = ExactMean.of(x.dtype, windows.cells)
     geometry, footprint = windows.geometry, windows.footprint  # nothing traced may be closed over
 

@@ -87,7 +87,7 @@ def total(windows: Windows, x: jax.Array) -> jax.Array:
     axes = tuple(replace(axis, length=x.shape[axis.array_axis]) for axis in geometry.axes)
     fitted = Geometry(axes, geometry.taps_at)
     if footprint is not None and all(axis.step == 1 for axis in axes):
-        return ops.apply(FootprintSum(fitted, footprint), windows.masked(x, 0))
+        return ops.apply(FootprintSum(fitted, footprint), x)
     if footprint is None and geometry.cells > 1 and all(map(_is_in_blocks, axes)):
-        return ops.apply(BlockSum(fitted), windows.masked(x, 0))
+        return ops.apply(BlockSum(fitted), x)
     return windows.total(x)

@@ -1,6 +1,6 @@
 """The windows of a padded array, as every statistic sees them.
 
-For windows of 2 on [1 ? 3 4], where "?" is missing, `total` is [1 3 7] and `counts` is [1 1 2].
+For windows of 2 on [1 ? 3 4], where "?" is missing, `counts` is [1 1 2].
 """
 
 from collections.abc import Callable
@@ -18,7 +18,7 @@ from jaxshape._jax.stand_in import stand_in
 from jaxshape._rolling.kernels import footprints, sliding
 from jaxshape._rolling.kernels.runs import SUM, Reduction, Run, Summary
 from jaxshape._rolling.types import Footprint
-from jaxshape._types.dtypes import DType, index_dtype, is_inexact
+from jaxshape._types.dtypes import is_inexact
 from jaxshape._types.values import Count
 
 Result = TypeVar("Result")
@@ -26,13 +26,6 @@ Result = TypeVar("Result")
 # Runs of up to so many cells are not stored before the next axis, but made again for each of its
 # taps. Stored, 3x3 sums take 1.1 times as long. Made again, 7x7 sums take 2.3.
 MOST_REMADE = 3
-
-
-def _count_dtype(cells: int) -> DType:
-    """The narrowest that counts up to `cells`."""
-    if cells < 2**8:
-        return jnp.dtype(jnp.uint8)
-    return jnp.dtype(jnp.uint16) if cells < 2**16 else index_dtype(cells)
 
 
 class Windows(NamedTuple):
@@ -60,7 +53,7 @@ class Windows(NamedTuple):
     def _run(self, how: Reduction[Summary], summary: Summary) -> Run[Summary]:
         how, run = replace(how, phased=self.phased), Run(summary)
         if self.present is not None:
-            run = Run(summary, self.present.astype(_count_dtype(self.cells)))
+            run = Run(summary, self.present.astype(jnp.uint8))
         if self.footprint:
             return footprints.reduce(how, run, self.geometry, self.footprint)
         for axis in reversed(self.geometry.axes):
@@ -78,8 +71,8 @@ class Windows(NamedTuple):
         return x if self.present is None else where(self.present, x, value)
 
     def total(self, x: jax.Array) -> jax.Array:
-        """The sum of the cells of `x` that are present in each window."""
-        return self.reduce(SUM, self.masked(x, 0))
+        """The sum of each window of `x`, which is 0 where a cell is missing."""
+        return self.reduce(SUM, x)
 
     def counts(self) -> Count:
         """How many cells are present in each window."""

@@ -9,7 +9,8 @@ from jaxshape._core.call import Arg, Call
 from jaxshape._jax import meshes
 from jaxshape._jax.functions.programs import Traced
 from jaxshape._jax.meshes import ArrayType, Typed, type_of
-from jaxshape._rolling.plan.statistics import NAME, NAMES
+from jaxshape._rolling.plan.statistics import NAME
+from jaxshape._rolling.table import REDUCERS
 from jaxshape._types.dims import Ints
 from jaxshape._types.dtypes import DType
 from jaxshape._types.values import PyTree
@@ -18,12 +19,12 @@ from jaxshape._types.values import PyTree
 def _check_takes_two(arg: Arg, fn: Callable[..., object]) -> None:
     name = str(getattr(fn, "__name__", "")).removeprefix("nan")
     name = {"amax": "max", "amin": "min", "average": "mean"}.get(name, name)
-    if name in NAMES and "numpy" in str(getattr(fn, "__module__", "")).split("."):
+    if name in REDUCERS and "numpy" in str(getattr(fn, "__module__", "")).split("."):
         raise arg.error(f"is a function of one array, not two; pass reduce={name!r}", TypeError)
     try:
         inspect.signature(fn).bind(None, None)
     except TypeError:
-        problem = f"must take two arrays; for a statistic, pass one of {NAMES}"
+        problem = f"must take two arrays; for a statistic, pass one of {tuple(REDUCERS)}"
         raise arg.error(problem, TypeError) from None
     except ValueError:  # it has no signature to check
         pass

@@ -8,15 +8,15 @@ from jaxshape._rolling.types import Statistic
 
 
 class RankTables(NamedTuple):
-    """Each table has an entry for each count of cells, from 0."""
+    """Each table has an entry for each of some counts of cells."""
 
     ranks: list[np.ndarray]  # one, or the two between which the quantile lies
     weight: np.ndarray  # of the second rank
 
 
-def rank_tables(how: Statistic, cells: int) -> RankTables:
-    """The tables for windows of up to so many `cells`."""
-    exact = how.q * np.maximum(np.arange(cells + 1) - 1, 0)
+def rank_tables(how: Statistic, counts: np.ndarray) -> RankTables:
+    """The tables for groups that hold each of `counts` cells."""
+    exact = how.q * np.maximum(counts - 1, 0)
     low, high = np.floor(exact).astype(int), np.ceil(exact).astype(int)
     if how.method == "linear":
         return RankTables([low, high], exact - low)

@@ -5,7 +5,7 @@ import itertools
 import warnings
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Literal, NamedTuple, TypeAlias, get_args
+from typing import NamedTuple, get_args
 
 import jax
 import jax.numpy as jnp
@@ -13,35 +13,20 @@ import numpy as np
 from jax.typing import ArrayLike
 
 from jaxshape._core import fills
-from jaxshape._core.call import Call
+from jaxshape._core.call import Arg, Call
 from jaxshape._core.inputs import STACKED, as_array, as_arrays, holds_arrays, on_host
 from jaxshape._geometry.plan import windows
 from jaxshape._geometry.plan.arguments import PadModeOrOmit, Windowing
 from jaxshape._geometry.types import Axis, Geometry
 from jaxshape._jax import meshes
 from jaxshape._jax.meshes import Typed
-from jaxshape._rolling.types import Footprint, Statistic
+from jaxshape._rolling.table import FUNCTION, REDUCERS
+from jaxshape._rolling.types import Footprint, Interpolation, Reducer, Statistic
 from jaxshape._types.dims import Ints, Shape, broadcasts, ceil_div, symbolic
-from jaxshape._types.dtypes import DType, is_inexact, statistic_dtype
+from jaxshape._types.dtypes import DType, is_inexact
 from jaxshape._types.values import PyTree
 
 NAME = "reduce_windows"
-StatisticName: TypeAlias = Literal[
-    "sum",
-    "mean",
-    "min",
-    "max",
-    "var",
-    "std",
-    "argmax",
-    "argmin",
-    "median",
-    "quantile",
-    "cov",
-    "corr",
-]
-NAMES = get_args(StatisticName)
-Interpolation: TypeAlias = Literal["linear", "midpoint", "lower", "higher", "nearest"]
 
 # The windows that hold no omitted padding go by themselves, with no counts to keep, if they are at
 # least so many, and this share of all. Otherwise, causal variances of 250 take 1.9 times as long.
@@ -58,9 +43,19 @@ class StatisticOptions(NamedTuple):
     method: Interpolation
 
 
-def is_one_of(reduce: object, *names: str) -> bool:
-    """Whether `reduce`, which may be anything, is one of `names`."""
-    return isinstance(reduce, str) and reduce in names
+def reducer_of(call: Call, reduce: object) -> Reducer:
+    """The record of a name, or of any function."""
+    return FUNCTION if callable(reduce) else REDUCERS[call.arg("reduce", reduce).choice(*REDUCERS)]
+
+
+def _described(reduce: object) -> Reducer:
+    """As `reducer_of`, before the input is known. A bad name is reported later, with its shape."""
+    return REDUCERS.get(reduce, FUNCTION) if isinstance(reduce, str) else FUNCTION
+
+
+def takes_pair(reduce: object) -> bool:
+    """Whether `reduce`, which may be anything, is a statistic of two arrays."""
+    return _described(reduce).takes_pair
 
 
 def padded_with(
@@ -69,14 +64,14 @@ def padded_with(
     """`pad_mode` and `fill_value`, with the default of each that is None."""
     if pad_mode is None:
         # As in a convolution, and in the `avg_pool` of Flax and torch.
-        pads_zeros = is_one_of(reduce, "sum", "mean") and min_count is None
+        pads_zeros = _described(reduce).is_linear and min_count is None
         pad_mode = "constant" if pads_zeros or fill_value is not None else "omit"
     return pad_mode, 0 if fill_value is None else fill_value
 
 
 def inputs(x: object, reduce: object) -> PyTree:
     """The arrays to reduce: a pair for "cov" and "corr", perhaps a dict for a function, or one."""
-    if is_one_of(reduce, "cov", "corr"):
+    if takes_pair(reduce):
         if not isinstance(x, list | tuple) or len(x) != 2:
             arg = Call(NAME, getattr(x, "shape", ())).arg("reduce", reduce)
             raise arg.error("needs x to be a pair of arrays, as in (a, b)", TypeError)
@@ -106,9 +101,8 @@ def geometries(
     """The windows of each array in `x`."""
     leaves = jax.tree.leaves(x)
     # Order needs every cell laid out, but for omitted padding, which is as well not there.
-    orders_padding = is_one_of(reduce, "median", "quantile") and bool(
-        np.any(np.asarray(asked.pad_mode) != "omit")
-    )
+    has_padding = bool(np.any(np.asarray(asked.pad_mode) != "omit"))
+    orders_padding = _described(reduce).sorts and has_padding
     whole = footprint is not None or orders_padding
     plan = functools.partial(windows.windows, asked=asked, omits=True, whole=whole)
     found = windows.agreeing(NAME, x, plan)
@@ -137,12 +131,7 @@ def _footprint(call: Call, geometry: Geometry, footprint: ArrayLike | None) -> F
     return None if cells.all() else tuple(cells.astype(bool).ravel().tolist())
 
 
-def _fraction(call: Call, name: str, q: float | None) -> float:
-    arg = call.arg("q", q)
-    if name != "quantile":
-        if q is not None:
-            raise arg.error("is only for reduce='quantile'")
-        return 0.5
+def _fraction(arg: Arg, q: float | None) -> float:
     arg.check_static(q, "a Python number")
     if q is None or np.ndim(q) or np.asarray(q).dtype.kind not in "iuf":
         raise arg.error("must be one number from 0 to 1", TypeError)
@@ -151,30 +140,39 @@ def _fraction(call: Call, name: str, q: float | None) -> float:
     return float(q)
 
 
-def name_of(call: Call, reduce: object) -> str:
-    """The statistic that `reduce` names, or "fn" for a function."""
-    return "fn" if callable(reduce) else call.arg("reduce", reduce).choice(*NAMES)
+def _check_takes(call: Call, reducer: Reducer, option: str, value: object) -> None:
+    if option not in reducer.options:
+        *others, last = (repr(one.name) for one in REDUCERS.values() if option in one.options)
+        names = f"{', '.join(others)} and {last}" if others else last
+        raise call.arg(option, value).error(f"is only for reduce={names}")
 
 
-def statistic(call: Call, geometry: Geometry, name: str, options: StatisticOptions) -> Statistic:
-    """What to compute."""
-    min_count = None
-    if options.min_count is not None:
-        min_count = call.arg("min_count", options.min_count).at_least(0)
-    ddof = call.arg("ddof", options.ddof).at_least(0)
-    if ddof and name not in ("var", "std", "cov"):
-        raise call.arg("ddof", options.ddof).error("is only for reduce='var', 'std' and 'cov'")
-    method = call.arg("method", options.method)
-    if method.choice(*get_args(Interpolation)) != "linear" and name not in ("median", "quantile"):
-        raise method.error("is only for reduce='median' and 'quantile'")
-    return Statistic(
-        name="quantile" if name == "median" else name,
-        footprint=_footprint(call, geometry, options.footprint),
-        min_count=min_count,
-        ddof=ddof,
-        q=_fraction(call, name, options.q),
-        method=options.method,
+def with_settings(
+    call: Call, reducer: Reducer, ddof: object, q: float | None, method: object
+) -> Statistic:
+    """`reducer`, with the options that a view has too."""
+    how = Statistic(
+        reducer,
+        ddof=call.arg("ddof", ddof).at_least(0),
+        method=call.arg("method", method).choice(*get_args(Interpolation)),
     )
+    if how.ddof:
+        _check_takes(call, reducer, "ddof", ddof)
+    if how.method != "linear":
+        _check_takes(call, reducer, "method", method)
+    if q is not None:
+        _check_takes(call, reducer, "q", q)
+    return how._replace(q=_fraction(call.arg("q", q), q)) if "q" in reducer.options else how
+
+
+def statistic(
+    call: Call, geometry: Geometry, reducer: Reducer, options: StatisticOptions
+) -> Statistic:
+    """What to compute."""
+    how = with_settings(call, reducer, options.ddof, options.q, options.method)
+    if options.min_count is not None:
+        how = how._replace(min_count=call.arg("min_count", options.min_count).at_least(0))
+    return how._replace(footprint=_footprint(call, geometry, options.footprint))
 
 
 def check_data(
@@ -191,15 +189,14 @@ def check_data(
     if where is not None:
         check_where(call, where, [array.shape for array in arrays])
     counts_cells = where is not None or any(axis.mode == "omit" for axis in geometry.axes)
-    if counts_cells or how.gives_places:
+    reducer = how.reducer
+    if counts_cells or reducer.gives_places:
         call.arg("size", tuple(axis.cells for axis in geometry.axes)).check_fits(geometry.cells)
-    needs_reals = how.gives_places or how.name in ("quantile", "cov", "corr")
-    if needs_reals and any(jnp.issubdtype(dtype, jnp.complexfloating) for dtype in dtypes):
-        raise call.error(f"reduce={how.name!r} needs real numbers, not {dtypes[0]}", TypeError)
-    if how.min_count is None or how.gives_places:
+    if reducer.needs_reals and any(jnp.issubdtype(dtype, jnp.complexfloating) for dtype in dtypes):
+        raise call.error(f"reduce={reducer.name!r} needs real numbers, not {dtypes[0]}", TypeError)
+    if how.min_count is None or reducer.gives_places:
         return
-    keeps_dtypes = how.name == "fn" or not how.interpolates
-    for dtype in dtypes if keeps_dtypes else [statistic_dtype(how.name, *dtypes)]:
+    for dtype in map(how.dtype, dtypes):
         if not is_inexact(dtype):
             raise call.arg("min_count", how.min_count).error(
                 f"needs a result that can be NaN, not {dtype}; cast the input to a float"
@@ -229,7 +226,7 @@ def _windows_between(axis: Axis, first: int, stop: int) -> Axis:
 def stretches(how: Statistic, geometry: Geometry, x: Typed, has_mask: bool) -> list[Geometry]:
     """The windows in up to three stretches, so that few of them pay for omitted padding."""
     axis = geometry.axes[0]
-    pays = axis.mode == "omit" and how.name not in ("sum", "max", "min") and not has_mask
+    pays = axis.mode == "omit" and how.reducer.empty is not None and not has_mask
     plain = geometry.evenly_spaced and not symbolic(axis.count) and axis.repeats == (0, 0)
     split = meshes.shards(x, axis.array_axis) * meshes.auto_devices(x) > 1
     if not pays or not plain or split or len(geometry.axes) > 1:

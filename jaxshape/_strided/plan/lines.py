@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from jaxshape._strided.types import Layout
-from jaxshape._types.dims import Dim, symbolic
+from jaxshape._types.dims import Dim, at_least, symbolic
 from jaxshape._types.values import fixed
 
 
@@ -30,6 +30,12 @@ class Line(NamedTuple):
     def extent(self) -> Dim:
         """The distance that it spans."""
         return 1 + sum((label.size - 1) * label.step for label in self.labels)
+
+    @property
+    def has_holes(self) -> bool:
+        """Whether it may skip a cell of its extent."""
+        reaches = (Line(self.labels[k + 1 :]).extent for k in range(len(self.labels)))
+        return not all(map(at_least, reaches, (label.step for label in self.labels)))
 
     def in_units_of(self, unit: int) -> "Line":
         """The same labels from 0, on an axis that has only every `unit`th cell."""

@@ -3,15 +3,15 @@
 import jax
 
 from jaxshape._core.fills import check_numbers
+from jaxshape._rolling.plan.statistics import with_settings
+from jaxshape._rolling.table import REDUCERS
+from jaxshape._rolling.types import Interpolation
 from jaxshape._types.dims import Ints
 from jaxshape._views.api.arithmetic import Operand, ViewArithmetic, as_expression
-from jaxshape._views.plan import expressions, reductions
+from jaxshape._views.plan import reductions
 from jaxshape._views.run import evaluation, programs
 from jaxshape._views.run.evaluation import Wanted
 from jaxshape._views.run.programs import as_data
-
-# For a bare view with no mask, these are the kernels of `reduce_windows`.
-_SLIDING = "sum", "mean", "max", "min", "var", "std"
 
 
 class ViewReductions(ViewArithmetic):
@@ -38,31 +38,31 @@ class ViewReductions(ViewArithmetic):
             >>> (w * w).sum(-1, where=w % 2 == 1).tolist()
             [1, 10, 9, 34]
         """
-        return self._reduced("sum", axis, keepdims, where)
+        return self._reduced("sum", axis, keepdims=keepdims, where=where)
 
     def prod(
         self, axis: Ints | None = None, *, keepdims: bool = False, where: Operand | None = None
     ) -> jax.Array:
         """The product over `axis`."""
-        return self._reduced("prod", axis, keepdims, where)
+        return self._reduced("prod", axis, keepdims=keepdims, where=where)
 
     def mean(
         self, axis: Ints | None = None, *, keepdims: bool = False, where: Operand | None = None
     ) -> jax.Array:
         """The mean over `axis`. On a plain view, that of equal cells is their value."""
-        return self._reduced("mean", axis, keepdims, where)
+        return self._reduced("mean", axis, keepdims=keepdims, where=where)
 
     def max(
         self, axis: Ints | None = None, *, keepdims: bool = False, where: Operand | None = None
     ) -> jax.Array:
         """The maximum over `axis`. Its gradient goes to the first cell that attains it."""
-        return self._reduced("max", axis, keepdims, where)
+        return self._reduced("max", axis, keepdims=keepdims, where=where)
 
     def min(
         self, axis: Ints | None = None, *, keepdims: bool = False, where: Operand | None = None
     ) -> jax.Array:
         """The minimum over `axis`. Its gradient goes to the first cell that attains it."""
-        return self._reduced("min", axis, keepdims, where)
+        return self._reduced("min", axis, keepdims=keepdims, where=where)
 
     def var(
         self,
@@ -73,7 +73,7 @@ class ViewReductions(ViewArithmetic):
         where: Operand | None = None,
     ) -> jax.Array:
         """The variance over `axis`, which divides by the number of cells less `ddof`."""
-        return self._reduced("var", axis, keepdims, where, ddof)
+        return self._reduced("var", axis, keepdims=keepdims, where=where, ddof=ddof)
 
     def std(
         self,
@@ -84,52 +84,102 @@ class ViewReductions(ViewArithmetic):
         where: Operand | None = None,
     ) -> jax.Array:
         """The root of `var`. Its gradient is 0 where all cells are equal."""
-        return self._reduced("std", axis, keepdims, where, ddof)
+        return self._reduced("std", axis, keepdims=keepdims, where=where, ddof=ddof)
 
     def any(
         self, axis: Ints | None = None, *, keepdims: bool = False, where: Operand | None = None
     ) -> jax.Array:
         """Whether any cell along `axis` is true, or is not 0."""
-        return self._reduced("any", axis, keepdims, where)
+        return self._reduced("any", axis, keepdims=keepdims, where=where)
 
     def all(
         self, axis: Ints | None = None, *, keepdims: bool = False, where: Operand | None = None
     ) -> jax.Array:
         """Whether every cell along `axis` is true, or is not 0."""
-        return self._reduced("all", axis, keepdims, where)
+        return self._reduced("all", axis, keepdims=keepdims, where=where)
 
     def logsumexp(
         self, axis: Ints | None = None, *, keepdims: bool = False, where: Operand | None = None
     ) -> jax.Array:
         """The logarithm of the sum of exponentials over `axis`, with no overflow on the way."""
-        return self._reduced("logsumexp", axis, keepdims, where)
+        return self._reduced("logsumexp", axis, keepdims=keepdims, where=where)
 
-    def argmax(self, axis: Ints | None = None, *, keepdims: bool = False) -> jax.Array:
+    def count(
+        self, axis: Ints | None = None, *, keepdims: bool = False, where: Operand | None = None
+    ) -> jax.Array:
+        """How many cells along `axis` are left by `where`."""
+        return self._reduced("count", axis, keepdims=keepdims, where=where)
+
+    def argmax(
+        self, axis: Ints | None = None, *, keepdims: bool = False, where: Operand | None = None
+    ) -> jax.Array:
         """The place of the first maximum. Over several axes, places count row by row.
+
+        Cells that `where` leaves out keep their places. If none is left, it is -1.
 
         Examples:
             >>> js.view(jnp.array([[1, 5, 2], [7, 0, 9]])).unfold((0, 1), 2).argmax((2, 3)).tolist()
             [[2, 3]]
         """
-        return self._reduced("argmax", axis, keepdims)
+        return self._reduced("argmax", axis, keepdims=keepdims, where=where)
 
-    def argmin(self, axis: Ints | None = None, *, keepdims: bool = False) -> jax.Array:
+    def argmin(
+        self, axis: Ints | None = None, *, keepdims: bool = False, where: Operand | None = None
+    ) -> jax.Array:
         """The place of the first minimum, counted as in `argmax`."""
-        return self._reduced("argmin", axis, keepdims)
+        return self._reduced("argmin", axis, keepdims=keepdims, where=where)
+
+    def median(
+        self,
+        axis: Ints | None = None,
+        *,
+        keepdims: bool = False,
+        where: Operand | None = None,
+        method: Interpolation = "linear",
+    ) -> jax.Array:
+        """The `quantile` at 0.5. torch's median is that of `method="lower"`."""
+        return self._reduced("median", axis, keepdims=keepdims, where=where, method=method)
+
+    def quantile(
+        self,
+        q: float,
+        axis: Ints | None = None,
+        *,
+        keepdims: bool = False,
+        where: Operand | None = None,
+        method: Interpolation = "linear",
+    ) -> jax.Array:
+        """The quantile over `axis`, with `q` and `method` as in `reduce_windows`.
+
+        Where the reduction cannot slide, it takes one pass over the view for each bit of the dtype.
+
+        Examples:
+            >>> js.view(jnp.array([4.0, 1.0, 3.0, 9.0])).unfold(0, 3).quantile(0.25, -1).tolist()
+            [2.0, 2.0]
+        """
+        return self._reduced("quantile", axis, keepdims=keepdims, where=where, q=q, method=method)
 
     def _reduced(
-        self, name: str, axis: Ints | None, keepdims: bool, where: object = None, ddof: int = 0
+        self,
+        name: str,
+        axis: Ints | None = None,
+        *,
+        keepdims: bool = False,
+        where: object = None,
+        ddof: int = 0,
+        q: float | None = None,
+        method: Interpolation = "linear",
     ) -> jax.Array:
-        call, expression, keepdims = self._call(name), self._expression, bool(keepdims)
+        """The reduction that has `name` in the table."""
+        call, expression = self._call(name), self._expression
         check_numbers(call, self.dtype)
-        how, reduced = reductions.statistic(call, name, axis, ddof)
+        how = with_settings(call, REDUCERS[name], ddof, q, method)
+        reduced = reductions.reduced_labels(call, how, axis, self.dtype)
         mask = None
         if where is not None:
             mask = as_expression(call.name, "where", where)
             reductions.check_mask(call, where, mask)
-        elif expression.is_bare and name in _SLIDING:
-            return programs.reduce(as_data(expression.operands[0]), how, reduced, keepdims)
-        elif name == "sum" and (pair := expressions.factors(expression)):
-            return programs.sum_of_product(list(map(as_data, pair)), reduced, keepdims)
+        elif name == "sum" and (pair := reductions.factors(how, reduced, expression)):
+            return programs.sum_of_product(list(map(as_data, pair)), reduced, bool(keepdims))
         kept = tuple(label for label in range(self.ndim) if label not in reduced)
         return evaluation.reduce(expression, Wanted(how, kept, reduced if keepdims else ()), mask)

@@ -1,5 +1,6 @@
 """`view`, and the rest of `View`: reading and writing, and how JAX and Python see one."""
 
+import functools
 from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, NoReturn
 
@@ -12,6 +13,7 @@ from jax.typing import ArrayLike
 from jaxshape._core import fills
 from jaxshape._core.inputs import as_array
 from jaxshape._jax.dispatch import is_traced
+from jaxshape._rolling.table import REDUCERS
 from jaxshape._views.api.arithmetic import as_expression
 from jaxshape._views.api.reductions import ViewReductions
 from jaxshape._views.plan import expressions, packing, steps
@@ -30,11 +32,11 @@ _INSTEAD = (
 )
 
 
-def view(x: ArrayLike) -> "View":
+def view(x: "ArrayLike | View") -> "View":
     """A lazy view of `x`, to chain and then to compute on, read or write through.
 
     Like `x.at[...]` it is pure: a write returns a new array, which `jit` makes in place when `x`
-    is donated or no longer needed.
+    is donated or no longer needed. Given a view, it returns that view.
 
     Examples:
         >>> js.view(jnp.zeros((3, 3), int)).diagonal(1).set(7).tolist()
@@ -42,6 +44,8 @@ def view(x: ArrayLike) -> "View":
         >>> js.view(jnp.arange(1_000_000)).unfold(0, 3).select(0, 500).get().tolist()
         [500, 501, 502]
     """
+    if isinstance(x, View):
+        return x
     return View(Expression((Viewed.of(jnp.asarray(as_array("view", "x", x))),)), fresh=True)
 
 
@@ -170,6 +174,8 @@ class View(ViewReductions, metaclass=_NamesTheWayOut):
     if not TYPE_CHECKING:  # or a type checker would take any name for a member
 
         def __getattr__(self, name: str) -> object:
+            if name in REDUCERS and not REDUCERS[name].takes_pair:  # which has no method of its own
+                return functools.partial(self._reduced, name)
             if isinstance(vars(np).get(name), np.ufunc):
                 raise AttributeError(f"a View has no method {name}(): {_INSTEAD}")
             return object.__getattribute__(self, name)  # which raises its own error again

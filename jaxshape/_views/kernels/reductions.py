@@ -4,54 +4,56 @@ For 2x2 pooling of a (4, 6) image, that is a reshape to (2, 2, 3, 2), one slidin
 second and the last axis, and dropping those two.
 """
 
+from collections.abc import Mapping, Sequence
+
 import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jaxshape._core.arrays import iota, where
-from jaxshape._jax import ynnpack
-from jaxshape._jax.stand_in import stand_in
-from jaxshape._rolling.kernels.named import root, statistic, with_sealed_gradient
+from jaxshape._core.arrays import pad
+from jaxshape._geometry.types import Axis, Geometry
+from jaxshape._rolling.kernels.named import statistic, with_sealed_gradient
+from jaxshape._rolling.kernels.runs import pairwise
+from jaxshape._rolling.kernels.windows import Windows
 from jaxshape._rolling.types import Statistic
-from jaxshape._strided.kernels import strided
 from jaxshape._strided.kernels.recipes import follow
+from jaxshape._strided.plan.lines import lines_of
 from jaxshape._strided.types import Layout
 from jaxshape._types.dims import Axes
 from jaxshape._views.plan import reductions
 
 
-def _of_built(how: Statistic, x: jax.Array, axes: Axes) -> jax.Array:
-    """The same of an array, by `jnp`: for axes that are empty, or whose length is a symbol."""
-    x = ynnpack.before_sum(x)
-    if how.name == "sum":
-        return jnp.sum(x, axes)
-    if how.name == "mean":
-        return jnp.mean(x, axes)
-    if how.name in ("var", "std"):
-        variance = jnp.var(x, axes, ddof=how.ddof)
-        return root(variance) if how.name == "std" else variance
-    find = jnp.argmax if how.name == "max" else jnp.argmin
-    for axis in reversed(axes):  # jnp.max would share the gradient among ties
-        first = find(x, axis, keepdims=True).astype(jnp.int32)
-        x = where(iota(x.ndim, axis, x.shape[axis]) == first, x, 0).sum(axis, x.dtype)
-    return x
+def reduce(
+    how: Statistic, reduced: Axes, layout: Layout, x: jax.Array, masks: Sequence[jax.Array] = ()
+) -> jax.Array:
+    """`how` over the labels `reduced` of what `layout` shows of `x`. Narrow floats give float32.
 
-
-def reduce(how: Statistic, reduced: Axes, layout: Layout, x: jax.Array) -> jax.Array:
-    """`how` over the labels `reduced`, which are in order, of what `layout` shows of `x`."""
+    A cell is present where all `masks`, which have the shape of `x`, say so.
+    """
     plan = reductions.plan(how, reduced, layout)
-    if plan is None:
-        return _of_built(how, strided.read(x, layout), reduced)
-    passes, pooling = plan.passes, plan.pooling
+    assert plan
+    cells = with_sealed_gradient(how, plan.geometry, follow(plan.before, x))
+    masks = [follow(plan.before, mask) for mask in masks]
+    return follow(plan.after, statistic(how, plan.geometry, [cells], masks))
 
-    def by_passes(y: jax.Array) -> jax.Array:
-        for one in passes:
-            y = with_sealed_gradient(how, one.geometry, y)
-            y = statistic(how, one.geometry, [lax.rev(y, one.backward)])
-            y = lax.rev(y, one.backward)
-        return y
 
-    x = follow(plan.before, x)
-    if pooling is None:
-        return follow(plan.after, by_passes(x))
-    return follow(plan.after, stand_in(by_passes, lambda _, y: statistic(how, pooling, [y]), x))
+def shown_cells(layout: Layout, along: int, genuine: Mapping[int, jax.Array]) -> jax.Array | None:
+    """Which cells of one axis `layout` shows, unless that is all of them.
+
+    Three windows of 2, with a step of 2 and a dilation of 3, show [1 0 1 1 1 1 0 1]. The position
+    may have `genuine` values, and then the others show nothing.
+    """
+    line = lines_of(layout)[along]
+    by_length = layout.longest_first(layout.running_along(along))
+    position = next((label for label in by_length if label in genuine), by_length[0])
+    if position not in genuine and not line.has_holes:
+        return None
+    size, steps = layout.strides[position]
+    starts = genuine.get(position, jnp.ones(size, bool))
+    shown = lax.pad(starts, False, [(0, 0, abs(steps[along]) - 1)])
+    for tap in (label for label in line.labels if label.number != position):
+        reach = (tap.size - 1) * tap.step
+        shown = pad(shown, 0, reach, reach)
+        axis = Axis(0, shown.size, count=shown.size - reach, size=tap.size, dilation=tap.step)
+        shown = Windows(Geometry((axis,))).reduce(pairwise(lax.bitwise_or), shown)
+    return shown

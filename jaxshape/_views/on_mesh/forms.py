@@ -7,7 +7,7 @@ For 8 windows of 3 on two devices, each kernel gets 6 cells, and a layout of 4 w
 """
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple, TypeAlias, TypeVar
+from typing import NamedTuple, TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -22,9 +22,8 @@ from jaxshape._strided.types import Layout
 from jaxshape._types.dims import Axes, Shape
 from jaxshape._views.plan.normal_form import NormalForm
 
-Result = TypeVar("Result")
-# From the layouts of the operands, and their padded arrays, to an array or a pytree of them.
-Kernel: TypeAlias = Callable[[Sequence[Layout], Sequence[jax.Array]], Result]
+# From the layouts of the operands, and their padded arrays, to an array.
+Kernel: TypeAlias = Callable[[Sequence[Layout], Sequence[jax.Array]], jax.Array]
 # Combines, along some axes, the results of the parts of a label that is reduced.
 Merge: TypeAlias = Callable[[jax.Array, Sequence[int]], jax.Array]
 # For each label that may be split, its windows in each operand, or None where that lacks it.
@@ -74,12 +73,12 @@ def _local_layout(
 
 
 def run(
-    kernel: Kernel[Result],
+    kernel: Kernel,
     operands: Sequence[Loaded],
     result: Axes,
     shards: Shape,
     merge: Merge | None,
-) -> Result:
+) -> jax.Array:
     """`kernel` of `operands`, inside `entry.run`. It gives an axis for each label of `result`.
 
     Only with a `merge` may the other labels be split. `shards` are each label's for certain.
@@ -107,17 +106,15 @@ def run(
         if label not in result and sizes[label] % parts[k] != 0:  # what fills a part would be added
             parts[k] = 1
 
-    def of_part(local: Geometry, *arrays: jax.Array) -> Result:
+    def of_part(local: Geometry, *arrays: jax.Array) -> jax.Array:
         counts = dict(zip(positions, local.counts, strict=True))
         layouts = [
             _local_layout(form.layout, operand, counts, x.shape)
             for form, operand, x in zip(forms, windowed, arrays, strict=True)
         ]
-        return jax.tree.map(lambda y: jnp.expand_dims(y, summed), kernel(layouts, arrays))
+        return jnp.expand_dims(kernel(layouts, arrays), summed)
 
-    def over_parts(y: jax.Array) -> jax.Array:
-        if merge is None or all(y.shape[axis] == 1 for axis in summed):
-            return lax.squeeze(y, summed)
-        return merge(y, summed)
-
-    return jax.tree.map(over_parts, read_parts(of_part, geometry, tuple(parts), *windowed))
+    found = read_parts(of_part, geometry, tuple(parts), *windowed)
+    if merge is None or all(found.shape[axis] == 1 for axis in summed):
+        return lax.squeeze(found, summed)
+    return merge(found, summed)

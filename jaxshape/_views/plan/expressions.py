@@ -1,4 +1,4 @@
-"""Rules of arithmetic on views: its shapes, its errors, and when a simpler kernel will do."""
+"""Rules of arithmetic on views: its shapes and its errors."""
 
 import math
 from collections.abc import Sequence
@@ -81,16 +81,6 @@ def check_dtype(call: Call, dtype: DTypeLike) -> None:
         found = np.dtype(object)
     if found != jnp.bool_ and not jnp.issubdtype(found, jnp.number):
         raise call.arg("dtype", dtype).error("is no dtype of numbers, such as float", TypeError)
-
-
-def factors(expression: Expression) -> list[Viewed] | None:
-    """The two operands, if `expression` is just their product, and they are floats of its dtype."""
-    if len(expression.operations) != 1 or not expression.operations[0].is_product:
-        return None
-    (product,) = expression.operations
-    pair = [expression.operands[ref.number] for ref in product.inputs]
-    same_dtype = all(chain.x.dtype == product.type.dtype for chain in pair)
-    return pair if same_dtype and jnp.issubdtype(product.type.dtype, jnp.inexact) else None
 
 
 def check_bare(call: Call, expression: Expression) -> None:

@@ -13,13 +13,13 @@ A view that has no such form over its own array has one over a smaller array, wh
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
 
 from jaxshape._geometry.types import Axis
 from jaxshape._strided.plan.lines import bounding_box, has_lines
-from jaxshape._strided.types import Layout, Stride, unit_step
+from jaxshape._strided.types import Layout
 from jaxshape._types.dims import Shape, symbolic
 from jaxshape._types.values import Fill, Mask, fixed
+from jaxshape._views.plan.sharing import compact
 from jaxshape._views.plan.stages import windows_to_build
 from jaxshape._views.types.chain import Stage
 
@@ -88,52 +88,9 @@ class NormalForm:
         return "\n".join([f"{array}, of shape {self.shape}", *axes])
 
 
-class _Compact(NamedTuple):
-    """A layout as two: `cells` shows a small array, and `reading` shows the same values of that."""
-
-    cells: Layout
-    reading: Layout
-
-
-def _compact(layout: Layout) -> _Compact:
-    """`layout`, whose sizes are not symbolic, with its overlapping windows left for `reading`.
-
-    Ten windows of 4, one cell apart, are read from 13 cells. If they lie 50 apart, from (10, 4).
-    """
-    cells = layout.with_strides([])
-    # For each label of `cells`, the labels of `reading` that run along it, with their steps.
-    lines: list[dict[int, int]] = []
-    for along in range(len(layout.base)):
-        labels = [k for k, stride in enumerate(layout.strides) if stride.array_axes[:1] == [along]]
-        steps = {
-            k: layout.strides[k].steps[along]
-            for k in labels
-            if layout.strides[k].array_axes == [along]
-        }
-        unit = math.gcd(*steps.values())  # only every so many cells are read
-        distances = [(layout.shape[k] - 1) * step // unit for k, step in steps.items()]
-        length = 1 + sum(map(abs, distances))
-        if length < math.prod(layout.shape[k] for k in steps):  # they overlap
-            line = Stride(length, unit_step(len(layout.base), along)).scaled(length, unit)
-            cells = cells.advanced(line.steps, sum(min(distance, 0) for distance in distances))
-            cells = cells.with_strides([*cells.strides, line])
-            lines.append({k: step // unit for k, step in steps.items()})
-            labels = [k for k in labels if k not in steps]
-        for label in labels:
-            cells = cells.with_strides([*cells.strides, layout.strides[label]])
-            lines.append({label: 1})
-    strides = tuple(
-        Stride(size, tuple(line.get(label, 0) for line in lines))
-        for label, size in enumerate(layout.shape)
-    )
-    reading = Layout(cells.shape, strides, origin=(0,) * len(lines))
-    origin = tuple(reading.bounds(along).before for along in range(len(lines)))
-    return _Compact(cells, replace(reading, origin=origin))
-
-
 def cells_read(layout: Layout) -> int:
     """How many cells must be gathered for `layout` to be read from them."""
-    return math.prod(_compact(layout).cells.shape)
+    return math.prod(compact(layout).reading.base)
 
 
 def _over_copy(stages: Sequence[Stage], cells: Layout, layout: Layout) -> NormalForm:
@@ -149,8 +106,8 @@ def lower(stages: Sequence[Stage]) -> NormalForm:
         return NormalForm(last.layout.base, last.layout, in_range=last.in_range)
     built = windows_to_build(stages)
     if built != 0 and built >= _LEAST_SPARED * cells_read(last.layout):
-        compact = _compact(last.layout)
-        return replace(_over_copy(stages, compact.cells, compact.reading), gathered=True)
+        (cells,), reading = compact(last.layout)
+        return replace(_over_copy(stages, cells, reading), gathered=True)
     padder = earlier[-1]
     pads_the_array = len(earlier) == 1 and padder.is_whole
     return NormalForm(

@@ -100,18 +100,8 @@ def evenly(labels: Labels) -> Parting | None:
     return Parting(label, equal_blocks(length, ceil_div(length, NARROW_BLOCKS)))
 
 
-def reduced_before(labels: Labels, label: int) -> list[int]:
-    """The labels before `label` that the result lacks, and that have more than one value."""
-    return [k for k in labels.reduced if k < label and labels.sizes[k] > 1]
-
-
-def find(views: Sequence[Sequence[Stage]], labels: Labels, ties: bool = False) -> Parting | None:
-    """How to part a computation on `views`, if it would build more cells than its arrays hold.
-
-    With `ties`, the gradient goes to the first of equal cells, row by row. In [[0 5], [5 0]] that
-    is the upper 5, so columns must be merged before rows are reduced. Then a label is only parted
-    if there is room for a result that still has the reduced labels before it.
-    """
+def find(views: Sequence[Sequence[Stage]], labels: Labels) -> Parting | None:
+    """How to part a computation on `views`, if it would build more cells than its arrays hold."""
     shapes = [view[0].layout.base for view in views]
     if not any(map(stages.builds_windows, views)) or symbolic(*labels.sizes, *sum(shapes, ())):
         return None
@@ -119,23 +109,15 @@ def find(views: Sequence[Sequence[Stage]], labels: Labels, ties: bool = False) -
     result_cells = max(math.prod(labels.result_shape), 1)
     budget = max(array_cells, result_cells)
 
-    def may_part(label: int) -> bool:
-        if not ties or label in labels.result:
-            return True
-        earlier = math.prod(labels.sizes[k] for k in reduced_before(labels, label))
-        return earlier * result_cells <= budget
-
     for view, view_labels in zip(views, labels.operands, strict=True):
         layout = view[-1].layout.relabelled(view_labels, labels.sizes)
         if not stages.builds_windows(view) or cells_read(layout) <= array_cells:
             continue
-        ends = _at_ends(view, layout)
-        if ends and may_part(ends.label):
+        if ends := _at_ends(view, layout):
             return ends
         if of_result := _in_blocks(layout, labels.result, budget):  # which need no merging
             return of_result
         most_stacked = max(budget // result_cells, _LEAST_STACKED)
-        reduced = list(filter(may_part, labels.reduced))
-        if merged := _in_blocks(layout, reduced, budget, most_stacked):
+        if merged := _in_blocks(layout, labels.reduced, budget, most_stacked):
             return merged
     return None

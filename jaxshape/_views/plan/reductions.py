@@ -5,7 +5,11 @@ apart. Over the position, it is by 3 windows of 5, with a dilation of 2.
 """
 
 import math
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
+
+import jax.numpy as jnp
 
 from jaxshape._core.call import Call
 from jaxshape._geometry.types import Axis, Geometry
@@ -14,22 +18,29 @@ from jaxshape._strided.plan import recipes
 from jaxshape._strided.plan.lines import Line, backward_labels, bounding_box, has_lines, lines_of
 from jaxshape._strided.plan.recipes import Recipe
 from jaxshape._strided.types import Layout
-from jaxshape._types.dims import Axes, broadcasts, symbolic
+from jaxshape._types.dims import Axes, broadcasts, rough, symbolic
+from jaxshape._types.dtypes import DType, is_inexact
 from jaxshape._types.values import fixed
+from jaxshape._views.plan import sharing
+from jaxshape._views.types.chain import Viewed
 from jaxshape._views.types.expression import Expression
 
 
-def statistic(call: Call, name: str, axis: object, ddof: object) -> tuple[Statistic, Axes]:
-    """A reduction of a view, and the labels that it reduces, in order."""
-    arg = call.arg("axis", axis)
+def reduced_labels(call: Call, how: Statistic, axis: object, dtype: DType) -> Axes:
+    """The labels that a view of `dtype` is reduced over, in order."""
+    arg, reducer = call.arg("axis", axis), how.reducer
     labels = range(call.rank) if axis is None else sorted(arg.distinct_axes(call.rank))
-    how = Statistic(name, ddof=call.arg("ddof", ddof).at_least(0))
-    if (how.has_ties or how.gives_places) and any(call.shape[label] == 0 for label in labels):
-        raise arg.error(f"includes an empty axis, which has no {name}")
-    if how.gives_places:
-        arg.check_fits(math.prod(call.shape[label] for label in labels) - 1)
+    cells = math.prod(call.shape[label] for label in labels)
+    if reducer.picks_cell and cells == 0:
+        raise arg.error(f"includes an empty axis, which has no {reducer.name}")
+    if reducer.gives_places or reducer.sorts:
+        arg.check_fits(cells - 1)
+    if reducer.sorts and symbolic(cells):
+        raise arg.error(f"includes an axis of symbolic length; a {reducer.name} needs a fixed one")
+    if reducer.sorts and jnp.issubdtype(dtype, jnp.complexfloating):
+        raise call.error(f"needs real numbers, not {dtype}", TypeError)
     call.result(tuple(size for label, size in enumerate(call.shape) if label not in labels))
-    return how, tuple(labels)
+    return tuple(labels)
 
 
 def check_mask(call: Call, given: object, mask: Expression) -> None:
@@ -41,21 +52,12 @@ def check_mask(call: Call, given: object, mask: Expression) -> None:
         raise arg.error(f"has shape {mask.shape}, which does not broadcast to the view's")
 
 
-class Pass(NamedTuple):
-    """Reduce the windows of `geometry`, with the `backward` axes reversed before and after."""
-
-    geometry: Geometry
-    backward: Axes = ()
-
-
 class ReductionPlan(NamedTuple):
-    """The steps `before` some sliding `passes`, and those `after` them."""
+    """The steps `before` the windows of `geometry` are reduced, and those `after`."""
 
     before: Recipe
-    passes: list[Pass]
+    geometry: Geometry
     after: Recipe
-    # One pass that gives the same values, and stores nothing. Its gradient would store more.
-    pooling: Geometry | None
 
 
 def _take_out(lines: list[Line], number: int) -> Axis:
@@ -75,45 +77,41 @@ def _take_out(lines: list[Line], number: int) -> Axis:
     )
 
 
-def _label_by_label(windows: dict[int, Axis], backward: list[int]) -> list[Pass]:
-    """A pass for each label, in its own direction, so that a tie goes to the first cell."""
-    return [
-        Pass(Geometry((axis,)), (axis.array_axis,) if label in backward else ())
-        for label, axis in windows.items()
-    ]
-
-
 def plan(how: Statistic, reduced: Axes, layout: Layout) -> ReductionPlan | None:
-    """How to reduce what `layout` shows, or None if the view must be built for that."""
+    """How to reduce what `layout` shows over the labels `reduced`, or None if that cannot slide."""
     flat = layout.without_diagonals()
-    if layout.is_empty or symbolic(*(layout.shape[k] for k in reduced)) or not has_lines(flat):
+    if symbolic(*(layout.shape[label] for label in reduced)):
         return None
-    before, box, backward = Recipe(layout.base), bounding_box(flat), backward_labels(flat)
+    before, box, backward = Recipe(layout.base), bounding_box(flat), set(backward_labels(flat))
     before.reshape(flat.base)
     for axis, start in enumerate(box.cells.origin):
         if start != 0:
             before.slice(axis, fixed(start), box.cells.shape[axis])
     lines = recipes.factor(before, lines_of(box.inside))
     for axis, line in enumerate(lines):
-        # A pass that runs forward ignores the cells after its last window. Slicing costs a copy.
         numbers = {label.number for label in line.labels}
-        if numbers.isdisjoint(reduced) or not numbers.isdisjoint(backward):
+        taps = numbers.intersection(reduced)
+        # Windows that run forward ignore the cells after the last one. Slicing costs a copy.
+        if not taps or numbers & backward:
             before.slice(axis, 0, line.extent)
-
-    # Labels that are only broadcast repeat the one cell of a new last axis.
-    sliding = [label for label in reduced if flat.strides[label].array_axes]
-    times = math.prod(flat.shape[label] for label in reduced if label not in sliding)
-    repeated = Axis(len(lines), length=1, count=1, repeats=(times - 1, 0))
+        if how.reducer.picks_cell and taps & backward:  # so that a tie goes to the first cell
+            before.reverse([axis])
+            backward ^= numbers
+    if how.reducer.picks_cell and backward.intersection(reduced):  # two taps run against each other
+        return None
     before.broadcast((*before.shape, 1), range(len(lines)))
 
-    windows = {label: _take_out(lines, label) for label in reversed(sliding)}  # innermost first
-    in_order = tuple(reversed(windows.values()))
-    passes, pooling = [Pass(Geometry((repeated, *in_order)))], None
-    if how.has_ties:
-        passes = _label_by_label(windows, backward)
-        # With steps of 1, that is fastest: 0.25 ms against 0.40 for 3x3 maxima of (4, 512, 512).
-        if len(windows) > 1 and any(axis.step > 1 for axis in in_order):
-            pooling = Geometry(in_order)
+    def windows_of(label: int) -> Axis:
+        if flat.strides[label].array_axes:
+            return _take_out(lines, label)
+        # A label that is only broadcast repeats the one cell of the new last axis.
+        return Axis(len(lines), length=1, count=1, repeats=(flat.shape[label] - 1, 0))
+
+    innermost_first = [windows_of(label) for label in reversed(reduced) if flat.shape[label] != 1]
+    geometry = Geometry(tuple(reversed(innermost_first)) or (Axis(len(lines), 1, 1),))
+    repeats_cells = len(set(geometry.array_axes)) < len(geometry.axes)
+    if how.reducer.sorts and (repeats_cells or geometry.cells != math.prod(geometry.sizes)):
+        return None
 
     after = Recipe((*(line.extent for line in lines), 1))
     after.squeeze(len(lines))
@@ -121,4 +119,33 @@ def plan(how: Statistic, reduced: Axes, layout: Layout) -> ReductionPlan | None:
     kept = [label for label in range(len(flat.strides)) if label not in reduced]
     after.broadcast(flat.picking(kept).shape, [kept.index(label) for label in labels])
     after.reverse([kept.index(label) for label in kept if label in backward])
-    return ReductionPlan(before, passes, after, pooling)
+    return ReductionPlan(before, geometry, after)
+
+
+def slides(how: Statistic, reduced: Axes, layouts: Sequence[Layout]) -> bool:
+    """Whether operands that have `layouts` share some windows, over which `how` can slide."""
+    flat = [replace(one, origin=(0,) * len(one.base)).without_diagonals() for one in layouts]
+    if any(one.is_empty or not has_lines(one) for one in flat):
+        return False
+    layouts = [bounding_box(one).inside for one in flat]  # so it does not matter where they start
+    shared = sharing.shared(layouts)
+    if not shared or not plan(how, reduced, shared.reading) or not plan(how, reduced, layouts[0]):
+        return False
+    lines = (one.running_along(along) for one in layouts for along in range(len(one.base)))
+    has_windows = shared.reading.crowded or any(len(line) > 1 for line in lines)
+    # An outer product has no windows to share, and far more cells than its operands.
+    result = [size for label, size in enumerate(layouts[0].shape) if label not in reduced]
+    held = sum(math.prod(map(rough, shape)) for shape in (result, *(one.base for one in layouts)))
+    return has_windows and math.prod(map(rough, shared.reading.base)) <= 2 * held
+
+
+def factors(how: Statistic, reduced: Axes, expression: Expression) -> list[Viewed] | None:
+    """The factors of a sum that `einsum` does best: of one product of floats that cannot slide."""
+    if len(expression.operations) != 1 or not expression.operations[0].is_product:
+        return None
+    (product,) = expression.operations
+    pair = [expression.operands[ref.number] for ref in product.inputs]
+    are_floats = is_inexact(product.type.dtype)
+    if not are_floats or any(chain.x.dtype != product.type.dtype for chain in pair):
+        return None
+    return None if slides(how, reduced, [chain.layout for chain in pair]) else pair

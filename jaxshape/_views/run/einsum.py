@@ -64,10 +64,7 @@ def _sum(wanted: _Sum, operands: Sequence[Viewed], labels: Labels) -> jax.Array:
     of_part = wanted
     if parts.is_parted(operands, labels):  # a part's share of a sum must not be rounded
         of_part = wanted._replace(dtype=accumulator(wanted.dtype))
-    work = parts.Work(
-        compute=functools.partial(_sum_of_part, of_part),
-        merge=lambda sums, _: _added(sums, [0]),
-    )
+    work = parts.Work(functools.partial(_sum_of_part, of_part), merge=_added)
     return cast(parts.run(work, operands, labels), wanted.dtype)
 
 

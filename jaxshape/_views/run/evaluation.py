@@ -1,4 +1,4 @@
-"""Computing a view's expression: the one program behind every reduction of a formula."""
+"""Computing a view's expression: the one program behind every reduction."""
 
 from typing import NamedTuple
 
@@ -10,16 +10,17 @@ from jax.tree_util import Partial
 from jaxshape._contraction.kernels.masks import Masked
 from jaxshape._core.call import Call
 from jaxshape._jax import meshes
-from jaxshape._jax.dispatch import takes_constants
+from jaxshape._jax.dispatch import compiled, takes_constants
 from jaxshape._jax.functions.programs import Traced
 from jaxshape._jax.functions.scalar_traces import Demands
 from jaxshape._jax.weak_types import weakly
 from jaxshape._rolling.types import Statistic
 from jaxshape._types.dims import Axes
+from jaxshape._types.dtypes import cast
 from jaxshape._views.kernels.indices import settled
 from jaxshape._views.plan import expressions, indexing
 from jaxshape._views.plan.joining import Joined
-from jaxshape._views.run import formula_statistics, programs
+from jaxshape._views.run import formulas, programs, reductions
 from jaxshape._views.run.formulas import Cells
 from jaxshape._views.run.programs import as_data
 from jaxshape._views.types.chain import Viewed
@@ -29,7 +30,7 @@ from jaxshape._views.types.expression import CellType, Expression, Number, evalu
 class Wanted(NamedTuple):
     """A statistic, whose result has the labels `kept`, and then new axes at `expanded`."""
 
-    how: Statistic
+    how: Statistic | None  # or None for the values themselves
     kept: Axes
     expanded: Axes = ()
 
@@ -43,11 +44,22 @@ def _reduce(
     masked: bool,
     is_bare: bool,
 ) -> jax.Array:
-    cells = Cells(tuple(map(settled, chains)), fn, wanted.kept, demands, masked, is_bare)
-    result = formula_statistics.statistic(wanted.how, cells, shown.dtype)
-    if not wanted.how.gives_places:
+    operands, how = tuple(map(settled, chains)), wanted.how
+    cells = Cells(operands, fn, shown.dtype, wanted.kept, demands, masked, is_bare)
+    if how is None:
+        result = cast(formulas.reduce(cells, "sum", cells.number_dtype), shown.dtype)
+    else:
+        result = reductions.reduce(how, cells)
+    if how is None or not how.reducer.gives_places:
         result = weakly(result, shown.scalar)
     return lax.expand_dims(result, wanted.expanded)
+
+
+@compiled
+def _reduce_bare(chain: Viewed, wanted: Wanted, shown: CellType) -> jax.Array:
+    """With no formula to trace, an eager call takes a fraction of the time."""
+    plain = Demands(is_plain=True, widest=1)
+    return _reduce(Partial(Masked), [chain], wanted, shown, plain, masked=False, is_bare=True)
 
 
 def _as_constant(chain: Viewed, cell: jax.Array) -> jax.Array:
@@ -60,6 +72,8 @@ def _as_constant(chain: Viewed, cell: jax.Array) -> jax.Array:
 
 def reduce(expression: Expression, wanted: Wanted, mask: Expression | None = None) -> jax.Array:
     """A statistic of the cells of `expression` that any `mask` keeps."""
+    if expression.is_bare and mask is None:
+        return _reduce_bare(as_data(expression.operands[0]), wanted, expression.type)
     joined = Joined(expression)
     refs = [expression.value]
     if mask is not None:
@@ -87,7 +101,7 @@ def get(expression: Expression) -> jax.Array:
     if expression.is_bare:
         return programs.get(as_data(expression.operands[0]))
     shape = Call("view.get", expression.shape).result(expression.shape)
-    return reduce(expression, Wanted(Statistic("get"), tuple(range(len(shape)))))
+    return reduce(expression, Wanted(None, tuple(range(len(shape)))))
 
 
 def as_chain(expression: Expression) -> Viewed:

@@ -4,11 +4,13 @@ This takes the way of `einsum`: by parts, to the normal forms, over the devices,
 """
 
 import functools
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 from jax.tree_util import Partial
 
@@ -25,8 +27,9 @@ from jaxshape._jax.functions.scalar_traces import Demands
 from jaxshape._jax.stand_in import stand_in
 from jaxshape._sharding import entry
 from jaxshape._strided.types import Layout
-from jaxshape._types.dims import Axes, symbolic
+from jaxshape._types.dims import Axes, Dim, symbolic
 from jaxshape._types.dtypes import DType, cast
+from jaxshape._views.on_mesh.forms import Kernel, Merge
 from jaxshape._views.on_mesh.specs import split_of
 from jaxshape._views.run import in_place, parts
 from jaxshape._views.types.chain import Viewed
@@ -42,6 +45,7 @@ class Cells:
 
     operands: tuple[Viewed, ...]  # each has every label
     fn: Partial  # a pytree, of the arrays that it closes over
+    dtype: DType = field(metadata={"static": True})  # of the view's values
     kept: Axes = field(metadata={"static": True})  # the labels of the result
     demands: Demands = field(metadata={"static": True})
     masked: bool = field(metadata={"static": True})  # whether any cell may be left out
@@ -52,6 +56,25 @@ class Cells:
         """Those of the operands and of the result."""
         sizes = self.operands[0].shape
         return Labels((tuple(range(len(sizes))),) * len(self.operands), self.kept, sizes)
+
+    @property
+    def group_size(self) -> Dim:
+        """How many cells there are for each result, present or not."""
+        return math.prod(self.labels.sizes[label] for label in self.labels.reduced)
+
+    @property
+    def number_dtype(self) -> DType:
+        """`dtype`, but a kernel's booleans are bytes."""
+        return np.dtype(np.uint8) if self.dtype == jnp.bool_ else self.dtype
+
+    @property
+    def presence(self) -> "Cells":
+        """True in each cell. One that is left out counts as False."""
+        return self.map(lambda _: jnp.asarray(True), dtype=np.dtype(bool))
+
+    def for_parts(self, compute: Callable[["Cells"], jax.Array]) -> parts.Compute:
+        """`compute`, of the same formula on a part of each operand."""
+        return lambda operands, _: compute(replace(self, operands=tuple(operands)))
 
     def along(self, labels: Axes, x: jax.Array) -> Viewed:
         """An array that has an axis for each of `labels`, as one more operand."""
@@ -66,9 +89,12 @@ class Cells:
 
         return replace(self, operands=(*self.operands, *more), fn=Partial(changed, self.fn))
 
-    def map(self, fn: Callable[..., jax.Array], *more: Viewed) -> "Cells":
+    def map(
+        self, fn: Callable[..., jax.Array], *more: Viewed, dtype: DType | None = None
+    ) -> "Cells":
         """With each value replaced by `fn` of it, and of one cell of each of `more`."""
-        return self._then(lambda cell, *others: cell._replace(value=fn(cell.value, *others)), more)
+        cells = self._then(lambda cell, *others: cell._replace(value=fn(cell.value, *others)), more)
+        return cells if dtype is None else replace(cells, dtype=dtype)
 
     def rounding_alike(self) -> "Cells":
         """The same cells, each of which has the same value in every pass."""
@@ -120,34 +146,49 @@ def _kernel(
     return stand_in(functools.partial(formula.in_blocks, twin), lambda _, *xs: fused(*xs), *arrays)
 
 
-def _without_fillers(cells: Cells) -> Cells:
-    """Leave out the windows that fill a device's part, where a label does not split evenly.
+def on_device(cells: Cells, layouts: Sequence[Layout], arrays: Sequence[jax.Array]) -> jax.Array:
+    """Inside a kernel, the values of `cells` that keep every label. Those left out are 0."""
+    return cast(_kernel(cells, "sum", cells.number_dtype, layouts, arrays), cells.dtype)
 
-    Their results are dropped, but a derivative that is infinite there would still reach the array.
+
+def genuine_windows(cells: Cells) -> dict[int, Viewed]:
+    """For each position that does not split evenly over the devices, a mask as one more operand.
+
+    It is False in the windows that fill up a part. Their results are dropped, but a derivative that
+    is infinite there would still reach the array.
     """
     devices = meshes.open_devices(*(view.x for view in cells.operands))
-    layouts = [view.layout for view in cells.operands]
-    lines = [one.running_along(along) for one in layouts for along in range(len(one.base))]
-    for label in cells.kept:
-        size = cells.labels.sizes[label]
-        slides = any(label in line and len(line) > 1 for line in lines)
-        if slides and not symbolic(size) and size % devices != 0:
-            genuine = cells.along((label,), jnp.ones(size, bool))  # a part is filled with False
-            cells = cells.only(lambda is_genuine: is_genuine, genuine)
-    return cells
+    masks = {}
+    for layout in (view.layout for view in cells.operands):
+        for line in map(layout.running_along, range(len(layout.base))):
+            if len(line) < 2 or (position := layout.longest_first(line)[0]) not in cells.kept:
+                continue
+            size = layout.shape[position]
+            if not symbolic(size) and size % devices != 0:
+                masks[position] = cells.along((position,), jnp.ones(size, bool))
+    return masks
 
 
-def _reduced(cells: Cells, reduction: MonoidName, dtype: DType) -> jax.Array:
-    merge = from_zero(reduction, dtype).reduce
+def run_in_place(
+    kernel: Kernel, operands: Sequence[Viewed], kept: Axes, merge: Merge | None = None
+) -> jax.Array:
+    """`in_place.run`, for `operands` that have every label, and a result that has those `kept`."""
+    sizes = operands[0].shape
+    labels = Labels((tuple(range(len(sizes))),) * len(operands), kept, sizes)
+    dtypes = [in_place.loading_dtype(view, view.x.dtype) for view in operands]
+    return in_place.run(kernel, operands, labels, dtypes, merge=merge)
 
-    def of_part(operands: Sequence[Viewed], labels: Labels) -> jax.Array:
-        part = _without_fillers(replace(cells, operands=tuple(operands)))
-        dtypes = [in_place.loading_dtype(view, view.x.dtype) for view in part.operands]
-        kernel = functools.partial(_kernel, part, reduction, dtype)
-        return in_place.run(kernel, part.operands, part.labels, dtypes, merge=merge)
 
-    work = parts.Work(of_part, merge=lambda stack, _: merge(stack, [0]))
-    return parts.run(work, cells.operands, cells.labels)
+def with_own_arrays(compute: Callable[[Cells], jax.Array], cells: Cells) -> jax.Array:
+    """`compute(cells)`. Any arrays of the function enter an explicit mesh's kernel as arguments."""
+    if not jax.tree.leaves(cells.fn):
+        return compute(cells)
+    spec = split_of(cells.operands, cells.labels).spec
+    arrays, call = arrays_of(functools.partial(entry.run, compute, spec), cells)
+    if not meshes.mesh_of(*arrays).explicit_axes:
+        return call(*arrays)
+    # An eager gradient would give the mesh's type to whatever it kept of the function's own values.
+    return jax.checkpoint(call, prevent_cse=False)(*arrays)
 
 
 def _constant(leaf: object) -> object:
@@ -159,15 +200,17 @@ def reduce(cells: Cells, reduction: MonoidName, dtype: DType) -> jax.Array:
 
     Only a sum and a product have derivatives.
     """
+    merge = from_zero(reduction, dtype).reduce
+
+    def of_part(part: Cells) -> jax.Array:
+        for genuine in genuine_windows(part).values():
+            part = part.only(lambda is_genuine: is_genuine, genuine)
+        kernel = functools.partial(_kernel, part, reduction, dtype)
+        return run_in_place(kernel, part.operands, part.kept, merge)
+
+    def in_parts(given: Cells) -> jax.Array:
+        return parts.run(parts.Work(given.for_parts(of_part), merge), given.operands, given.labels)
+
     if reduction not in ("sum", "prod"):
         cells = jax.tree.map(_constant, cells)
-    if not jax.tree.leaves(cells.fn):
-        return _reduced(cells, reduction, dtype)
-    # The arrays that it closes over must enter an explicit mesh's kernel as arguments.
-    spec = split_of(cells.operands, cells.labels).spec
-    of_cells = functools.partial(_reduced, reduction=reduction, dtype=dtype)
-    arrays, call = arrays_of(functools.partial(entry.run, of_cells, spec), cells)
-    if not meshes.mesh_of(*arrays).explicit_axes:
-        return call(*arrays)
-    # An eager gradient would give the mesh's type to whatever it kept of the function's own values.
-    return jax.checkpoint(call, prevent_cse=False)(*arrays)
+    return with_own_arrays(in_parts, cells)

@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+import jax
+
 from jaxshape._contraction.types import Labels
 from jaxshape._sharding import entry
 from jaxshape._types.dtypes import DType, accumulator, cast
@@ -10,7 +12,7 @@ from jaxshape._types.values import Fill
 from jaxshape._views.kernels import forms as kernels
 from jaxshape._views.kernels.indices import blank_of
 from jaxshape._views.on_mesh import forms
-from jaxshape._views.on_mesh.forms import Kernel, Loaded, Merge, Result
+from jaxshape._views.on_mesh.forms import Kernel, Loaded, Merge
 from jaxshape._views.on_mesh.specs import split_of
 from jaxshape._views.plan import normal_form
 from jaxshape._views.types.chain import Viewed
@@ -32,21 +34,21 @@ def loading_dtype(view: Viewed, dtype: DType) -> DType:
 
 
 def run(
-    kernel: Kernel[Result],
+    kernel: Kernel,
     operands: Sequence[Viewed],
     labels: Labels,
     dtypes: Sequence[DType],
     *,
     merge: Merge | None,
     first_is_linear: bool = False,
-) -> Result:
+) -> jax.Array:
     """`kernel` on `operands`, each in its dtype, and with an axis for every label.
 
     With a way to `merge` their parts, even the labels that the result lacks may be split.
     """
     split = split_of(operands, labels)
 
-    def on_any_mesh(*views: Viewed) -> Result:
+    def on_any_mesh(*views: Viewed) -> jax.Array:
         loaded = []
         for k, view in enumerate(views):
             view = view.with_layout(view.layout.relabelled(labels.operands[k], labels.sizes))

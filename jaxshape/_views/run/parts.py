@@ -1,12 +1,9 @@
 """Computing on views a part at a time, where `plan/parts.py` says so. Most have one."""
 
-import functools
-import math
 from collections.abc import Callable, Sequence
-from typing import Generic, NamedTuple, TypeVar
+from typing import NamedTuple, TypeAlias
 
 import jax
-import jax.numpy as jnp
 from jax import lax
 
 from jaxshape._contraction.types import Labels
@@ -21,23 +18,22 @@ from jaxshape._views.plan import parts
 from jaxshape._views.plan.stages import cropped
 from jaxshape._views.types.chain import Viewed
 
-# An array or a pytree of them, with an axis for each label of the result.
-Result = TypeVar("Result")
+# From some operands and their labels to an array, which has an axis for each label of the result.
+Compute: TypeAlias = Callable[[Sequence[Viewed], Labels], jax.Array]
 
 
-class Work(NamedTuple, Generic[Result]):
+class Work(NamedTuple):
     """What to `compute` of each part's operands and labels, and how to `merge` what that gives."""
 
-    compute: Callable[[Sequence[Viewed], Labels], Result]
-    # It gets the results of the parts of a reduced label, stacked on a leading axis, and the size
-    # of each part. If it is None, only the result's labels are parted, and `compute` does the rest.
-    merge: Callable[[Result, Sequence[int]], Result] | None
-    ties: bool = False  # as in `parts.find`. The result's labels must then be in order.
+    compute: Compute
+    # It gets the results of the parts of a reduced label, stacked along the axes that it is given.
+    # If it is None, only the result's labels are parted, and `compute` does the rest.
+    merge: Callable[[jax.Array, Sequence[int]], jax.Array] | None
 
 
-def is_parted(operands: Sequence[Viewed], labels: Labels, ties: bool = False) -> bool:
+def is_parted(operands: Sequence[Viewed], labels: Labels) -> bool:
     """Whether there is more than one part."""
-    return parts.find([view.stages for view in operands], labels, ties) is not None
+    return parts.find([view.stages for view in operands], labels) is not None
 
 
 def _narrowed(view: Viewed, view_labels: Axes, label: int, first: Index, size: int) -> Viewed:
@@ -63,15 +59,15 @@ def _index_dtype(operands: Sequence[Viewed]) -> DType:
 
 
 def _stacks(
-    work: Work[Result], operands: Sequence[Viewed], labels: Labels, parting: parts.Parting
-) -> list[Result]:
+    work: Work, operands: Sequence[Viewed], labels: Labels, parting: parts.Parting
+) -> list[jax.Array]:
     """The results of the parts, stacked as by `scan_blocks`."""
     same_operands = each_summed_wide(operands)
 
-    def of_block(views: Sequence[Viewed], size: int, first: Index) -> Result:
+    def of_block(views: Sequence[Viewed], size: int, first: Index) -> jax.Array:
         return _run(work, *_block(views, labels, parting.label, first, size))
 
-    def compute(size: int, first: Index) -> Result:
+    def compute(size: int, first: Index) -> jax.Array:
         if not isinstance(first, jax.Array):
             return of_block(operands, size, first)
         # In a loop, the gradient builds each block again, and so stores none.
@@ -81,53 +77,29 @@ def _stacks(
     return map_blocks(compute, parting.parts, _index_dtype(operands))
 
 
-def _later_labels_first(
-    work: Work[Result], operands: Sequence[Viewed], labels: Labels, earlier: Sequence[int]
-) -> Result:
-    """Keep the `earlier` labels until all others are reduced, then merge along them in order."""
-    assert work.merge
-    kept = sorted([*labels.result, *earlier])
-
-    def stack(y: jax.Array) -> jax.Array:
-        leading = jnp.moveaxis(y, [kept.index(label) for label in earlier], range(len(earlier)))
-        return lax.collapse(leading, 0, len(earlier))
-
-    stacked = jax.tree.map(stack, _run(work, operands, labels._replace(result=tuple(kept))))
-    return work.merge(stacked, [1] * math.prod(labels.sizes[label] for label in earlier))
-
-
-def _run(work: Work[Result], operands: Sequence[Viewed], labels: Labels) -> Result:
+def _run(work: Work, operands: Sequence[Viewed], labels: Labels) -> jax.Array:
     operands = [Viewed(view.x, cropped(view.stages)) for view in operands]
-    parting = parts.find([view.stages for view in operands], labels, work.ties)
+    parting = parts.find([view.stages for view in operands], labels)
     if parting is None:
         return work.compute(operands, labels)
     label = parting.label
     if label in labels.result:
-        joined = functools.partial(end_to_end, labels.result.index(label))
-        return jax.tree.map(joined, *_stacks(work, operands, labels, parting))
+        return end_to_end(labels.result.index(label), *_stacks(work, operands, labels, parting))
     if work.merge is None:
         return work.compute(operands, labels)
-    if work.ties and (earlier := parts.reduced_before(labels, label)):
-        return _later_labels_first(work, operands, labels, earlier)
-    sizes = [blocks.size for blocks in parting.parts for _ in range(blocks.number)]
-    stacks = _stacks(work, operands, labels, parting)
-    return work.merge(jax.tree.map(lambda *ys: lax.concatenate(ys, 0), *stacks), sizes)
+    return work.merge(lax.concatenate(_stacks(work, operands, labels, parting), 0), [0])
 
 
-def run(work: Work[Result], operands: Sequence[Viewed], labels: Labels) -> Result:
+def run(work: Work, operands: Sequence[Viewed], labels: Labels) -> jax.Array:
     """What `work.compute` would give for all of `operands` at once."""
-    if not is_parted(operands, labels, work.ties):
+    if not is_parted(operands, labels):
         return _run(work, operands, labels)
     # Parts are uneven, so only the compiler may split them over devices.
     spec = split_of(operands, labels).spec
     return entry.run(lambda *views: _run(work, views, labels), spec, *operands)
 
 
-def in_blocks(
-    compute: Callable[[Sequence[Viewed], Labels], jax.Array],
-    operands: Sequence[Viewed],
-    labels: Labels,
-) -> jax.Array:
+def in_blocks(compute: Compute, operands: Sequence[Viewed], labels: Labels) -> jax.Array:
     """`compute`, for a few blocks of the result, one at a time.
 
     This is for a statistic of narrow floats, which keeps several wide arrays between its passes.

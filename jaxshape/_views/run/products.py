@@ -15,6 +15,7 @@ from jaxshape._core.call import Call
 from jaxshape._jax import meshes
 from jaxshape._jax.meshes import varying_like
 from jaxshape._jax.weak_types import weakly
+from jaxshape._rolling.table import EINSUM
 from jaxshape._rolling.types import Statistic
 from jaxshape._sharding import entry
 from jaxshape._types.dtypes import DType, cast, is_inexact, working_dtype
@@ -34,7 +35,7 @@ def summed(call: Call, given: Sequence[Expression], labels: Labels, result: DTyp
 
     pairs = zip(given, labels.operands, strict=True)
     factors = [expressions.relabelled(one, names, labels.sizes) for one, names in pairs]
-    wanted = Wanted(Statistic("einsum"), labels.result)
+    wanted = Wanted(Statistic(EINSUM), labels.result)
     return evaluation.reduce(computed.applied(call, product, factors), wanted)
 
 

@@ -1,4 +1,4 @@
-"""The compiled program behind each of a bare view's reads, writes and reductions."""
+"""The compiled program behind each of a bare view's reads and writes, and its products."""
 
 import math
 import typing
@@ -12,14 +12,13 @@ from jaxshape._contraction.types import Labels, ProductDtypes
 from jaxshape._core.call import Call
 from jaxshape._jax.dispatch import compiled, number, static
 from jaxshape._jax.weak_types import weakly
-from jaxshape._rolling.types import Statistic
 from jaxshape._types.dims import Axes
 from jaxshape._types.dtypes import accumulator, cast
 from jaxshape._views.kernels.indices import settled
 from jaxshape._views.plan import einsum as einsum_plan
 from jaxshape._views.plan.normal_form import cells_read
 from jaxshape._views.plan.stages import builds_windows
-from jaxshape._views.run import access, einsum, reductions
+from jaxshape._views.run import access, einsum
 from jaxshape._views.run.picked import added
 from jaxshape._views.types.chain import Stage, Viewed
 from jaxshape._views.types.expression import Number
@@ -94,13 +93,6 @@ def add_einsum(data: list[Viewed], subscripts: str, precision: PrecisionLike) ->
         return cast(total, through.x.dtype)
 
     return weakly(added(add_through, settled(view)), view.x)
-
-
-@compiled
-def reduce(view: Viewed, how: Statistic, reduced: Axes, keepdims: bool) -> jax.Array:
-    """`how` over the labels `reduced`."""
-    result = weakly(reductions.reduce(settled(view), how, reduced), view.x)
-    return lax.expand_dims(result, reduced) if keepdims else result
 
 
 @compiled

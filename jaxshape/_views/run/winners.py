@@ -16,7 +16,7 @@ is too long for a float32, so its last 8 bits go into the second part, above the
 import functools
 import math
 from collections.abc import Sequence
-from typing import Literal, NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -24,11 +24,10 @@ import numpy as np
 from jax import lax
 
 from jaxshape._contraction.types import Labels
+from jaxshape._core.monoids import Extreme
 from jaxshape._types.dims import symbolic
 from jaxshape._types.dtypes import DType, is_inexact, pair_of, widest
 from jaxshape._views.run.formulas import Cells, reduce
-
-Extreme: TypeAlias = Literal["max", "min"]
 
 
 class Winner(NamedTuple):
@@ -128,8 +127,7 @@ def _distance(value: jax.Array, extreme: jax.Array) -> jax.Array:
 def first(cells: Cells, name: Extreme, dtype: DType) -> Winner:
     """The first cell that attains the extreme of values of `dtype`."""
     if jnp.issubdtype(dtype, jnp.complexfloating):  # whose two parts are too much for a grade
-        extreme = cells.along(cells.kept, reduce(cells, name, dtype))
-        return first(cells.map(_distance, extreme), "min", jnp.finfo(dtype).dtype)
+        return nearest(cells, reduce(cells, name, dtype))
     labels, left = cells.labels, cells.map(lambda value: value.astype(dtype))
     place = jnp.zeros(labels.result_shape, widest())
     coordinates = dict.fromkeys(labels.reduced, place)
@@ -144,9 +142,15 @@ def first(cells: Cells, name: Extreme, dtype: DType) -> Winner:
     return Winner(place, list(coordinates.values()))
 
 
-def only_first(cells: Cells, name: Extreme, dtype: DType) -> Cells:
-    """`cells`, with all left out but the `first`."""
-    for label, at in zip(cells.labels.reduced, first(cells, name, dtype).coordinates, strict=True):
+def nearest(cells: Cells, value: jax.Array) -> Winner:
+    """The first cell of each group that has its `value`, or else is nearest to it."""
+    distances = cells.map(_distance, cells.along(cells.kept, value))
+    return first(distances, "min", jnp.finfo(value.dtype).dtype)
+
+
+def only(winner: Winner, cells: Cells) -> Cells:
+    """`cells`, with all left out but the `winner`."""
+    for label, at in zip(cells.labels.reduced, winner.coordinates, strict=True):
         size = cells.labels.sizes[label]
         narrow = at.dtype if symbolic(size) else np.min_scalar_type(size - 1)  # for it is stored
         own = cells.along((label,), lax.iota(narrow, size))

@@ -1,0 +1,74 @@
+"""Products of sliding windows, and the logarithms of their sums of exponentials.
+
+Some runs are computed that no window uses, such as one that straddles the gap between two. Their
+cotangent is 0, and must stay so even where they hold a NaN, or have overflowed.
+"""
+
+import functools
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from jaxshape._core.arrays import where
+from jaxshape._jax import ops
+from jaxshape._jax.lowering import Target
+from jaxshape._rolling.kernels.runs import Reduction, Run, pairwise
+from jaxshape._rolling.kernels.windows import Windows
+
+
+@dataclass(frozen=True)
+class _Times(ops.LinearOp):
+    """The product of two arrays. If it `is_pulled`, the first is a cotangent, whose 0s stay 0."""
+
+    is_pulled: bool = False
+
+    def run(self, target: Target, x: jax.Array, /, *others: jax.Array) -> jax.Array:
+        (y,) = others
+        return where(x != 0, x * y, 0) if self.is_pulled else x * y
+
+    def pull(self, operand: int, cotangent: jax.Array, /, *others: jax.Array) -> jax.Array:
+        return ops.apply(_Times(is_pulled=True), cotangent, *others)
+
+    def batched(self, x: jax.Array, /, *others: jax.Array) -> jax.Array:
+        return ops.apply(self, *jnp.broadcast_arrays(x, *others))
+
+
+def product(windows: Windows, x: jax.Array) -> jax.Array:
+    """The product of each window of `x`, which is 1 where a cell is missing."""
+    return windows.reduce(pairwise(functools.partial(ops.apply, _Times())), x)
+
+
+class _Exponentials(NamedTuple):
+    """As in the online softmax of Milakov and Gimelshein. For [0 log(2)], log(2) and 1.5."""
+
+    largest: jax.Array  # which has no derivative
+    total: jax.Array  # of the exponentials of each cell less that
+
+
+def _merge(parts: Sequence[Run[_Exponentials]]) -> _Exponentials:
+    summaries = [part.summary for part in parts]
+    largest = functools.reduce(jnp.maximum, (summary.largest for summary in summaries))
+
+    def rescaled(summary: _Exponentials) -> jax.Array:
+        # Between two infinities or beside a NaN this is 1, so no gradient meets a NaN here.
+        share = where(summary.largest < largest, jnp.exp(summary.largest - largest), 1)
+        return summary.total * share.astype(summary.total.dtype)
+
+    return _Exponentials(largest, functools.reduce(lax.add, map(rescaled, summaries)))
+
+
+def logsumexp(windows: Windows, x: jax.Array) -> jax.Array:
+    """That of each window of `x`, which is -inf where a cell is missing."""
+    own = lax.stop_gradient(x.real)
+    # This is 1, with the derivatives of the exponential. A cell of -inf has neither.
+    one = jnp.exp(where(jnp.isfinite(own), x - own.astype(x.dtype), 0))
+    cells = _Exponentials(own, where(own != -np.inf, one, 0))
+    largest, total = windows.reduce(Reduction(_merge), cells)
+    # A NaN reaches the gradient of its own windows from here.
+    total = where(total != 0, total, 1) * jnp.where(jnp.isnan(largest), largest, 1).astype(x.dtype)
+    return jnp.log(total) + largest.astype(x.dtype)

@@ -1,0 +1,133 @@
+"""Every named reduction. `reduce_windows` and all views learn them from this table alone.
+
+With windows of 2 on [1 ? ? 4], where "?" is missing, the "sum" is [1 0 4], the "mean" is
+[1 NaN 4], and the "argmax" is [0 -1 1].
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxshape._core.arrays import root, where
+from jaxshape._core.monoids import Extreme, MonoidName
+from jaxshape._rolling.types import Groups, PairedGroups, Reducer, Statistic
+from jaxshape._types.dtypes import DType, accumulator, cast, inexact, is_inexact, unsigned, widest
+from jaxshape._types.values import Fill
+
+
+def _same(dtype: DType) -> DType:
+    return dtype
+
+
+def _summed(dtype: DType) -> DType:
+    """As in `jnp.sum`."""
+    if is_inexact(dtype):
+        return dtype
+    return unsigned(widest()) if jnp.issubdtype(dtype, jnp.unsignedinteger) else widest()
+
+
+def _real(dtype: DType) -> DType:
+    return jnp.finfo(inexact(dtype)).dtype
+
+
+def _truth(cells: jax.Array) -> jax.Array:
+    return cells.astype(bool)
+
+
+def _boolean(_: DType) -> DType:
+    return jnp.dtype(bool)
+
+
+def _by_monoid(
+    name: str, monoid: MonoidName, dtype: Callable[[DType], DType], **fields: Any
+) -> Reducer:
+    """One whose identity and merge are those of a `monoid`."""
+
+    def merge(groups: Groups, _: Statistic) -> jax.Array:
+        return groups.combined(monoid, dtype(groups.dtype))
+
+    return Reducer(name, merge, dtype, empty=None, compares_reads=False, **fields)
+
+
+def _by_moments(name: str, **fields: Any) -> Reducer:
+    def merge(groups: Groups, how: Statistic) -> jax.Array:
+        return groups.variance(how.ddof)
+
+    return Reducer(name, merge, _real, empty=np.nan, options=("ddof",), **fields)
+
+
+def _by_rank(name: str, *options: str) -> Reducer:
+    def merge(groups: Groups, how: Statistic) -> jax.Array:
+        return groups.quantile(how)
+
+    return Reducer(name, merge, inexact, np.nan, options=options, needs_reals=True, picks_cell=True)
+
+
+def _by_place(name: str, extreme: Extreme) -> Reducer:
+    def merge(groups: Groups, _: Statistic) -> jax.Array:
+        return groups.place(extreme)
+
+    kind: dict[str, Any] = {"needs_reals": True, "picks_cell": True, "gives_places": True}
+    return Reducer(name, merge, lambda _: widest(), empty=-1, **kind)
+
+
+def _correlation(groups: Groups, _: Statistic) -> jax.Array:
+    assert isinstance(groups, PairedGroups)
+    return groups.correlation()
+
+
+_RECORDS = [
+    _by_monoid("sum", "sum", _summed, is_linear=True),
+    _by_monoid("prod", "prod", _summed),
+    _by_monoid("min", "min", _same, picks_cell=True),
+    _by_monoid("max", "max", _same, picks_cell=True),
+    _by_monoid("any", "max", _boolean, prepare=_truth),
+    _by_monoid("all", "min", _boolean, prepare=_truth),
+    _by_monoid("count", "sum", lambda _: widest(), prepare=lambda x: jnp.ones_like(x, bool)),
+    Reducer("mean", lambda groups, _: groups.mean(), inexact, empty=np.nan, is_linear=True),
+    Reducer("logsumexp", lambda groups, _: groups.logsumexp(), inexact, empty=None),
+    _by_moments("var"),
+    _by_moments("std", finish=root),
+    _by_moments("cov", takes_pair=True, needs_reals=True),
+    Reducer("corr", _correlation, _real, empty=np.nan, takes_pair=True, needs_reals=True),
+    _by_place("argmax", "max"),
+    _by_place("argmin", "min"),
+    _by_rank("median", "method"),
+    _by_rank("quantile", "q", "method"),
+]
+REDUCERS = {reducer.name: reducer for reducer in _RECORDS}
+# What the plan needs to know of a user's own function, which `kernels/functions.py` runs.
+FUNCTION = REDUCERS["prod"]._replace(name="fn", dtype=_same, empty=np.nan)
+# A sum that has no name for users: it stays in its cells' dtype, even if that is a narrow integer.
+EINSUM = _by_monoid("einsum", "sum", _same, is_linear=True)
+
+
+def valid_groups(how: Statistic, groups: Groups) -> jax.Array | None:
+    """Which groups have enough cells for a result, unless all do."""
+    if how.reducer.empty is None and not how.min_count:
+        return None
+    count, least = groups.count, max(how.min_count or 0, how.ddof + 1)
+    if not isinstance(count, jax.Array):
+        return None if count >= least else jnp.asarray(False)
+    return count >= least if least <= jnp.iinfo(count.dtype).max else jnp.asarray(False)
+
+
+def reduce(how: Statistic, groups: Groups, dtype: DType, fill: Fill = None) -> jax.Array:
+    """`how` of each of `groups`, in `dtype`, or in float32 if that is a narrower float.
+
+    With too few cells, an integer that is no place cannot be NaN, and so is `fill`.
+    """
+    reducer = how.reducer
+    if reducer.prepare:
+        groups = groups.map(reducer.prepare)
+    result = cast(reducer.finish(reducer.merge(groups, how)), accumulator(dtype))
+    valid = valid_groups(how, groups)
+    if valid is None:
+        return result
+    if not is_inexact(dtype) and not reducer.gives_places:
+        return where(valid, result, fill)
+    falls_short = how.min_count and not reducer.gives_places
+    return where(valid, result, np.nan if falls_short else reducer.empty)

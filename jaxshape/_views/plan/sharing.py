@@ -1,0 +1,89 @@
+"""Whether some layouts take the same windows, and of which cells.
+
+Ten windows of 4, one cell apart, are read from 13 cells. If they lie 50 apart, from (10, 4). Where
+all operands of a formula take the same windows, it need only be computed for each of those cells.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple, TypeAlias
+
+from jaxshape._strided.types import Layout, Stride
+from jaxshape._types.dims import Dim, at_least
+
+# The labels that run along one axis of the cells, with the step of each.
+_Steps: TypeAlias = dict[int, int]
+
+
+class Shared(NamedTuple):
+    """Each layout as two: its `cells` show a small array, of which `reading` takes the windows.
+
+    All those arrays have one shape. An operand that does not vary along an axis is broadcast there.
+    """
+
+    cells: list[Layout]
+    reading: Layout
+
+
+def _length(line: _Steps, layout: Layout) -> Dim:
+    return 1 + sum((layout.shape[label] - 1) * abs(step) for label, step in line.items())
+
+
+def _lines(layout: Layout) -> list[_Steps]:
+    """In the array's order: labels that overlap along an axis together, and any other by itself."""
+    lines = []
+    for along in range(len(layout.base)):
+        labels = [k for k, stride in enumerate(layout.strides) if stride.array_axes[:1] == [along]]
+        steps = {k: layout.strides[k].steps[along] for k in labels}
+        straight = [k for k in labels if len(layout.strides[k].array_axes) == 1]  # no diagonals
+        unit = math.gcd(*(steps[k] for k in straight))  # only every so many cells are read
+        line = {k: steps[k] // unit for k in straight}
+        if not at_least(_length(line, layout), math.prod(layout.shape[k] for k in line)):
+            lines.append(line)
+            labels = [k for k in labels if k not in line]
+        lines += [{k: 1} for k in sorted(labels, key=lambda k: -abs(steps[k]))]
+    return lines
+
+
+def _reading(layouts: Sequence[Layout]) -> tuple[list[_Steps], Layout]:
+    """The lines of all `layouts`, and the view that has each as an axis."""
+    each = sorted(map(_lines, layouts), key=len, reverse=True)
+    windows = {label: line for own in each for line in own if len(line) > 1 for label in line}
+    lines: list[_Steps] = []
+    for line in (windows.get(min(line), line) for own in each for line in own):
+        if line not in lines:
+            lines.append(line)
+    sizes = layouts[0].shape
+    strides = (Stride(n, tuple(line.get(k, 0) for line in lines)) for k, n in enumerate(sizes))
+    origin = (sum((sizes[k] - 1) * max(-step, 0) for k, step in line.items()) for line in lines)
+    base = (_length(line, layouts[0]) for line in lines)
+    return lines, Layout(tuple(base), tuple(strides), tuple(origin))
+
+
+def _cells(layout: Layout, lines: Sequence[_Steps], reading: Layout) -> Layout:
+    """The cells of which `layout` is `reading`, if it is. One label tells where each line runs."""
+    strides = []
+    for line, length, before in zip(lines, reading.base, reading.origin, strict=True):
+        label, units = next(iter(line.items()))
+        steps = tuple(step // units for step in layout.strides[label].steps)
+        strides.append(Stride(length, steps))
+        if before != 0:
+            layout = layout.advanced(steps, -before)
+    return layout.with_strides(strides)
+
+
+def compact(layout: Layout) -> Shared:
+    """One layout, whose steps are not symbolic, with its overlapping windows left for `reading`."""
+    lines, reading = _reading([layout])
+    return Shared([_cells(layout, lines, reading)], reading)
+
+
+def shared(layouts: Sequence[Layout]) -> Shared | None:
+    """As `compact`, for layouts of one shape; or None if they take different windows."""
+    lines, reading = _reading(layouts)
+    cells = [_cells(layout, lines, reading) for layout in layouts]
+    for layout, own in zip(layouts, cells, strict=True):
+        pairs = zip(layout.strides, reading.through(own).strides, strict=True)
+        if any(given.size != 1 and given != found for given, found in pairs):
+            return None
+    return Shared(cells, reading)
