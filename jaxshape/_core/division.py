@@ -104,17 +104,14 @@ def times(x: jax.Array, factor: jax.Array) -> jax.Array:
 
 
 def scaled_sum(sums: Sequence[jax.Array], counts: Sequence[Count], count: Count) -> jax.Array:
-    """The scaled sum of `count` cells, from several scaled `sums`, which are of `counts` cells."""
+    """The scaled sum of `count` cells, from several scaled `sums`, which are of `counts` cells.
+
+    A term that is within a few times the least normal number may be flushed to 0.
+    """
     dtype = sums[0].dtype
     shrink = inverse_scale(count, dtype)
-
-    def added(factor: jax.Array) -> jax.Array:
-        factors = [factor * scale(cells, dtype) for cells in counts]
-        return functools.reduce(lax.add, map(times, sums, factors))
-
-    # Shrunk before they are added, the least normal numbers would be flushed to 0.
-    whole = added(jnp.ones_like(shrink))
-    return jnp.where(jnp.isfinite(whole), times(whole, shrink), added(shrink))
+    factors = [shrink * scale(cells, dtype) for cells in counts]
+    return functools.reduce(lax.add, map(times, sums, factors))
 
 
 def divide_scaled(total: jax.Array, count: Count) -> jax.Array:

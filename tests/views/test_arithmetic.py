@@ -214,18 +214,22 @@ class TestStatistics:
         equal(windows(x, 7).mean(1, where=np.arange(7) != 3), x[6:])
         np.testing.assert_allclose((-windows(x, 7)).mean(1), -x[6:], 3e-7)
 
-    @pytest.mark.parametrize("scale", [1e-37, 1, 3e38])
-    def test_a_mean_over_the_whole_range(self, scale):
+    @pytest.mark.parametrize("slides", [False, True])
+    @pytest.mark.parametrize("scale", [1e-37, 1e-35, 1, 3e38])
+    def test_a_mean_over_the_whole_range(self, scale, slides):
         x = (np.random.default_rng(0).uniform(0.5, 1, 300) * scale).astype(np.float32)
         expected = ref.unfold(x.astype(float), 0, 200).mean(1)
-        close(np.asarray(abs(windows(x, 200)).mean(1), float) / scale, expected / scale, 1e-6)
+        found = abs(windows(x, 200) * (1 if slides else np.ones(200, np.float32))).mean(1)
+        flushed = 16 * np.finfo(np.float32).tiny if slides else 0  # as in `reduce_windows`
+        np.testing.assert_allclose(np.asarray(found, float), expected, 1e-6, flushed)
 
     @pytest.mark.parametrize("value", [0.1, 1.7e308, -1.7e308, 3e-308])
     def test_a_mean_of_float64(self, value):
         with jax.enable_x64():
             equal(windows(np.full(40, value), 7).mean(1, where=True), np.full(34, value))
             x = np.tile([1, 0.875], 20)
-            close(np.asarray((+windows(x * value, 8)).mean(1)) / value, np.full(33, 0.9375), 1e-15)
+            found = (windows(x * value, 8) * np.ones(8)).mean(1)
+            close(np.asarray(found) / value, np.full(33, 0.9375), 1e-15)
 
     def test_a_mean_of_whole_numbers_is_correctly_rounded(self):
         x = np.random.default_rng(0).integers(0, 99, 400)

@@ -139,6 +139,8 @@ def _on_gpu(
 
 def _for_formula(c: Contraction, formula: Formula, target: Target) -> Formulation:
     """No library knows a formula, and it cannot be taken in pairs. All else serves it."""
+    if not c.summed and not c.taps:  # so all that it makes is its result
+        return Built()
     if target.gpu:
         return Fused() if fused.suits(c) else Built(loops.to_build(c, c.dtype))
     most = min(max(MOST_COST // max(formula.cost, 1), 1), MOST_PRODUCTS)

@@ -54,11 +54,16 @@ def _group_size(size: int, step: int) -> int:
     """How many runs to merge next. A factor of the step also shortens the array."""
 
     def merit(group: int) -> tuple[int, int]:
-        # What a pass leaves over is merged at the end, which keeps its input in memory.
         bonus = _WORTH_OF_DIVIDING if size % group == 0 else 0
         return math.gcd(group, step), bonus - abs(group - BEST_MERGED)
 
     return max(range(MOST_MERGED, 1, -1), key=merit)
+
+
+def _leaves_taps(size: int) -> bool:
+    """Whether some pass leaves taps over, in windows that lie one cell apart."""
+    group = _group_size(size, step=1)
+    return size > MOST_MERGED and (size % group != 0 or _leaves_taps(size // group))
 
 
 def _blocks(how: Reduction[Summary], run: Run[Summary], axis: Axis, block: int) -> Run[Summary]:
@@ -145,14 +150,22 @@ def slide(how: Reduction[Summary], run: Run[Summary], axis: Axis) -> Run[Summary
     if size <= MOST_MERGED:
         return how.merged(taps_from(0))
 
-    # A window is some `groups` of a few runs, and any taps left over.
+    # A window is a `group` of equal runs, and any taps left over.
     group = _group_size(size, axis.step)
-    groups = size // group
-    step = math.gcd(axis.step, group * dilation)  # only groups this far apart are ever read
-    outer = replace(axis, size=groups, step=axis.step // step, dilation=group * dilation // step)
-    inner = replace(axis, count=outer.reach, size=group, step=step)
-    grouped = slide(how, how.stored(slide(how, run, inner)), outer)
-    return how.merged([grouped, *taps_from(groups * group)])
+    length = size // group
+    if axis.step == 1 and _leaves_taps(size):
+        # As in Horner's rule, each pass reads just the one before, and the cells themselves. The
+        # other way round, a gradient of variances of 127 takes 3 times as long.
+        inner = replace(axis, count=axis.count + (group - 1) * length * dilation, size=length)
+        runs = how.stored(slide(how, run, inner))
+        whole = [how.take(runs, axis, k * length * dilation) for k in range(group)]
+    else:
+        apart = math.gcd(axis.step, group * dilation)  # only runs this far apart are ever read
+        outer = replace(axis, size=length, step=axis.step // apart)
+        outer = replace(outer, dilation=group * dilation // apart)
+        inner = replace(axis, count=outer.reach, size=group, step=apart)
+        whole = [slide(how, how.stored(slide(how, run, inner)), outer)]
+    return how.merged([*whole, *taps_from(length * group)])
 
 
 def _with_repeats(how: Reduction[Summary], run: Run[Summary], axis: Axis) -> Run[Summary]:

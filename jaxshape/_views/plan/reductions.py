@@ -99,22 +99,25 @@ def plan(how: Statistic, reduced: Axes, layout: Layout) -> ReductionPlan | None:
             backward ^= numbers
     if how.reducer.picks_cell and backward.intersection(reduced):  # two taps run against each other
         return None
-    before.broadcast((*before.shape, 1), range(len(lines)))
+
+    # Labels that are only broadcast repeat the one cell of a new last axis.
+    new_axis = len(lines)
+    if not reduced or not all(flat.strides[label].array_axes for label in reduced):
+        before.broadcast((*before.shape, 1), range(new_axis))
+        lines.append(Line(()))
 
     def windows_of(label: int) -> Axis:
         if flat.strides[label].array_axes:
             return _take_out(lines, label)
-        # A label that is only broadcast repeats the one cell of the new last axis.
-        return Axis(len(lines), length=1, count=1, repeats=(flat.shape[label] - 1, 0))
+        return Axis(new_axis, length=1, count=1, repeats=(flat.shape[label] - 1, 0))
 
-    innermost_first = [windows_of(label) for label in reversed(reduced) if flat.shape[label] != 1]
-    geometry = Geometry(tuple(reversed(innermost_first)) or (Axis(len(lines), 1, 1),))
+    innermost_first = list(map(windows_of, reversed(reduced))) or [Axis(new_axis, 1, 1)]
+    geometry = Geometry(tuple(reversed(innermost_first)))
     repeats_cells = len(set(geometry.array_axes)) < len(geometry.axes)
     if how.reducer.sorts and (repeats_cells or geometry.cells != math.prod(geometry.sizes)):
         return None
 
-    after = Recipe((*(line.extent for line in lines), 1))
-    after.squeeze(len(lines))
+    after = Recipe(tuple(line.extent for line in lines))
     labels = recipes.build(after, lines)
     kept = [label for label in range(len(flat.strides)) if label not in reduced]
     after.broadcast(flat.picking(kept).shape, [kept.index(label) for label in labels])
