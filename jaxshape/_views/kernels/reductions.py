@@ -1,7 +1,6 @@
 """Reducing some labels of a view, as `plan/reductions.py` says.
 
-For 2x2 pooling of a (4, 6) image, that is a reshape to (2, 2, 3, 2), one sliding reduction of the
-second and the last axis, and dropping those two.
+For every second of the 2x2 patches of an image, that is a sliding reduction with a step of 4.
 """
 
 from collections.abc import Mapping, Sequence

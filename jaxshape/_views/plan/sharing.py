@@ -30,7 +30,7 @@ def _length(line: _Steps, layout: Layout) -> Dim:
 
 
 def _lines(layout: Layout) -> list[_Steps]:
-    """In the array's order: labels that overlap along an axis together, and any other by itself."""
+    """In the array's order: labels whose windows overlap or touch together, and others alone."""
     lines = []
     for along in range(len(layout.base)):
         labels = [k for k, stride in enumerate(layout.strides) if stride.array_axes[:1] == [along]]
@@ -38,7 +38,8 @@ def _lines(layout: Layout) -> list[_Steps]:
         straight = [k for k in labels if len(layout.strides[k].array_axes) == 1]  # no diagonals
         unit = math.gcd(*(steps[k] for k in straight))  # only every so many cells are read
         line = {k: steps[k] // unit for k in straight}
-        if not at_least(_length(line, layout), math.prod(layout.shape[k] for k in line)):
+        shown = math.prod(layout.shape[k] for k in line)
+        if line and not at_least(_length(line, layout), shown + 1):
             lines.append(line)
             labels = [k for k in labels if k not in line]
         lines += [{k: 1} for k in sorted(labels, key=lambda k: -abs(steps[k]))]
