@@ -182,6 +182,11 @@ class Geometry:
         return all(axis.back == 0 and not axis.sparse for axis in self.axes)
 
     @property
+    def repeats_cells(self) -> bool:
+        """Whether a window has `Axis.repeats`, or is a window of windows along one axis."""
+        return self.cells != math.prod(self.sizes) or len(set(self.array_axes)) < len(self.axes)
+
+    @property
     def reads(self) -> float:
         """About how many windows hold each cell."""
         return math.prod(axis.size / axis.step for axis in self.axes if axis.overlapping)

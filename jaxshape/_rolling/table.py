@@ -41,7 +41,7 @@ def _boolean(_: DType) -> DType:
     return jnp.dtype(bool)
 
 
-def _by_monoid(
+def by_monoid(
     name: str, monoid: MonoidName, dtype: Callable[[DType], DType], **fields: Any
 ) -> Reducer:
     """One whose identity and merge are those of a `monoid`."""
@@ -80,13 +80,13 @@ def _correlation(groups: Groups, _: Statistic) -> jax.Array:
 
 
 _RECORDS = [
-    _by_monoid("sum", "sum", _summed, is_linear=True),
-    _by_monoid("prod", "prod", _summed),
-    _by_monoid("min", "min", _same, picks_cell=True),
-    _by_monoid("max", "max", _same, picks_cell=True),
-    _by_monoid("any", "max", _boolean, prepare=_truth),
-    _by_monoid("all", "min", _boolean, prepare=_truth),
-    _by_monoid("count", "sum", lambda _: widest(), prepare=lambda x: jnp.ones_like(x, bool)),
+    by_monoid("sum", "sum", _summed, is_linear=True),
+    by_monoid("prod", "prod", _summed),
+    by_monoid("min", "min", _same, picks_cell=True),
+    by_monoid("max", "max", _same, picks_cell=True),
+    by_monoid("any", "max", _boolean, prepare=_truth),
+    by_monoid("all", "min", _boolean, prepare=_truth),
+    by_monoid("count", "sum", lambda _: widest(), prepare=lambda x: jnp.ones_like(x, bool)),
     Reducer("mean", lambda groups, _: groups.mean(), inexact, empty=np.nan, is_linear=True),
     Reducer("logsumexp", lambda groups, _: groups.logsumexp(), inexact, empty=None),
     _by_moments("var"),
@@ -102,7 +102,7 @@ REDUCERS = {reducer.name: reducer for reducer in _RECORDS}
 # What the plan needs to know of a user's own function, which `kernels/functions.py` runs.
 FUNCTION = REDUCERS["prod"]._replace(name="fn", dtype=_same, empty=np.nan)
 # A sum that has no name for users: it stays in its cells' dtype, even if that is a narrow integer.
-EINSUM = _by_monoid("einsum", "sum", _same, is_linear=True)
+EINSUM = by_monoid("einsum", "sum", _same, is_linear=True)
 
 
 def valid_groups(how: Statistic, groups: Groups) -> jax.Array | None:

@@ -69,7 +69,7 @@ def parts_of(geometry: Geometry, w: jax.Array) -> Shape | None:
 
 
 def state(
-    writer: Writer[State], geometry: Geometry, parts: Shape, w: jax.Array, weights: jax.Array | None
+    geometry: Geometry, parts: Shape, writer: Writer[State], w: jax.Array, weights: jax.Array | None
 ) -> State:
     """The state of all windows."""
     written = _Written((None,) * len(parts), _one_entry_each(geometry, w), weights)

@@ -1,8 +1,8 @@
-"""Sums of windows, with a faster gradient than JAX's own for footprints and for blocks.
+"""Sums of windows, with a faster gradient than JAX's own at a step of 1 and for blocks.
 
 With the footprint [1 1 0 1], window i holds cells i, i + 1 and i + 3. So cell j gets the cotangents
-of windows j - 3, j - 1 and j, which is the footprint [1 0 1 1] on the cotangent, padded by 3. JAX's
-own gradient would pad a copy of the cotangent for each stretch, and take ten times as long.
+of windows j - 3, j - 1 and j, which is the footprint [1 0 1 1] on the cotangent, padded by 3. JAX
+would pad it for each term, and take 2.5 times as long for sums of 250, or 10 for a footprint.
 
 Blocks are windows that just touch, as in pooling. Each cell gets the cotangent of its own block:
 [a b] gives [a a b b]. JAX would add [a 0 b 0] and [0 a 0 b], and take 2 to 8 times as long.
@@ -15,28 +15,29 @@ import jax.numpy as jnp
 from jax import lax
 
 from jaxshape._core.arrays import pad
-from jaxshape._geometry.types import Axis, Geometry
+from jaxshape._geometry.types import Geometry
 from jaxshape._jax import ops
 from jaxshape._jax.fences import end_pass, seal
 from jaxshape._jax.lowering import Target
 from jaxshape._rolling.kernels.windows import Windows
+from jaxshape._rolling.types import Footprint
 from jaxshape._types.dims import Shape
 from jaxshape._types.dtypes import is_inexact
 from jaxshape._windows.kernels.ops import fold
 
 
 @dataclass(frozen=True)
-class FootprintSum(ops.LinearOp):
-    """The sum over `footprint` of windows that lie one cell apart."""
+class DenseSum(ops.LinearOp):
+    """The sum of windows that lie one cell apart, over any `footprint`."""
 
     geometry: Geometry
-    footprint: tuple[bool, ...]
+    footprint: Footprint
 
     def shape(self, shape: Shape) -> Shape:
         return self.geometry.put(shape, self.geometry.counts)
 
     def run(self, target: Target, x: jax.Array, /, *_: jax.Array) -> jax.Array:
-        return Windows(self.geometry, self.footprint).total(x)
+        return Windows(self.geometry, self.footprint, phased=target.gpu).total(x)
 
     def pull(self, operand: int, cotangent: jax.Array, /, *_: jax.Array) -> jax.Array:
         axes = []
@@ -44,12 +45,13 @@ class FootprintSum(ops.LinearOp):
             length = axis.length + axis.extent - 1
             cotangent = pad(cotangent, axis.array_axis, axis.extent - 1, axis.length - axis.count)
             axes.append(replace(axis, length=length, count=axis.length))
-        mirrored = FootprintSum(Geometry(tuple(axes), self.geometry.taps_at), self.footprint[::-1])
+        geometry = Geometry(tuple(axes), self.geometry.taps_at)
+        mirrored = DenseSum(geometry, self.footprint and self.footprint[::-1])
         gradient = ops.apply(mirrored, end_pass(cotangent))
-        return seal(gradient) if self.footprint.count(True) > 1 else gradient
+        return seal(gradient) if Windows(geometry, self.footprint).cells > 1 else gradient
 
     def batched(self, x: jax.Array, /, *_: jax.Array) -> jax.Array:
-        return ops.apply(FootprintSum(self.geometry.batched(), self.footprint), x)
+        return ops.apply(DenseSum(self.geometry.batched(), self.footprint), x)
 
 
 @dataclass(frozen=True)
@@ -75,19 +77,16 @@ class BlockSum(ops.LinearOp):
         return ops.apply(BlockSum(self.geometry.batched()), x)
 
 
-def _is_in_blocks(axis: Axis) -> bool:
-    return axis.step == axis.size and axis.dilation == 1 and axis.repeats == (0, 0)
-
-
 def total(windows: Windows, x: jax.Array) -> jax.Array:
     """`windows.total(x)`, with the faster gradient where there is one."""
     geometry, footprint = windows.geometry, windows.footprint
-    if not geometry.evenly_spaced or not is_inexact(x.dtype):
+    if not geometry.evenly_spaced or geometry.repeats_cells or not is_inexact(x.dtype):
         return windows.total(x)
     axes = tuple(replace(axis, length=x.shape[axis.array_axis]) for axis in geometry.axes)
     fitted = Geometry(axes, geometry.taps_at)
-    if footprint is not None and all(axis.step == 1 for axis in axes):
-        return ops.apply(FootprintSum(fitted, footprint), x)
-    if footprint is None and geometry.cells > 1 and all(map(_is_in_blocks, axes)):
+    if geometry.cells > 1 and all(axis.step == 1 for axis in axes):
+        return ops.apply(DenseSum(fitted, footprint), x)
+    are_blocks = all(axis.step == axis.size and axis.dilation == 1 for axis in axes)
+    if geometry.cells > 1 and are_blocks and footprint is None:
         return ops.apply(BlockSum(fitted), x)
     return windows.total(x)

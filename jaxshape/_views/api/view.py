@@ -20,10 +20,12 @@ from jaxshape._views.plan import expressions, packing, steps
 from jaxshape._views.plan.einsum import labels_added
 from jaxshape._views.plan.expressions import check_written
 from jaxshape._views.plan.packing import Packed, Skeleton
-from jaxshape._views.run import evaluation, products, programs
+from jaxshape._views.run import evaluation, folds, products, programs
 from jaxshape._views.run.programs import as_data
 from jaxshape._views.types.chain import Viewed
 from jaxshape._views.types.expression import Expression
+from jaxshape._windows.api.fold import LazyWindows
+from jaxshape._windows.run import FoldData, FoldSettings
 
 _INSTEAD = (
     "write v.map(fn) for a function of one cell at a time, such as jnp.exp; for a function of "
@@ -59,7 +61,7 @@ class _NamesTheWayOut(type):
         return f"<class 'jaxshape.View', which is lazy: {_INSTEAD}>"
 
 
-class View(ViewReductions, metaclass=_NamesTheWayOut):
+class View(ViewReductions, LazyWindows, metaclass=_NamesTheWayOut):
     """What [`view`][jaxshape.view] returns: a lazy array. It is not to be built directly.
 
     A method that rearranges takes the arguments of the function of its name, and raises its errors.
@@ -99,16 +101,22 @@ class View(ViewReductions, metaclass=_NamesTheWayOut):
         cells = expressions.distinct_cells(self._call("set"), self._writable("set"))
         return programs.write((as_data(cells), self._written("set", values)))
 
-    def add(self, values: ArrayLike) -> jax.Array:
+    def add(self, values: "ArrayLike | View") -> jax.Array:
         """A new array with `values` added to the viewed cells. Overlaps sum.
 
         Narrow floats add in float32. Integers wrap as `+` does, so cast to a wider type first.
+        `values` may be a view, which is not built.
 
         Examples:
             >>> js.view(jnp.zeros(5, int)).unfold(0, 3).add(1).tolist()
             [1, 2, 3, 2, 1]
         """
         fills.check_numbers(self._call("add"), self.dtype)
+        if isinstance(values, View):
+            cell = values._expression.type
+            whole = jax.ShapeDtypeStruct(values.shape, cell.dtype, weak_type=cell.weak_type)
+            check_written(self._call("add"), whole, self._writable("add").x, adds=True)
+            return self.add_einsum("...->...", values, precision="highest")
         return programs.add((as_data(self._writable("add")), self._written("add", values)))
 
     def add_einsum(
@@ -184,6 +192,9 @@ class View(ViewReductions, metaclass=_NamesTheWayOut):
         self._refuse("write js.einsum for a matrix product, or call .get() for its values")
 
     __rmatmul__ = __matmul__
+
+    def _folded(self, data: FoldData, settings: FoldSettings) -> jax.Array:
+        return evaluation.run(folds.fold, self._expression, settings, data)
 
     def _writable(self, method: str) -> Viewed:
         """The chain that `method` writes through."""

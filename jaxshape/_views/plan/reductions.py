@@ -118,8 +118,7 @@ def plan(how: Statistic, reduced: Axes, layout: Layout) -> ReductionPlan | None:
 
     innermost_first = list(map(windows_of, reversed(reduced))) or [Axis(new_axis, 1, 1)]
     geometry = Geometry(tuple(reversed(innermost_first)))
-    repeats_cells = len(set(geometry.array_axes)) < len(geometry.axes)
-    if how.reducer.sorts and (repeats_cells or geometry.cells != math.prod(geometry.sizes)):
+    if how.reducer.sorts and geometry.repeats_cells:
         return None
 
     after = Recipe(tuple(line.extent for line in lines))
@@ -130,7 +129,7 @@ def plan(how: Statistic, reduced: Axes, layout: Layout) -> ReductionPlan | None:
     return ReductionPlan(before, geometry, after)
 
 
-def slides(how: Statistic, reduced: Axes, layouts: Sequence[Layout]) -> bool:
+def slides(how: Statistic, reduced: Axes, layouts: Sequence[Layout], is_bare: bool) -> bool:
     """Whether operands that have `layouts` share some windows, over which `how` can slide."""
     flat = [replace(one, origin=(0,) * len(one.base)).without_diagonals() for one in layouts]
     if any(one.is_empty or not has_lines(one) for one in flat):
@@ -141,10 +140,12 @@ def slides(how: Statistic, reduced: Axes, layouts: Sequence[Layout]) -> bool:
         return False
     lines = (one.running_along(along) for one in layouts for along in range(len(one.base)))
     has_windows = shared.reading.crowded or any(len(line) > 1 for line in lines)
+    if not has_windows:  # A fused pass is faster, but the exact mean of a bare view takes three.
+        return is_bare and how.reducer.is_linear
     # An outer product has no windows to share, and far more cells than its operands.
     result = [size for label, size in enumerate(layouts[0].shape) if label not in reduced]
     held = sum(math.prod(map(rough, shape)) for shape in (result, *(one.base for one in layouts)))
-    return has_windows and math.prod(map(rough, shared.reading.base)) <= 2 * held
+    return math.prod(map(rough, shared.reading.base)) <= 2 * held
 
 
 def factors(how: Statistic, reduced: Axes, expression: Expression) -> list[Viewed] | None:
@@ -156,4 +157,5 @@ def factors(how: Statistic, reduced: Axes, expression: Expression) -> list[Viewe
     are_floats = is_inexact(product.type.dtype)
     if not are_floats or any(chain.x.dtype != product.type.dtype for chain in pair):
         return None
-    return None if slides(how, reduced, [chain.layout for chain in pair]) else pair
+    layouts = [chain.layout for chain in pair]
+    return None if slides(how, reduced, layouts, is_bare=False) else pair

@@ -1,6 +1,8 @@
-"""Computing a view's expression: the one program behind every reduction."""
+"""Computing a view's expression: from its chains and operations to a compiled program."""
 
-from typing import NamedTuple
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, NamedTuple, TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -16,50 +18,53 @@ from jaxshape._jax.functions.scalar_traces import Demands
 from jaxshape._jax.weak_types import weakly
 from jaxshape._rolling.types import Statistic
 from jaxshape._types.dims import Axes
-from jaxshape._types.dtypes import cast
 from jaxshape._views.kernels.indices import settled
 from jaxshape._views.plan import expressions, indexing
 from jaxshape._views.plan.joining import Joined
 from jaxshape._views.run import formulas, programs, reductions
-from jaxshape._views.run.formulas import Cells
+from jaxshape._views.run.cells import Cells
 from jaxshape._views.run.programs import as_data
 from jaxshape._views.types.chain import Viewed
 from jaxshape._views.types.expression import CellType, Expression, Number, evaluate
+
+# `program(cells, data, shown, settings)`, where `shown` is the type of the view's values.
+Program: TypeAlias = Callable[[Cells, Any, CellType, Any], jax.Array]
 
 
 class Wanted(NamedTuple):
     """A statistic, whose result has the labels `kept`, and then new axes at `expanded`."""
 
-    how: Statistic | None  # or None for the values themselves
+    how: Statistic
     kept: Axes
     expanded: Axes = ()
 
 
-def _reduce(
+class _Formula(NamedTuple):
+    """What a program knows of its function of cells."""
+
+    shown: CellType
+    demands: Demands
+    masked: bool
+    is_bare: bool
+
+
+def _on_cells(
     fn: Partial,
-    chains: list[Viewed],
-    wanted: Wanted,
-    shown: CellType,
-    demands: Demands,
-    masked: bool,
-    is_bare: bool,
+    arrays: tuple[list[Viewed], object],
+    formula: _Formula,
+    program: Program,
+    settings: object,
 ) -> jax.Array:
-    operands, how = tuple(map(settled, chains)), wanted.how
-    cells = Cells(operands, fn, shown.dtype, wanted.kept, demands, masked, is_bare)
-    if how is None:
-        result = cast(formulas.reduce(cells, "sum", cells.number_dtype), shown.dtype)
-    else:
-        result = reductions.reduce(how, cells)
-    if how is None or not how.reducer.gives_places:
-        result = weakly(result, shown.scalar)
-    return lax.expand_dims(result, wanted.expanded)
+    chains, data = arrays
+    operands, every = tuple(map(settled, chains)), tuple(range(len(chains[0].shape)))
+    shown, demands, masked, is_bare = formula
+    cells = Cells(operands, fn, shown.dtype, every, demands, masked, is_bare)
+    return program(cells, data, shown, settings)
 
 
 @compiled
-def _reduce_bare(chain: Viewed, wanted: Wanted, shown: CellType) -> jax.Array:
-    """With no formula to trace, an eager call takes a fraction of the time."""
-    plain = Demands(is_plain=True, widest=1)
-    return _reduce(Partial(Masked), [chain], wanted, shown, plain, masked=False, is_bare=True)
+def _on_bare(arrays: tuple[list[Viewed], object], *static: Any) -> jax.Array:
+    return _on_cells(Partial(Masked), arrays, *static)
 
 
 def _as_constant(chain: Viewed, cell: jax.Array) -> jax.Array:
@@ -70,10 +75,17 @@ def _as_constant(chain: Viewed, cell: jax.Array) -> jax.Array:
     return cell
 
 
-def reduce(expression: Expression, wanted: Wanted, mask: Expression | None = None) -> jax.Array:
-    """A statistic of the cells of `expression` that any `mask` keeps."""
-    if expression.is_bare and mask is None:
-        return _reduce_bare(as_data(expression.operands[0]), wanted, expression.type)
+def run(
+    program: Program,
+    expression: Expression,
+    settings: object,
+    data: object = None,
+    mask: Expression | None = None,
+) -> jax.Array:
+    """`program`, compiled, of the cells of `expression` that any `mask` keeps."""
+    if expression.is_bare and mask is None:  # with no formula to trace, an eager call is far faster
+        bare = _Formula(expression.type, Demands(is_plain=True, widest=1), False, is_bare=True)
+        return _on_bare(([as_data(expression.operands[0])], data), bare, program, settings)
     joined = Joined(expression)
     refs = [expression.value]
     if mask is not None:
@@ -91,17 +103,33 @@ def reduce(expression: Expression, wanted: Wanted, mask: Expression | None = Non
     owner = joined.operations[-1].fn if joined.operations else None
     with meshes.off_mesh():
         traced = Traced(owner, formula, *types, held=joined.constants)
-    data = list(map(as_data, joined.operands))
-    static = wanted, expression.type, traced.demands, mask is not None, expression.is_bare
-    return traced.run(_reduce, data, *static)
+    known = _Formula(expression.type, traced.demands, mask is not None, expression.is_bare)
+    arrays = list(map(as_data, joined.operands)), data
+    return traced.run(_on_cells, arrays, known, program, settings)
+
+
+def _reduce(cells: Cells, _: None, shown: CellType, wanted: Wanted) -> jax.Array:
+    result = reductions.reduce(wanted.how, replace(cells, kept=wanted.kept))
+    if not wanted.how.reducer.gives_places:
+        result = weakly(result, shown.scalar)
+    return lax.expand_dims(result, wanted.expanded)
+
+
+def reduce(expression: Expression, wanted: Wanted, mask: Expression | None = None) -> jax.Array:
+    """A statistic of the cells of `expression` that any `mask` keeps."""
+    return run(_reduce, expression, wanted, mask=mask)
+
+
+def _get(cells: Cells, _: None, shown: CellType, __: None) -> jax.Array:
+    return weakly(formulas.values(cells), shown.scalar)
 
 
 def get(expression: Expression) -> jax.Array:
     """What any view shows."""
     if expression.is_bare:
         return programs.get(as_data(expression.operands[0]))
-    shape = Call("view.get", expression.shape).result(expression.shape)
-    return reduce(expression, Wanted(None, tuple(range(len(shape)))))
+    Call("view.get", expression.shape).result(expression.shape)
+    return run(_get, expression, None)
 
 
 def as_chain(expression: Expression) -> Viewed:

@@ -19,7 +19,8 @@ from jaxshape._rolling.kernels.moments import difference, like
 from jaxshape._types.dims import symbolic
 from jaxshape._types.dtypes import DType, accumulator, inexact, is_inexact, pair_of
 from jaxshape._types.values import Count
-from jaxshape._views.run.formulas import Cells, reduce
+from jaxshape._views.run.cells import Cells
+from jaxshape._views.run.formulas import reduce
 
 # So many cells can be added with no overflow, unless one of them is large.
 _HEADROOM = 2.0**48

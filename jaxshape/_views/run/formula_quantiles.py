@@ -21,7 +21,8 @@ from jaxshape._rolling.types import Statistic
 from jaxshape._types.dtypes import DType, accumulator, index_dtype, is_inexact
 from jaxshape._types.values import Count
 from jaxshape._views.run import winners
-from jaxshape._views.run.formulas import Cells, reduce
+from jaxshape._views.run.cells import Cells
+from jaxshape._views.run.formulas import reduce
 
 
 def _of_rank(dtype: DType, _: Target, cells: Cells, rank: jax.Array) -> jax.Array:

@@ -19,7 +19,8 @@ from jaxshape._types.dims import symbolic
 from jaxshape._types.dtypes import DType, accumulator, index_dtype, inexact, is_inexact
 from jaxshape._types.values import Count
 from jaxshape._views.run import formula_moments, formula_quantiles, winners
-from jaxshape._views.run.formulas import Cells, reduce
+from jaxshape._views.run.cells import Cells
+from jaxshape._views.run.formulas import reduce
 
 
 @dataclass(frozen=True)

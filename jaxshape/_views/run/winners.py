@@ -27,7 +27,8 @@ from jaxshape._contraction.types import Labels
 from jaxshape._core.monoids import Extreme
 from jaxshape._types.dims import symbolic
 from jaxshape._types.dtypes import DType, is_inexact, pair_of, widest
-from jaxshape._views.run.formulas import Cells, reduce
+from jaxshape._views.run.cells import Cells
+from jaxshape._views.run.formulas import reduce
 
 
 class Winner(NamedTuple):

@@ -1,0 +1,78 @@
+"""`fold` of a view, which is built and folded a block of windows at a time.
+
+Each block gives a `Writer`'s state of the cells that it spans, which joins that of the whole.
+"""
+
+import functools
+import math
+
+import jax
+from jax import lax
+
+from jaxshape._core.arrays import cut, dynamic_cut, where
+from jaxshape._core.blocks import Blocks, equal_blocks, scan_blocks
+from jaxshape._core.carries import each_summed_wide
+from jaxshape._geometry.kernels import unpad_axis
+from jaxshape._geometry.types import Axis, Geometry
+from jaxshape._jax.weak_types import weakly
+from jaxshape._types.dims import symbolic
+from jaxshape._types.dtypes import index_dtype
+from jaxshape._types.values import Index
+from jaxshape._views.on_mesh.specs import split_of
+from jaxshape._views.plan.stages import MOST_BUILT_CELLS
+from jaxshape._views.run import formulas
+from jaxshape._views.run.cells import Cells
+from jaxshape._views.types.expression import CellType
+from jaxshape._windows.kernels.coverage import covered
+from jaxshape._windows.kernels.writers import Part, State, Writer
+from jaxshape._windows.run import FoldData, FoldSettings, checked, fold_built, folded
+
+
+def _state(
+    geometry: Geometry, room: int, writer: Writer[State], cells: Cells, weights: jax.Array | None
+) -> State:
+    """That of all windows, from blocks of about `room` cells."""
+    axis = max(geometry.axes, key=lambda axis: axis.count)
+    along, same_cells = axis.array_axis, each_summed_wide(cells)
+
+    def span(count: int) -> int:
+        return (count - 1) * axis.step + axis.extent
+
+    def of_block(count: int, first: Index) -> State:
+        own = Axis(along, span(count), count, axis.size, axis.step, axis.dilation).simplified()
+        w = formulas.values(same_cells().narrowed(along, first, count))
+        return writer.state(Part.whole(geometry.with_axis(own)), w, weights)
+
+    def join(count: int, whole: State, first: Index) -> tuple[State, None]:
+        # The gradient builds each block again, and so stores none.
+        new = jax.checkpoint(functools.partial(of_block, count), prevent_cse=False)(first)
+        start = lax.min(first * axis.step, axis.last)
+        old = jax.tree.map(lambda y: dynamic_cut(y, along, start, span(count)), whole)
+        put = functools.partial(lax.dynamic_update_slice_in_dim, start_index=start, axis=along)
+        return jax.tree.map(put, whole, writer.join(old, new)), None
+
+    # The first window starts the state. The last is by itself too, if it is shifted back.
+    leaves, tree = jax.tree.flatten(of_block(1, 0))
+    pairs = zip(leaves, writer.identities(), strict=True)
+    start = [cut(y, along, 0, axis.padded, value=identity) for y, identity in pairs]
+    size = max(axis.count * room // math.prod(cells.labels.sizes), 1)
+    blocks = [one._replace(first=one.first + 1) for one in equal_blocks(axis.even_count - 1, size)]
+    blocks += [Blocks(axis.even_count, 1)] if axis.back else []
+    whole, _ = scan_blocks(join, jax.tree.unflatten(tree, start), blocks, index_dtype(axis.padded))
+    return jax.tree.map(lambda y: where(covered(geometry, y.ndim), unpad_axis(y, axis), 0), whole)
+
+
+def fold(cells: Cells, data: FoldData, shown: CellType, settings: FoldSettings) -> jax.Array:
+    """The program of `fold`, for windows whose `cells` keep every label."""
+    shape = cells.labels.sizes
+    geometry = checked(shape, data, settings)
+    is_regular = not symbolic(*shape) and not any(axis.sparse for axis in geometry.axes)
+    room = max(math.prod(geometry.folded(shape)), MOST_BUILT_CELLS) if is_regular else None
+    if room is None or math.prod(shape) <= room or max(geometry.counts) == 1:
+        return fold_built((weakly(formulas.values(cells), shown.scalar), data), settings)
+    spec = split_of(cells.operands, cells.labels).spec
+    spec = [None if along in geometry.array_axes else names for along, names in enumerate(spec)]
+    del spec[geometry.taps_at : geometry.taps_at + len(geometry.axes)]
+    state = functools.partial(_state, geometry, room)
+    x = folded(state, geometry, settings, spec, cells, data)
+    return weakly(x, shown.scalar)

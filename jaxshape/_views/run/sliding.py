@@ -1,0 +1,75 @@
+"""Reducing a view by the kernels of `reduce_windows`.
+
+Arithmetic on cells commutes with taking windows: `unfold(x) * unfold(y)` is `unfold(x * y)`. So
+where all operands share their windows, a formula is computed once for each cell of the arrays.
+"""
+
+import functools
+from collections.abc import Sequence
+from dataclasses import replace
+
+import jax
+
+from jaxshape._rolling.kernels.named import prepared
+from jaxshape._rolling.types import Statistic
+from jaxshape._strided.types import Layout
+from jaxshape._types.dims import Axes
+from jaxshape._types.dtypes import cast
+from jaxshape._views.kernels import reductions as kernels
+from jaxshape._views.plan import normal_form, sharing
+from jaxshape._views.plan.reductions import slides
+from jaxshape._views.run import parts
+from jaxshape._views.run.cells import Cells, genuine_windows, on_device, run_in_place
+from jaxshape._views.types.chain import Viewed
+
+
+def suits(how: Statistic, cells: Cells) -> bool:
+    """Whether `cells` can slide, all at once."""
+    if parts.is_parted(cells.operands, cells.labels):
+        return False
+    layouts = [normal_form.in_place(view.stages).layout for view in cells.operands]
+    return slides(how, cells.labels.reduced, layouts, cells.is_bare and not cells.masked)
+
+
+def _of_formula(
+    how: Statistic,
+    cells: Cells,
+    filled: Axes,
+    layouts: Sequence[Layout],
+    arrays: Sequence[jax.Array],
+) -> jax.Array:
+    """The kernel. After the operands come the masks of the labels that are `filled` on a mesh."""
+    count = len(cells.operands)
+    arrays, genuine = arrays[:count], dict(zip(filled, arrays[count:], strict=True))
+    shared = sharing.shared(layouts[:count])
+    assert shared
+    shape = shared.reading.base
+    each = replace(cells, kept=tuple(range(len(shape))))
+    masks = []
+    if cells.masked:
+        masks = [prepared(how, on_device(each.presence, shared.cells, arrays))]
+
+    # A cell in no window must get a gradient of 0, and not 0 times an infinite derivative.
+    layouts, arrays = list(shared.cells), list(arrays)
+    for along in each.kept:
+        shown = kernels.shown_cells(shared.reading, along, genuine)
+        if shown is not None:
+            each = each.only(lambda is_shown: is_shown, Viewed.of(shown))
+            layouts.append(Layout.having((along,), shape))
+            arrays.append(shown)
+    values = prepared(how, on_device(each, layouts, arrays))
+    return kernels.reduce(how, cells.labels.reduced, shared.reading, values, masks)
+
+
+def reduce(how: Statistic, cells: Cells) -> jax.Array:
+    """`how` of each group of `cells`. Narrow floats give float32."""
+
+    def of_bare(layouts: Sequence[Layout], arrays: Sequence[jax.Array]) -> jax.Array:
+        return kernels.reduce(how, cells.labels.reduced, layouts[0], cast(arrays[0], cells.dtype))
+
+    if cells.is_bare and not cells.masked:
+        (view,) = cells.operands
+        return run_in_place(of_bare, [view._replace(x=prepared(how, view.x))], cells.kept)
+    genuine = genuine_windows(cells)
+    kernel = functools.partial(_of_formula, how, cells, tuple(genuine))
+    return run_in_place(kernel, [*cells.operands, *genuine.values()], cells.kept)

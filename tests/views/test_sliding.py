@@ -1,0 +1,188 @@
+"""Arithmetic on shared windows, which slides, against the same line on built windows."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+import reference as ref
+from helpers import floats, normal
+from meshes import collectives, mesh, place, with_gradient
+from table import close, equal
+
+import jaxshape as js
+
+
+def apply(fn, w):
+    return w.map(fn) if isinstance(w, js.View) else fn(w)
+
+
+def method(name, w, axes, **where):
+    if name == "logsumexp" and not isinstance(w, js.View):
+        return jax.nn.logsumexp(w, axes, **where)
+    return getattr(w, name)(axes, **where)
+
+
+# Of the windows of two arrays, a scale for each row, and the axes of the taps.
+LINES = {
+    "mean of squares": lambda a, b, scale, taps: (a**2).mean(taps),
+    "count": lambda a, b, scale, taps: (a > 1).sum(taps),
+    "products": lambda a, b, scale, taps: (a * b).sum(taps),
+    "logarithms": lambda a, b, scale, taps: apply(jnp.log, a * scale + 1).sum(taps),
+    "largest": lambda a, b, scale, taps: abs(a - b).max(taps),
+    "product": lambda a, b, scale, taps: (1 + a / 64).prod(taps),
+    "logsumexp": lambda a, b, scale, taps: method("logsumexp", a * scale, taps),
+    "masked sum": lambda a, b, scale, taps: (a / (b + 1)).sum(taps, where=b > 0.7),
+    "variance": lambda a, b, scale, taps: (a * scale - b).var(taps),
+}
+
+
+def draw(seed):
+    rng = np.random.default_rng(30_000 + seed)
+    rank = 1 + seed % 2
+    shape = (2, *map(int, rng.integers(14, 40 // rank, rank)))
+    geometry = {
+        "axis": tuple(range(1, 1 + rank)),
+        "size": tuple(map(int, rng.integers(1, 5 if rank == 2 else 11, rank))),
+        "step": tuple(map(int, rng.choice([1, 1, 2, 3, 5], rank))),
+        "padding": str(rng.choice(["valid", "valid", "same", "causal"])),
+        "pad_mode": str(rng.choice(["constant", "edge", "reflect", "wrap"])),
+    }
+    fits = [size <= 4 for size in geometry["size"]]
+    geometry["dilation"] = tuple(int(rng.integers(1, 4)) if small else 1 for small in fits)
+    x, y = rng.uniform(0.5, 2, (2, *shape)).astype(np.float32)
+    is_shown = np.isin(ref.cells(shape), ref.unfold(ref.cells(shape) + 1, **geometry) - 1)
+    x[~is_shown] = y[~is_shown] = np.nan
+    return geometry, (x, y, np.float32([0.5, 2]).reshape(2, *(1,) * 2 * rank))
+
+
+@pytest.mark.parametrize("seed", range(108))
+def test_random_lines(seed):
+    geometry, arrays = draw(seed)
+    line = list(LINES.values())[seed % len(LINES)]
+    taps = tuple(range(-len(geometry["axis"]), 0))
+
+    def both(unfold):
+        def fn(x, y, scale):
+            return line(unfold(x), unfold(y), scale, taps)
+
+        def with_gradients(*args):
+            out, pull = jax.vjp(fn, *args)
+            return (out, *pull(jnp.cos(out))) if out.dtype.kind == "f" else (out,)
+
+        return jax.jit(with_gradients)
+
+    given = arrays
+    if seed % 4 == 0:
+        grid = mesh("Auto", (2,))
+        given = [place(x, grid, None, *["a"][: 1 - x.shape[1] % 2]) for x in arrays]
+    found = both(lambda x: js.view(x).unfold(**geometry))(*given)
+    for ours, right in zip(found, both(lambda x: js.unfold(x, **geometry))(*arrays), strict=True):
+        assert not np.isnan(right).any()
+        close(ours, right, 2e-4)
+
+
+SPELLINGS = {
+    "(w**2).mean": lambda w, v: (w**2).mean(-1),
+    "(w > 0).sum": lambda w, v: (w > 0).sum(-1),
+    "(a * b).sum": lambda w, v: (w * v).sum(-1),
+    "einsum": lambda w, v: js.einsum("bnt->bn", abs(w)),
+    "a scale for each row": lambda w, v: (w * np.float32([1, 2])[:, None, None]).max(-1),
+    "argmax": lambda w, v: w.argmax(-1, where=v > 0),
+    "prod": lambda w, v: w.prod(-1),
+    "logsumexp": lambda w, v: w.logsumexp(-1),
+    "std": lambda w, v: w.std(-1, where=~w.map(jnp.isnan)),
+    "flipped": lambda w, v: abs(w).flip(-1).max(-1),
+    "a table": lambda w, v: w.map(lambda cell: jnp.arange(3.0)[cell.astype(int)]).sum(-1),
+}
+
+
+@pytest.mark.parametrize("name", SPELLINGS)
+def test_the_work_hardly_grows_with_the_window(name):
+    def work(size):
+        def fn(x, y):
+            # The second has the same windows, though its strides differ.
+            arrays = js.view(x), js.view(y)[:, ::2]
+            return SPELLINGS[name](*(one.unfold(1, size, padding="same") for one in arrays))
+
+        compiled = jax.jit(fn).lower(floats(2, 50_000), floats(2, 100_000)).compile()
+        assert " while(" not in compiled.as_text()  # whose trips would not be counted
+        return compiled.cost_analysis()["flops"]
+
+    assert work(4096) < 3 * work(64)
+
+
+def test_an_outer_product_is_not_built():
+    def fn(x, y):
+        return (js.view(x).unfold(0, 3)[:, None] * y[:, None]).max((1, 2))
+
+    compiled = jax.jit(fn).lower(floats(4096), floats(4096)).compile()
+    assert compiled.memory_analysis().temp_size_in_bytes < 4096 * 4096
+
+
+@pytest.mark.parametrize("kind", ["Auto", "Explicit"])
+def test_windows_that_only_fill_a_part_reach_no_gradient(kind):
+    x = np.random.default_rng(0).uniform(1, 2, 1024).astype(np.float32)
+    x[-1] = 0  # which no window shows
+
+    def line(w):
+        return apply(jnp.log, w).sum(-1)
+
+    placed = place(x, mesh(kind, (4,)), "a")
+    found = with_gradient(lambda y: line(js.view(y).unfold(0, 21, 2)))(placed)
+    built = with_gradient(lambda y: line(js.unfold(y, 0, 21, 2)))(x)
+    for ours, right in zip(found, built, strict=True):
+        close(ours, right, 1e-4)
+
+
+@pytest.mark.parametrize("kind", ["Auto", "Explicit"])
+def test_devices_exchange_only_edges(kind):
+    def fn(y):
+        w = js.view(y).unfold(0, 21, padding="same")
+        return (w**2).mean(-1, where=w > 0)
+
+    x = place(normal(4096), mesh(kind, (4,)), "a")
+    sent = collectives(with_gradient(fn).lower(x).compile())
+    assert {name for name, _ in sent} == {"collective-permute"}
+    assert max(cells for _, cells in sent) <= 21
+
+
+@pytest.mark.parametrize("name", ["argmax", "argmin", "median"])
+@pytest.mark.parametrize(
+    "step",
+    [
+        lambda w: w,
+        lambda w: w[..., ::-1],
+        lambda w: w[:, ::-1, :, ::-1],
+        lambda w: w.swapaxes(2, 3),
+        lambda w: w[..., :1].broadcast_to(w.shape) if isinstance(w, js.View) else w[..., [0] * 4],
+    ],
+)
+def test_places_and_ties_follow_the_view(name, step):
+    x = np.random.default_rng(0).integers(0, 4, (9, 10)).astype(np.float32)
+    built = step(ref.unfold(x, (0, 1), (3, 4)))
+    view = step(js.view(x).unfold((0, 1), (3, 4)))
+    equal(getattr(-view, name)((2, 3)), getattr(np, name)(-built.reshape(7, 7, -1), -1))
+    equal(getattr(view, name)(), getattr(np, name)(built))
+
+
+@pytest.mark.parametrize("method", ["linear", "midpoint", "lower", "higher", "nearest"])
+def test_a_quantile_of_deviations_from_the_centre(method):
+    x = normal(40)
+    x[7] = np.nan
+    found = abs(js.view(x).unfold(0, 6) - x[:35, None]).quantile(0.7, 1, method=method)
+    close(found, np.quantile(abs(ref.unfold(x, 0, 6) - x[:35, None]), 0.7, 1, method=method))
+
+
+@pytest.mark.parametrize(
+    ("call", "kind", "words"),
+    [
+        (lambda w: w.quantile(1.5, 1), ValueError, "view.quantile: q=1.5 is out of range"),
+        (lambda w: w.quantile([0.1, 0.9], 1), TypeError, "must be one number"),
+        (lambda w: w.median(1, method="closest"), ValueError, "is not one of 'linear'"),
+        (lambda w: w.astype(complex).median(1), TypeError, "needs real numbers"),
+        (lambda w: w[:, :0].median(1), ValueError, "empty axis, which has no median"),
+    ],
+)
+def test_errors(call, kind, words):
+    with pytest.raises(kind, match=words):
+        call(js.view(jnp.ones(5)).unfold(0, 3))
