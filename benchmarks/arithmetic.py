@@ -5,6 +5,7 @@ from functools import partial
 
 import jax.numpy as jnp
 
+import jaxshape as js
 from benchmarks import arithmetic_cases as cases
 from benchmarks import idioms, torches
 from benchmarks.harness import sample
@@ -49,4 +50,55 @@ def filters():
     yield replace(_job("bilateral filter", cases.bilateral, 21), plain={}, torch={})
 
 
-TABLES = [filters]
+SERIES, SIZE = (6, 50_000), 400
+
+
+def _spelling(name, line, rolled, in_torch=None, arrays=1, **options):
+    """`line` of the windows of some series, which `rolled` spells through `reduce_windows`."""
+
+    def on(unfold, line):
+        return lambda *series: line(*map(unfold, series))
+
+    eager = on(lambda x: x.unfold(1, SIZE, 1), in_torch or line)
+    built = on(partial(js.unfold, axis=1, size=SIZE), line)
+    return Job(
+        name,
+        tuple(Input(SERIES, partial(_near_one, seed)) for seed in range(arrays)),
+        on(lambda x: js.view(x).unfold(1, SIZE), line),
+        plain={"built": built},
+        torch={"torch.compile": torches.Form(torches.compiled(eager))},
+        extras={"reduce_windows": partial(rolled, partial(js.reduce_windows, axis=1, size=SIZE))},
+        reference=partial(one_example_at_a_time, built),
+        **options,
+    )
+
+
+def _near_one(seed, *shape):
+    """Numbers whose long products stay in range."""
+    return 1 + (sample(*shape, seed=seed) - 0.5) / 16
+
+
+@table_of_jobs("Lines that slide, on windows of 400", "reduce_windows", "torch.compile")
+def spellings():
+    forward_only = partial(_spelling, has_gradient=False)
+    yield _spelling("(w**2).mean", lambda w: (w**2).mean(-1), lambda r, x: r(x**2, reduce="mean"))
+    yield forward_only("(w > 1).sum", lambda w: (w > 1).sum(-1), lambda r, x: r(x > 1))
+    yield _spelling("(a * b).sum", lambda a, b: (a * b).sum(-1), lambda r, x, y: r(x * y), arrays=2)
+    yield _spelling(
+        "abs(w).max",
+        lambda w: abs(w).max(-1),
+        lambda r, x: r(abs(x), reduce="max"),
+        lambda w: abs(w).amax(-1),
+        has_ties=True,
+    )
+    yield forward_only("w.argmax", lambda w: w.argmax(-1), lambda r, x: r(x, reduce="argmax"))
+    yield _spelling("w.prod", lambda w: w.prod(-1), lambda r, x: r(x, reduce="prod"))
+    yield _spelling(
+        "w.mean(where=w > 1)",
+        lambda w: w.mean(-1, where=w > 1),
+        lambda r, x: r(x, reduce="mean", where=x > 1),
+        lambda w: w.where(w > 1, 0).sum(-1) / (w > 1).sum(-1),
+    )
+
+
+TABLES = [filters, spellings]

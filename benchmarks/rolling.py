@@ -1,5 +1,6 @@
-"""Rolling statistics, beside bottleneck and SciPy on a CPU, and plain JAX and torch on a device."""
+"""Rolling statistics, beside bottleneck, numbagg and SciPy; on a device, beside JAX and torch."""
 
+from dataclasses import replace
 from functools import partial
 
 import jax.numpy as jnp
@@ -114,6 +115,23 @@ def median():
         yield _rolling("median", LONG_SERIES, 1, size, causal=True, gaps=True)
 
 
+def _by_numbagg(name, size, x):
+    import numbagg
+
+    return getattr(numbagg, f"move_{name}")(x, window=size, min_count=1)
+
+
+@_forward_table("Causal statistics with 10% missing", "numbagg")
+def causal_with_gaps():
+    for name, sizes in ("mean", (20, 63, 127, 250, 365, 499, 500)), ("std", (20, 250, 500)):
+        for size in sizes:
+            job = _rolling(name, (16, 100_000), 1, size, causal=True, gaps=True)
+            # Its deviation divides by one less than the count.
+            unchecked = ("numbagg",) if name == "std" else ()
+            on_host = {"numbagg": partial(_by_numbagg, name, size)}
+            yield replace(job, on_host=on_host, unchecked=unchecked)
+
+
 def _by_scipy(reduce, footprint, x):
     from scipy import ndimage
 
@@ -150,4 +168,14 @@ def images():
     yield _filter("max of a disk of radius 7", "max", np.hypot(*np.ogrid[-7:8, -7:8]) <= 7)
 
 
-TABLES = [mean, mean_with_gaps, variance, variance_with_gaps, maximum, argmax, median, images]
+TABLES = [
+    mean,
+    mean_with_gaps,
+    variance,
+    variance_with_gaps,
+    maximum,
+    argmax,
+    median,
+    causal_with_gaps,
+    images,
+]

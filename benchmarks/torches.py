@@ -58,7 +58,13 @@ def with_backward(fn, cotangent, tensors, varied):
 
 def compiled(fn):
     """`torch.compile(fn)`, from its first call."""
-    program = functools.cache(lambda: torch.compile(fn, dynamic=False))
+
+    @functools.cache
+    def program():
+        # Jobs share some code, and after 8 compiles of it torch would run the rest eagerly.
+        torch.compiler.config.recompile_limit = 256
+        return torch.compile(fn, dynamic=False, fullgraph=True)
+
     return lambda *tensors: program()(*tensors)
 
 

@@ -850,7 +850,7 @@ def test_an_eager_loop_over_numbers_compiles_once():
         (lambda w: w[:0].argmax(0), ValueError, "empty axis"),
         (lambda w: (w + 1).add(1), TypeError, "cannot be written through"),
         (lambda w: (w + 1).T.reshape(-1).set(1), TypeError, "cannot be written through"),
-        (lambda w: w.add(w + 1), TypeError, r"\.get\(\)"),
+        (lambda w: w[:1].set(w[:1] + 1), TypeError, r"\.get\(\)"),
         (lambda w: (w + 1).strides, ValueError, "a computed view has none"),
         (lambda w: len(w[0, 0]), TypeError, "no length"),
     ],

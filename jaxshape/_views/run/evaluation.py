@@ -39,7 +39,7 @@ class Wanted(NamedTuple):
     expanded: Axes = ()
 
 
-class _Formula(NamedTuple):
+class _Known(NamedTuple):
     """What a program knows of its function of cells."""
 
     shown: CellType
@@ -51,13 +51,13 @@ class _Formula(NamedTuple):
 def _on_cells(
     fn: Partial,
     arrays: tuple[list[Viewed], object],
-    formula: _Formula,
+    known: _Known,
     program: Program,
     settings: object,
 ) -> jax.Array:
     chains, data = arrays
     operands, every = tuple(map(settled, chains)), tuple(range(len(chains[0].shape)))
-    shown, demands, masked, is_bare = formula
+    shown, demands, masked, is_bare = known
     cells = Cells(operands, fn, shown.dtype, every, demands, masked, is_bare)
     return program(cells, data, shown, settings)
 
@@ -84,7 +84,7 @@ def run(
 ) -> jax.Array:
     """`program`, compiled, of the cells of `expression` that any `mask` keeps."""
     if expression.is_bare and mask is None:  # with no formula to trace, an eager call is far faster
-        bare = _Formula(expression.type, Demands(is_plain=True, widest=1), False, is_bare=True)
+        bare = _Known(expression.type, Demands(is_plain=True, widest=1), False, is_bare=True)
         return _on_bare(([as_data(expression.operands[0])], data), bare, program, settings)
     joined = Joined(expression)
     refs = [expression.value]
@@ -103,7 +103,7 @@ def run(
     owner = joined.operations[-1].fn if joined.operations else None
     with meshes.off_mesh():
         traced = Traced(owner, formula, *types, held=joined.constants)
-    known = _Formula(expression.type, traced.demands, mask is not None, expression.is_bare)
+    known = _Known(expression.type, traced.demands, mask is not None, expression.is_bare)
     arrays = list(map(as_data, joined.operands)), data
     return traced.run(_on_cells, arrays, known, program, settings)
 
