@@ -48,7 +48,7 @@ def test_random_folds(seed, in_blocks):
     def both(unfold):
         def fn(x, bell):
             w = unfold(x) * bell.reshape((1,) * (1 + rank) + size)
-            options = {"reduce": reduce, "weights": weights, "fill_value": 7}
+            options = {"reduce": reduce, "weights": weights, "fill_value": 7 * (seed % 16 > 8)}
             return js.fold(w, axis, shape[1:], **geometry, **options)
 
         return with_gradients(fn)

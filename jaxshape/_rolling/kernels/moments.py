@@ -93,6 +93,8 @@ def _merge_moments(pairs: Pairs, parts: Sequence[Run[_Moments]]) -> _Moments:
 def _merge_tangents(parts: Sequence[Run[_Tangents]]) -> _Tangents:
     summaries = [part.summary for part in parts]
     first = _first_present(parts, [summary.firsts[0] for summary in summaries])
+    if parts[0].present is not None:
+        first = end_pass(first)  # or a gradient would look for it again for each term
     products = []
     for summary in summaries:
         gap = difference(summary.firsts[0], first, summary.total.dtype)
@@ -165,7 +167,10 @@ def _(
         offsets = moments.offsets[a]
         if series.valid is not None:
             offsets = where(series.valid, offsets, 0)
-        return (sums.product - offsets.conj() * sums.total).real
+        product, total = sums.product, sums.total
+        if geometry.shares:  # or XLA works their cotangents out for each term: 8 times as long
+            product, total = end_pass(product, of="gradient"), end_pass(total, of="gradient")
+        return (product - offsets.conj() * total).real
 
     results = [2 * half(a, a) if a == b else half(a, b) + half(b, a) for a, b in pairs]
     return moments.products, results

@@ -16,6 +16,7 @@ from jax import lax
 
 from jaxshape._core.arrays import where
 from jaxshape._jax import ops
+from jaxshape._jax.fences import end_pass
 from jaxshape._jax.lowering import Target
 from jaxshape._rolling.kernels.runs import Reduction, Run, pairwise
 from jaxshape._rolling.kernels.windows import Windows
@@ -53,6 +54,7 @@ class _Exponentials(NamedTuple):
 def _merge(parts: Sequence[Run[_Exponentials]]) -> _Exponentials:
     summaries = [part.summary for part in parts]
     largest = functools.reduce(jnp.maximum, (summary.largest for summary in summaries))
+    largest = end_pass(largest)  # or a gradient would find it again for each term of each cell
 
     def rescaled(summary: _Exponentials) -> jax.Array:
         # Between two infinities or beside a NaN this is 1, so no gradient meets a NaN here.
@@ -67,8 +69,9 @@ def logsumexp(windows: Windows, x: jax.Array) -> jax.Array:
     own = lax.stop_gradient(x.real)
     # This is 1, with the derivatives of the exponential. A cell of -inf has neither.
     one = jnp.exp(where(jnp.isfinite(own), x - own.astype(x.dtype), 0))
-    cells = _Exponentials(own, where(own != -np.inf, one, 0))
+    cells = _Exponentials(own, end_pass(where(own != -np.inf, one, 0)))
     largest, total = windows.reduce(Reduction(_merge), cells)
+    total = end_pass(total, of="gradient")
     # A NaN reaches the gradient of its own windows from here.
     total = where(total != 0, total, 1) * jnp.where(jnp.isnan(largest), largest, 1).astype(x.dtype)
     return jnp.log(total) + largest.astype(x.dtype)

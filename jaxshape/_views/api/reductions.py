@@ -29,7 +29,8 @@ class ViewReductions(ViewArithmetic):
             keepdims: Whether they stay, with a length of 1.
             where: A view or an array of booleans that broadcasts to this one. A false cell has no
                 part in the result or the gradient, even if it is NaN. Where no cell is left, a
-                sum is 0, a product 1, a maximum the lowest value, and a mean or a variance NaN.
+                sum is 0, a product 1, a maximum the lowest value, and a mean, a variance or a
+                quantile NaN; or 0, if that is an integer.
 
         Examples:
             >>> w = js.view(jnp.arange(6)).unfold(0, 3)

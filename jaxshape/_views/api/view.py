@@ -13,6 +13,7 @@ from jax.typing import ArrayLike
 from jaxshape._core import fills
 from jaxshape._core.inputs import as_array
 from jaxshape._jax.dispatch import is_traced
+from jaxshape._jax.weak_types import weakly
 from jaxshape._rolling.table import REDUCERS
 from jaxshape._views.api.arithmetic import as_expression
 from jaxshape._views.api.reductions import ViewReductions
@@ -29,7 +30,7 @@ from jaxshape._windows.run import FoldData, FoldSettings
 
 _INSTEAD = (
     "write v.map(fn) for a function of one cell at a time, such as jnp.exp; for a function of "
-    "whole windows, such as jnp.median, use a method such as v.sum(axis), or give the array to "
+    "whole windows, such as jnp.median, use a method such as v.median(axis), or give the array to "
     "js.reduce_windows or js.map_windows; or call .get() for its values"
 )
 
@@ -194,6 +195,8 @@ class View(ViewReductions, LazyWindows, metaclass=_NamesTheWayOut):
     __rmatmul__ = __matmul__
 
     def _folded(self, data: FoldData, settings: FoldSettings) -> jax.Array:
+        if zeros := folds.zeros_to_add_to(self._expression, data, settings):
+            return weakly(View(Expression((zeros,))).add(self), self._expression.type.scalar)
         return evaluation.run(folds.fold, self._expression, settings, data)
 
     def _writable(self, method: str) -> Viewed:

@@ -5,27 +5,58 @@ Each block gives a `Writer`'s state of the cells that it spans, which joins that
 
 import functools
 import math
+from collections.abc import Sequence
 
 import jax
 from jax import lax
 
+from jaxshape._contraction.types import Labels
 from jaxshape._core.arrays import cut, dynamic_cut, where
 from jaxshape._core.blocks import Blocks, equal_blocks, scan_blocks
 from jaxshape._core.carries import each_summed_wide
 from jaxshape._geometry.kernels import unpad_axis
 from jaxshape._geometry.types import Axis, Geometry
+from jaxshape._jax.meshes import Spec
 from jaxshape._jax.weak_types import weakly
+from jaxshape._sharding import entry
 from jaxshape._types.dims import symbolic
 from jaxshape._types.dtypes import index_dtype
 from jaxshape._types.values import Index
 from jaxshape._views.on_mesh.specs import split_of
+from jaxshape._views.plan import steps
 from jaxshape._views.plan.stages import MOST_BUILT_CELLS
 from jaxshape._views.run import formulas
 from jaxshape._views.run.cells import Cells
-from jaxshape._views.types.expression import CellType
+from jaxshape._views.types.chain import Viewed
+from jaxshape._views.types.expression import CellType, Expression
 from jaxshape._windows.kernels.coverage import covered
 from jaxshape._windows.kernels.writers import Part, State, Writer
 from jaxshape._windows.run import FoldData, FoldSettings, checked, fold_built, folded
+
+
+def _spec(operands: Sequence[Viewed], geometry: Geometry) -> Spec:
+    """How the result is split. Blocks would cut across the devices along a windowed axis."""
+    every = tuple(range(len(operands[0].shape)))
+    spec = split_of(operands, Labels((every,) * len(operands), every, operands[0].shape)).spec
+    del spec[geometry.taps_at : geometry.taps_at + len(geometry.axes)]
+    return [None if along in geometry.array_axes else names for along, names in enumerate(spec)]
+
+
+def zeros_to_add_to(
+    expression: Expression, data: FoldData, settings: FoldSettings
+) -> Viewed | None:
+    """The windows of an array of zeros, if the fold is just an `.add` through them.
+
+    That builds nothing, and is 8 times as fast as blocks for 7x7 windows.
+    """
+    geometry = checked(expression.shape, data, settings)
+    is_plain_sum = settings.reduce == "sum" and data.weights is None and data.fill is None
+    if not is_plain_sum or not geometry.evenly_spaced or len(expression.shape) < 2:
+        return None
+    shape, operands = geometry.folded(expression.shape), expression.operands
+    arrays = [view.x for view in operands if isinstance(view.x, jax.Array)]
+    zeros = Viewed.of(entry.zeros(shape, settings.dtype, _spec(operands, geometry), *arrays))
+    return zeros.with_last(*steps.unfolded(zeros.stages[-1], geometry, None))
 
 
 def _state(
@@ -70,9 +101,6 @@ def fold(cells: Cells, data: FoldData, shown: CellType, settings: FoldSettings) 
     room = max(math.prod(geometry.folded(shape)), MOST_BUILT_CELLS) if is_regular else None
     if room is None or math.prod(shape) <= room or max(geometry.counts) == 1:
         return fold_built((weakly(formulas.values(cells), shown.scalar), data), settings)
-    spec = split_of(cells.operands, cells.labels).spec
-    spec = [None if along in geometry.array_axes else names for along, names in enumerate(spec)]
-    del spec[geometry.taps_at : geometry.taps_at + len(geometry.axes)]
     state = functools.partial(_state, geometry, room)
-    x = folded(state, geometry, settings, spec, cells, data)
+    x = folded(state, geometry, settings, _spec(cells.operands, geometry), cells, data)
     return weakly(x, shown.scalar)
