@@ -72,6 +72,16 @@ def divide(total: jax.Array, count: float | jax.Array, *, short: bool = False) -
     return jnp.where(jnp.abs(remainder) > 0, estimate + remainder * inverse, estimate)
 
 
+def at_least_one(count: Count) -> Count:
+    """`count`, or 1 for an empty group, whose result is not used."""
+    return jnp.maximum(count, 1) if isinstance(count, jax.Array) else max(count, 1)
+
+
+def over(total: jax.Array, count: Count, ddof: int = 0) -> jax.Array:
+    """The plain `total / (count - ddof)`, which has derivatives. It divides by at least 1."""
+    return total / jnp.maximum(jnp.asarray(count, total.real.dtype) - ddof, 1).astype(total.dtype)
+
+
 def scale(count: Count, dtype: DType) -> float | jax.Array:
     """The least power of two that is at least `count`. For an array, 0 stays 0."""
     if not isinstance(count, jax.Array):

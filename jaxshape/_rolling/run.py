@@ -79,8 +79,8 @@ def _reduce(
 ) -> list[jax.Array]:
     """`kernel(geometry, arrays, masks, *shared)`, over each stretch of the windows."""
     sealed = [named.with_sealed_gradient(how, geometry, x) for x in inputs.arrays]
-    arrays = [named.prepared(how, x) for x in sealed]
-    where = None if inputs.where is None else named.prepared(how, inputs.where)
+    arrays = [named.behind_barrier(how, x) for x in sealed]
+    where = None if inputs.where is None else named.behind_barrier(how, inputs.where)
     specs = [jax.P(*meshes.spec_of(x)) for x in results_like]
 
     def of(stretch: Geometry) -> list[jax.Array]:

@@ -11,9 +11,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxshape._core.arrays import root, where
+from jaxshape._core.arrays import root, scalar
 from jaxshape._core.monoids import Extreme, MonoidName
-from jaxshape._rolling.types import Groups, PairedGroups, Reducer, Statistic
+from jaxshape._rolling.types import Groups, Reducer, Statistic
 from jaxshape._types.dtypes import DType, accumulator, cast, inexact, is_inexact, unsigned, widest
 from jaxshape._types.values import Fill
 
@@ -35,6 +35,10 @@ def _real(dtype: DType) -> DType:
 
 def _truth(cells: jax.Array) -> jax.Array:
     return cells.astype(bool)
+
+
+def _true(cells: jax.Array) -> jax.Array:
+    return jnp.ones_like(cells, bool)
 
 
 def _boolean(_: DType) -> DType:
@@ -74,11 +78,7 @@ def _by_place(name: str, extreme: Extreme) -> Reducer:
     return Reducer(name, merge, lambda _: widest(), empty=-1, **kind)
 
 
-def _correlation(groups: Groups, _: Statistic) -> jax.Array:
-    assert isinstance(groups, PairedGroups)
-    return groups.correlation()
-
-
+_OF_PAIRS: dict[str, Any] = {"takes_pair": True, "needs_reals": True}
 _RECORDS = [
     by_monoid("sum", "sum", _summed, is_linear=True),
     by_monoid("prod", "prod", _summed),
@@ -86,21 +86,21 @@ _RECORDS = [
     by_monoid("max", "max", _same, picks_cell=True),
     by_monoid("any", "max", _boolean, prepare=_truth),
     by_monoid("all", "min", _boolean, prepare=_truth),
-    by_monoid("count", "sum", lambda _: widest(), prepare=lambda x: jnp.ones_like(x, bool)),
+    by_monoid("count", "sum", lambda _: widest(), prepare=_true, counts=True),
     Reducer("mean", lambda groups, _: groups.mean(), inexact, empty=np.nan, is_linear=True),
     Reducer("logsumexp", lambda groups, _: groups.logsumexp(), inexact, empty=None),
     _by_moments("var"),
     _by_moments("std", finish=root),
-    _by_moments("cov", takes_pair=True, needs_reals=True),
-    Reducer("corr", _correlation, _real, empty=np.nan, takes_pair=True, needs_reals=True),
+    _by_moments("cov", **_OF_PAIRS),
+    Reducer("corr", lambda pairs, _: pairs.correlation(), _real, np.nan, **_OF_PAIRS),
     _by_place("argmax", "max"),
     _by_place("argmin", "min"),
     _by_rank("median", "method"),
     _by_rank("quantile", "q", "method"),
 ]
 REDUCERS = {reducer.name: reducer for reducer in _RECORDS}
-# What the plan needs to know of a user's own function, which `kernels/functions.py` runs.
-FUNCTION = REDUCERS["prod"]._replace(name="fn", dtype=_same, empty=np.nan)
+# A user's own function has no identity. Its merge is not this one, but `kernels/functions.py`.
+FUNCTION = by_monoid("fn", "sum", _same)._replace(empty=np.nan)
 # A sum that has no name for users: it stays in its cells' dtype, even if that is a narrow integer.
 EINSUM = by_monoid("einsum", "sum", _same, is_linear=True)
 
@@ -127,7 +127,8 @@ def reduce(how: Statistic, groups: Groups, dtype: DType, fill: Fill = None) -> j
     valid = valid_groups(how, groups)
     if valid is None:
         return result
+    too_few = np.nan if how.min_count and not reducer.gives_places else reducer.empty
     if not is_inexact(dtype) and not reducer.gives_places:
-        return where(valid, result, fill)
-    falls_short = how.min_count and not reducer.gives_places
-    return where(valid, result, np.nan if falls_short else reducer.empty)
+        return jnp.where(valid, result, scalar(result, 0 if fill is None else fill))
+    assert too_few is not None
+    return jnp.where(valid, result, too_few)

@@ -1,7 +1,7 @@
 """What a reduction is, and what it may ask of the cells that it reduces."""
 
 from collections.abc import Callable
-from typing import Literal, NamedTuple, Protocol, Self, TypeAlias, runtime_checkable
+from typing import Any, Literal, NamedTuple, Protocol, Self, TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -34,7 +34,7 @@ class Groups(Protocol):
         """With `fn` of each cell."""
 
     def combined(self, name: MonoidName, dtype: DType) -> jax.Array:
-        """The cells in `dtype`, combined by a monoid. A missing one holds its identity."""
+        """By a monoid, whose identity a missing cell holds. A sum or a product is in `dtype`."""
 
     def mean(self) -> jax.Array:
         """As exact as `_core/means.py` promises."""
@@ -52,30 +52,24 @@ class Groups(Protocol):
         """The one that `how.q` and `how.method` ask for."""
 
 
-@runtime_checkable
-class PairedGroups(Groups, Protocol):
-    """Groups whose cells may be pairs, from two arrays."""
-
-    def correlation(self) -> jax.Array:
-        """Pearson's, or NaN where either series is flat."""
-
-
 class Reducer(NamedTuple):
     """One reduction: `prepare` each cell, `merge` each group, and `finish` what that gives."""
 
     name: str
-    merge: Callable[[Groups, "Statistic"], jax.Array]
+    merge: Callable[[Any, "Statistic"], jax.Array]  # of `Groups`; a pair's also have a correlation
     dtype: Callable[[DType], DType]  # of the result, from that of the cells
     # What a group with too few cells gives. With None, that is the merge's own identity.
     empty: float | None
+    # It may meet cells that are in no window. If its derivative is NaN there, so is their gradient.
     prepare: Callable[[jax.Array], jax.Array] | None = None
     finish: Callable[[jax.Array], jax.Array] = lambda merged: merged
     options: tuple[str, ...] = ()  # which of "ddof", "q" and "method" it takes
     takes_pair: bool = False  # of arrays
     needs_reals: bool = False
-    is_linear: bool = False  # so it is a convolution, which pads with zeros
+    is_linear: bool = False  # as a convolution is, which pads with zeros and has a cheap gradient
     picks_cell: bool = False  # the first of equal ones, so their order matters
     gives_places: bool = False
+    counts: bool = False  # so its result must hold the size of a group
     # Whether it rests on each cell having one value, however often XLA computes that cell.
     compares_reads: bool = True
 

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 import reference as ref
+from meshes import mesh, place
 from scipy import special
 from table import close, equal
 
@@ -110,6 +111,36 @@ def test_values_and_gradients(name, door, has_gaps):
     slope = (high[counts] - low[counts]) @ cotangent[counts] / 2e-6
     (gradient,) = jax.jit(lambda y, g: jax.vjp(fn, y)[1](g))(np.float32(x), np.float32(cotangent))
     close(np.sum(np.asarray(gradient) * direction), slope, 1e-4)
+
+
+@pytest.mark.parametrize("door", ["shared windows", "passes"])
+@pytest.mark.parametrize("name", ROWS)
+def test_on_an_explicit_mesh(name, door):
+    x, where = data(has_gaps=True)
+    grid = mesh("Explicit", (2,))
+    with jax.set_mesh(grid):
+        placed = place(np.float32(x), grid, "a"), place(where, grid, "a")
+        found = jax.jit(lambda y, keep: DOORS[door](name, y, keep))(*placed)
+    assert found.sharding.spec[0] == "a"
+    close(np.asarray(found, float), expected(ROWS[name], x, where).astype(float))
+
+
+@pytest.mark.parametrize(
+    ("call", "words"),
+    [
+        (lambda x: js.view(x).unfold(0, 50_000).count(), "view.count: .* overflows int32"),
+        (lambda x: js.view(x).unfold(0, 50_000).mean(where=True), "view.mean: .* overflows int32"),
+        (
+            lambda x: js.reduce_windows(x, 0, 2**32, reduce="count", padding="same", fill_value=0),
+            "reduce_windows: .* overflows int32",
+        ),
+        (lambda x: js.reduce_windows(x, 0, 3, reduce="any", min_count=3), "a rolling 'count'"),
+        (lambda x: js.reduce_windows(x, 0, 3, reduce=jax.nn.logsumexp), "reduce='logsumexp'"),
+    ],
+)
+def test_errors(call, words):
+    with pytest.raises((TypeError, ValueError), match=words):
+        call(jnp.zeros(100_000))
 
 
 @pytest.mark.parametrize("door", DOORS)

@@ -59,6 +59,17 @@ def test_random_folds(seed, in_blocks):
         close(ours, right, 1e-4)
 
 
+@pytest.mark.parametrize("weights", [None, "gaussian"])
+@pytest.mark.parametrize("line", [lambda w: w, lambda w: w * 2, lambda w: w > 3])
+def test_an_eager_fold(line, weights):
+    x = jnp.arange(8.0)
+    with jax.numpy_dtype_promotion("standard"):
+        found = js.fold(line(js.view(x).unfold(0, 3)), 0, 8, weights=weights)
+        built = js.fold(line(js.unfold(x, 0, 3)), 0, 8, weights=weights)
+    assert found.dtype == built.dtype
+    close(found, built)
+
+
 @pytest.mark.parametrize("dtype", [np.float32, jnp.bfloat16, np.int32])
 def test_the_mean_of_a_views_windows_is_its_array(dtype):
     x = (normal(2, 3000) * 1000).astype(dtype)

@@ -79,7 +79,7 @@ def reduce(
 ) -> Arrays:
     """As `named.statistic`, for any number of arrays. An empty window gives each one's fill."""
     groups = named.groups_of(how, geometry, arrays, masks)
-    cells = groups.cells(missing=0)
+    cells = groups.filled(missing=0)
     results = groups.windows.reduce(Reduction(functools.partial(_merge, combine)), cells)
     valid = table.valid_groups(how, groups)
     if valid is None:

@@ -12,6 +12,7 @@ from jax import lax
 from jax.typing import ArrayLike
 
 from jaxshape._core.arrays import root, where
+from jaxshape._core.division import over
 from jaxshape._core.means import limbs
 from jaxshape._core.monoids import Extreme, MonoidName, from_zero
 from jaxshape._geometry.types import Geometry
@@ -20,13 +21,13 @@ from jaxshape._rolling import table
 from jaxshape._rolling.kernels import extremes, moments, products, window_means, window_sums
 from jaxshape._rolling.kernels.quantiles import quantile
 from jaxshape._rolling.kernels.windows import Windows
-from jaxshape._rolling.types import PairedGroups, Statistic
+from jaxshape._rolling.types import Groups, Statistic
 from jaxshape._types.dtypes import DType, accumulator, cast, inexact
 from jaxshape._types.values import Count, Fill
 
 
 @dataclass(frozen=True)
-class SlidingGroups(PairedGroups):
+class SlidingGroups(Groups):
     """The `windows` of one padded array, or of a pair, of which `how` is wanted."""
 
     how: Statistic
@@ -45,7 +46,7 @@ class SlidingGroups(PairedGroups):
         # A missing NaN would otherwise reach the gradient.
         return replace(self, arrays=[fn(self.windows.masked(x, 1)) for x in self.arrays])
 
-    def cells(self, missing: ArrayLike) -> list[jax.Array]:
+    def filled(self, missing: ArrayLike) -> list[jax.Array]:
         """The arrays, with one value in each cell that is `missing`, ready for the first pass."""
         masked = [self.windows.masked(x, missing) for x in self.arrays]
         return _fenced(self.how, self.windows.geometry, masked)
@@ -60,27 +61,26 @@ class SlidingGroups(PairedGroups):
             work = functools.partial(extremes.extreme, name)
         else:
             work = window_sums.total if name == "sum" else products.product
-        (x,) = self.cells(missing=from_zero(name, self.dtype).identity)
+        (x,) = self.filled(missing=from_zero(name, self.dtype).identity)
         return self._sealed(self.windows.phased_on_gpu(work, cast(x, accumulator(dtype))))
 
     def mean(self) -> jax.Array:
-        return window_means.mean(self.windows, *self.cells(missing=0))
+        return window_means.mean(self.windows, *self.filled(missing=0))
 
     def _comoments(self, pairs: moments.Pairs) -> list[jax.Array]:
         windows = self.windows
         dtype = accumulator(jnp.result_type(*(inexact(x.dtype) for x in self.arrays)))
         # Integers that would lose digits as floats stay as they are.
-        values = [x if limbs(x.dtype, 2) else cast(x, dtype) for x in self.cells(missing=0)]
+        values = [x if limbs(x.dtype, 2) else cast(x, dtype) for x in self.filled(missing=0)]
         series = moments.Series(values, windows.present, table.valid_groups(self.how, self))
         return moments.comoments(windows.geometry, windows.footprint, pairs, dtype, series)
 
     def variance(self, ddof: int) -> jax.Array:
         (moment,) = self._comoments(((0, len(self.arrays) - 1),))
-        if isinstance(self.count, jax.Array):
-            return self._sealed(moment / jnp.maximum(self.count.astype(moment.dtype) - ddof, 1))
-        return self._sealed(moment / float(max(self.count - ddof, 1)))
+        return self._sealed(over(moment, self.count, ddof))
 
     def correlation(self) -> jax.Array:
+        """Pearson's, of a pair; or NaN where either series is flat."""
         comoment, of_first, of_second = self._comoments(((0, 1), (0, 0), (1, 1)))
         deviations = root(of_first) * root(of_second)
         divisor = where(deviations != 0, deviations, 1)
@@ -91,17 +91,17 @@ class SlidingGroups(PairedGroups):
 
     def logsumexp(self) -> jax.Array:
         floats = self.map(lambda x: cast(x, accumulator(inexact(x.dtype))))
-        return products.logsumexp(self.windows, *floats.cells(missing=-np.inf))
+        return products.logsumexp(self.windows, *floats.filled(missing=-np.inf))
 
     def place(self, extreme: Extreme) -> jax.Array:
-        (x,) = self.cells(missing=from_zero(extreme, self.dtype).identity)
+        (x,) = self.filled(missing=from_zero(extreme, self.dtype).identity)
         return extremes.place_of_extreme(extreme, self.windows, cast(x, accumulator(x.dtype)))
 
     def quantile(self, how: Statistic) -> jax.Array:
-        return quantile(how, self.windows, *self.cells(missing=0))
+        return quantile(how, self.windows, *self.filled(missing=0))
 
 
-def prepared(how: Statistic, x: jax.Array) -> jax.Array:
+def behind_barrier(how: Statistic, x: jax.Array) -> jax.Array:
     """An array or a mask, ready to be padded for a statistic.
 
     A GPU computes it once before this barrier. Padding and widening are exact, so they may follow
@@ -128,7 +128,7 @@ def _fenced(how: Statistic, geometry: Geometry, arrays: Sequence[jax.Array]) -> 
 def groups_of(
     how: Statistic, geometry: Geometry, arrays: Sequence[jax.Array], masks: Sequence[jax.Array]
 ) -> SlidingGroups:
-    """The windows of padded arrays that were `prepared`. A cell is present if all `masks` agree."""
+    """The windows of padded arrays from `behind_barrier`. A cell is present if in all `masks`."""
     present = None
     if masks:
         (present,) = _fenced(how, geometry, [functools.reduce(jnp.logical_and, masks)])

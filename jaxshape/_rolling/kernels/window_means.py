@@ -12,7 +12,7 @@ import jax
 import jax.numpy as jnp
 
 from jaxshape._core.arrays import where
-from jaxshape._core.division import scaled_sum
+from jaxshape._core.division import at_least_one, over, scaled_sum
 from jaxshape._core.means import CONSENSUS, Common, ExactMean, consensus
 from jaxshape._core.monoids import monoid
 from jaxshape._jax.lowering import Target
@@ -77,9 +77,7 @@ def _in_doubles(windows: Windows, x: jax.Array, count: Count) -> jax.Array:
 
 
 def _exact(plan: ExactMean, target: Target, windows: Windows, x: jax.Array) -> jax.Array:
-    count = windows.counts()
-    if isinstance(count, jax.Array):
-        count = jnp.maximum(count, 1)
+    count = at_least_one(windows.counts())
     has_gaps = windows.present is not None
     if target.cpu and target.local and has_gaps and plan.compares and plan.dtype == jnp.float32:
         return _in_doubles(windows, x, count)
@@ -98,10 +96,7 @@ def mean(windows: Windows, x: jax.Array) -> jax.Array:
 
     def plain(y: jax.Array, present: jax.Array | None) -> jax.Array:
         same = Windows(geometry, footprint, present)
-        total, count = window_sums.total(same, cast(y, plan.dtype)), same.counts()
-        if isinstance(count, jax.Array):
-            return total / jnp.maximum(count, 1).astype(plan.dtype)
-        return total / float(count)
+        return over(window_sums.total(same, cast(y, plan.dtype)), same.counts())
 
     def exact(target: Target, y: jax.Array, present: jax.Array | None) -> jax.Array:
         return _exact(plan, target, Windows(geometry, footprint, present, phased=target.gpu), y)

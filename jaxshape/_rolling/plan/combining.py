@@ -19,7 +19,8 @@ from jaxshape._types.values import PyTree
 def _check_takes_two(arg: Arg, fn: Callable[..., object]) -> None:
     name = str(getattr(fn, "__name__", "")).removeprefix("nan")
     name = {"amax": "max", "amin": "min", "average": "mean"}.get(name, name)
-    if name in REDUCERS and "numpy" in str(getattr(fn, "__module__", "")).split("."):
+    packages = str(getattr(fn, "__module__", "")).split(".")
+    if name in REDUCERS and ("numpy" in packages or "special" in packages):
         raise arg.error(f"is a function of one array, not two; pass reduce={name!r}", TypeError)
     try:
         inspect.signature(fn).bind(None, None)

@@ -190,7 +190,7 @@ def check_data(
         check_where(call, where, [array.shape for array in arrays])
     counts_cells = where is not None or any(axis.mode == "omit" for axis in geometry.axes)
     reducer = how.reducer
-    if counts_cells or reducer.gives_places:
+    if counts_cells or reducer.gives_places or reducer.counts:
         call.arg("size", tuple(axis.cells for axis in geometry.axes)).check_fits(geometry.cells)
     if reducer.needs_reals and any(jnp.issubdtype(dtype, jnp.complexfloating) for dtype in dtypes):
         raise call.error(f"reduce={reducer.name!r} needs real numbers, not {dtypes[0]}", TypeError)
@@ -198,9 +198,10 @@ def check_data(
         return
     for dtype in map(how.dtype, dtypes):
         if not is_inexact(dtype):
-            raise call.arg("min_count", how.min_count).error(
-                f"needs a result that can be NaN, not {dtype}; cast the input to a float"
-            )
+            cast_helps = is_inexact(how.dtype(jnp.dtype(jnp.float32)))
+            advice = "cast the input to a float" if cast_helps else "mask it by a rolling 'count'"
+            problem = f"needs a result that can be NaN, not {dtype}; {advice}"
+            raise call.arg("min_count", how.min_count).error(problem)
 
 
 def check_where(call: Call, where: Typed, shapes: Sequence[Shape]) -> None:

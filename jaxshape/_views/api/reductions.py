@@ -108,7 +108,7 @@ class ViewReductions(ViewArithmetic):
     def count(
         self, axis: Ints | None = None, *, keepdims: bool = False, where: Operand | None = None
     ) -> jax.Array:
-        """How many cells along `axis` are left by `where`."""
+        """How many cells `where` leaves along `axis`, be they true or false, padding or not."""
         return self._reduced("count", axis, keepdims=keepdims, where=where)
 
     def argmax(
@@ -175,7 +175,7 @@ class ViewReductions(ViewArithmetic):
         call, expression = self._call(name), self._expression
         check_numbers(call, self.dtype)
         how = with_settings(call, REDUCERS[name], ddof, q, method)
-        reduced = reductions.reduced_labels(call, how, axis, self.dtype)
+        reduced = reductions.reduced_labels(call, how, axis, self.dtype, where is not None)
         mask = None
         if where is not None:
             mask = as_expression(call.name, "where", where)

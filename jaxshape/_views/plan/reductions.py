@@ -26,18 +26,19 @@ from jaxshape._views.types.chain import Viewed
 from jaxshape._views.types.expression import Expression
 
 
-def reduced_labels(call: Call, how: Statistic, axis: object, dtype: DType) -> Axes:
+def reduced_labels(call: Call, how: Statistic, axis: object, dtype: DType, masked: bool) -> Axes:
     """The labels that a view of `dtype` is reduced over, in order."""
     arg, reducer = call.arg("axis", axis), how.reducer
     labels = range(call.rank) if axis is None else sorted(arg.distinct_axes(call.rank))
     cells = math.prod(call.shape[label] for label in labels)
     if reducer.picks_cell and cells == 0:
         raise arg.error(f"includes an empty axis, which has no {reducer.name}")
-    if reducer.gives_places or reducer.sorts:
-        arg.check_fits(cells - 1)
+    counts_cells = reducer.counts or reducer.sorts or (masked and reducer.empty is not None)
+    if counts_cells or reducer.gives_places:
+        arg.check_fits(cells if counts_cells else cells - 1)
     if reducer.sorts and symbolic(cells):
         raise arg.error(f"includes an axis of symbolic length; a {reducer.name} needs a fixed one")
-    if reducer.sorts and jnp.issubdtype(dtype, jnp.complexfloating):
+    if reducer.sorts and jnp.issubdtype(dtype, jnp.complexfloating):  # a place needs no reals here
         raise call.error(f"needs real numbers, not {dtype}", TypeError)
     call.result(tuple(size for label, size in enumerate(call.shape) if label not in labels))
     return tuple(labels)
@@ -130,19 +131,20 @@ def plan(how: Statistic, reduced: Axes, layout: Layout) -> ReductionPlan | None:
 
 
 def slides(how: Statistic, reduced: Axes, layouts: Sequence[Layout], is_bare: bool) -> bool:
-    """Whether operands that have `layouts` share some windows, over which `how` can slide."""
+    """Whether operands that have `layouts` are reduced by sliding: if they can be, and it pays."""
     flat = [replace(one, origin=(0,) * len(one.base)).without_diagonals() for one in layouts]
     if any(one.is_empty or not has_lines(one) for one in flat):
         return False
     layouts = [bounding_box(one).inside for one in flat]  # so it does not matter where they start
     shared = sharing.shared(layouts)
+    # A formula is reduced through the shared layout, and a bare view through its own.
     if not shared or not plan(how, reduced, shared.reading) or not plan(how, reduced, layouts[0]):
         return False
     lines = (one.running_along(along) for one in layouts for along in range(len(one.base)))
     has_windows = shared.reading.crowded or any(len(line) > 1 for line in lines)
     if not has_windows:  # A fused pass is faster, but the exact mean of a bare view takes three.
         return is_bare and how.reducer.is_linear
-    # An outer product has no windows to share, and far more cells than its operands.
+    # The formula is stored for each shared cell. Those of an outer product would be far too many.
     result = [size for label, size in enumerate(layouts[0].shape) if label not in reduced]
     held = sum(math.prod(map(rough, shape)) for shape in (result, *(one.base for one in layouts)))
     return math.prod(map(rough, shared.reading.base)) <= 2 * held

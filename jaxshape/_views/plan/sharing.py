@@ -51,6 +51,7 @@ def _reading(layouts: Sequence[Layout]) -> tuple[list[_Steps], Layout]:
     each = sorted(map(_lines, layouts), key=len, reverse=True)
     windows = {label: line for own in each for line in own if len(line) > 1 for label in line}
     lines: list[_Steps] = []
+    # A label that is alone in one operand takes the line of another that has windows there.
     for line in (windows.get(min(line), line) for own in each for line in own):
         if line not in lines:
             lines.append(line)
@@ -74,13 +75,13 @@ def _cells(layout: Layout, lines: Sequence[_Steps], reading: Layout) -> Layout:
 
 
 def compact(layout: Layout) -> Shared:
-    """One layout, whose steps are not symbolic, with its overlapping windows left for `reading`."""
+    """One layout, with its overlapping windows left for `reading`."""
     lines, reading = _reading([layout])
     return Shared([_cells(layout, lines, reading)], reading)
 
 
 def shared(layouts: Sequence[Layout]) -> Shared | None:
-    """As `compact`, for layouts of one shape; or None if they take different windows."""
+    """For layouts of one shape, with no symbolic step; or None if they take different windows."""
     lines, reading = _reading(layouts)
     cells = [_cells(layout, lines, reading) for layout in layouts]
     for layout, own in zip(layouts, cells, strict=True):

@@ -35,6 +35,12 @@ from jaxshape._views.run import in_place, parts
 from jaxshape._views.types.chain import Viewed
 
 
+def labels_of(operands: Sequence[Viewed], kept: Axes) -> Labels:
+    """Those of `operands` that each have every label, and of a result that has those `kept`."""
+    sizes = operands[0].shape
+    return Labels((tuple(range(len(sizes))),) * len(operands), kept, sizes)
+
+
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Cells:
@@ -45,7 +51,7 @@ class Cells:
 
     operands: tuple[Viewed, ...]  # each has every label
     fn: Partial  # a pytree, of the arrays that it closes over
-    dtype: DType = field(metadata={"static": True})  # of the view's values
+    dtype: DType = field(metadata={"static": True})  # of the values, unless `map` was not told it
     kept: Axes = field(metadata={"static": True})  # the labels of the result
     demands: Demands = field(metadata={"static": True})
     masked: bool = field(metadata={"static": True})  # whether any cell may be left out
@@ -54,8 +60,12 @@ class Cells:
     @property
     def labels(self) -> Labels:
         """Those of the operands and of the result."""
-        sizes = self.operands[0].shape
-        return Labels((tuple(range(len(sizes))),) * len(self.operands), self.kept, sizes)
+        return labels_of(self.operands, self.kept)
+
+    @property
+    def shows_operand(self) -> bool:
+        """Whether the values are just the cells of the one operand, and all are present."""
+        return self.fn.func is Masked
 
     @property
     def group_size(self) -> Dim:
@@ -178,16 +188,19 @@ def run_in_place(
     kernel: Kernel, operands: Sequence[Viewed], kept: Axes, merge: Merge | None = None
 ) -> jax.Array:
     """`in_place.run`, for `operands` that have every label, and a result that has those `kept`."""
-    sizes = operands[0].shape
-    labels = Labels((tuple(range(len(sizes))),) * len(operands), kept, sizes)
     dtypes = [in_place.loading_dtype(view, view.x.dtype) for view in operands]
-    return in_place.run(kernel, operands, labels, dtypes, merge=merge)
+    return in_place.run(kernel, operands, labels_of(operands, kept), dtypes, merge=merge)
 
 
-def with_own_arrays(compute: Callable[[Cells], jax.Array], cells: Cells) -> jax.Array:
-    """`compute(cells)`. Any arrays of the function enter an explicit mesh's kernel as arguments."""
+def in_parts(of_part: Callable[[Cells], jax.Array], cells: Cells, merge: Merge | None) -> jax.Array:
+    """`of_part(cells)`, in the parts of `parts.run`."""
+
+    def compute(given: Cells) -> jax.Array:
+        return parts.run(parts.Work(given.for_parts(of_part), merge), given.operands, given.labels)
+
     if not jax.tree.leaves(cells.fn):
         return compute(cells)
+    # The arrays that the function closes over must enter an explicit mesh's kernel as arguments.
     spec = split_of(cells.operands, cells.labels).spec
     arrays, call = arrays_of(functools.partial(entry.run, compute, spec), cells)
     if not meshes.mesh_of(*arrays).explicit_axes:

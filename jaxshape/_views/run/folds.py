@@ -10,7 +10,6 @@ from collections.abc import Sequence
 import jax
 from jax import lax
 
-from jaxshape._contraction.types import Labels
 from jaxshape._core.arrays import cut, dynamic_cut, where
 from jaxshape._core.blocks import Blocks, equal_blocks, scan_blocks
 from jaxshape._core.carries import each_summed_wide
@@ -26,9 +25,9 @@ from jaxshape._views.on_mesh.specs import split_of
 from jaxshape._views.plan import steps
 from jaxshape._views.plan.stages import MOST_BUILT_CELLS
 from jaxshape._views.run import formulas
-from jaxshape._views.run.cells import Cells
+from jaxshape._views.run.cells import Cells, labels_of
 from jaxshape._views.types.chain import Viewed
-from jaxshape._views.types.expression import CellType, Expression
+from jaxshape._views.types.expression import CellType, Expression, Number
 from jaxshape._windows.kernels.coverage import covered
 from jaxshape._windows.kernels.writers import Part, State, Writer
 from jaxshape._windows.run import FoldData, FoldSettings, checked, fold_built, folded
@@ -36,8 +35,7 @@ from jaxshape._windows.run import FoldData, FoldSettings, checked, fold_built, f
 
 def _spec(operands: Sequence[Viewed], geometry: Geometry) -> Spec:
     """How the result is split. Blocks would cut across the devices along a windowed axis."""
-    every = tuple(range(len(operands[0].shape)))
-    spec = split_of(operands, Labels((every,) * len(operands), every, operands[0].shape)).spec
+    spec = split_of(operands, labels_of(operands, tuple(range(len(operands[0].shape))))).spec
     del spec[geometry.taps_at : geometry.taps_at + len(geometry.axes)]
     return [None if along in geometry.array_axes else names for along, names in enumerate(spec)]
 
@@ -49,12 +47,13 @@ def zeros_to_add_to(
 
     That builds nothing, and is 8 times as fast as blocks for 7x7 windows.
     """
-    geometry = checked(expression.shape, data, settings)
-    is_plain_sum = settings.reduce == "sum" and data.weights is None and data.fill is None
-    if not is_plain_sum or not geometry.evenly_spaced or len(expression.shape) < 2:
+    if settings.reduce != "sum" or data.weights is not None or data.fill is not None:
         return None
-    shape, operands = geometry.folded(expression.shape), expression.operands
-    arrays = [view.x for view in operands if isinstance(view.x, jax.Array)]
+    geometry = checked(expression.shape, data, settings)
+    if not geometry.evenly_spaced or len(expression.shape) < 2:
+        return None
+    operands = [view for view in expression.operands if not isinstance(view.x, Number)]
+    shape, arrays = geometry.folded(expression.shape), (view.x for view in operands)
     zeros = Viewed.of(entry.zeros(shape, settings.dtype, _spec(operands, geometry), *arrays))
     return zeros.with_last(*steps.unfolded(zeros.stages[-1], geometry, None))
 

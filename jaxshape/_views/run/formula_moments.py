@@ -11,11 +11,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxshape._core.division import divide, inverse_scale
+from jaxshape._core.division import at_least_one, divide, inverse_scale, over
 from jaxshape._core.means import Common, ExactMean
 from jaxshape._jax.lowering import Target
 from jaxshape._jax.stand_in import stand_in
-from jaxshape._rolling.kernels.moments import difference, like
+from jaxshape._rolling.kernels.moments import difference
 from jaxshape._types.dims import symbolic
 from jaxshape._types.dtypes import DType, accumulator, inexact, is_inexact, pair_of
 from jaxshape._types.values import Count
@@ -27,14 +27,6 @@ _HEADROOM = 2.0**48
 # Where a difference of two sums is under this share of them, it is their rounding error: the cells
 # are equal, and only the centre is off. Adding 4,096 float32s in a row may lose that much.
 _NOISE = 2.0**-12
-
-
-def _at_least_one(count: Count) -> Count:
-    return jnp.maximum(count, 1) if isinstance(count, jax.Array) else max(count, 1)
-
-
-def _over(total: jax.Array, count: Count) -> jax.Array:
-    return total / like(_at_least_one(count), total)
 
 
 def _sum_in_range(cells: Cells, dtype: DType) -> tuple[jax.Array, jax.Array]:
@@ -67,11 +59,11 @@ def _value_of_mean(dtype: DType, _: Target, cells: Cells, count: Count) -> jax.A
     if exact.compares and cells.is_bare:  # a formula's passes may round a cell differently
         low, high = reduce(cells, "min", exact.dtype), reduce(cells, "max", exact.dtype)
         common = Common(low == high, high)
-    return exact.finish(sums, _at_least_one(count), common, unit)
+    return exact.finish(sums, at_least_one(count), common, unit)
 
 
 def _plain_mean(dtype: DType, cells: Cells, count: Count) -> jax.Array:
-    return _over(reduce(cells, "sum", accumulator(dtype)), count)
+    return over(reduce(cells, "sum", accumulator(dtype)), count)
 
 
 def mean(cells: Cells, dtype: DType, count: Count) -> jax.Array:
@@ -96,7 +88,7 @@ def _centre(dtype: DType, _: Target, cells: Cells, count: Count) -> jax.Array:
     """The mean of real floats, from a scaled sum. What underflows in it would in a square too."""
     unit = cells.along((), inverse_scale(int(_HEADROOM), dtype))
     total = reduce(cells.map(lambda value, by: value.astype(dtype) * by, unit), "sum", dtype)
-    return divide(total, _at_least_one(count)) * _HEADROOM
+    return divide(total, at_least_one(count)) * _HEADROOM
 
 
 def _deviation_and_square(value: jax.Array, centre: jax.Array) -> jax.Array:
@@ -124,6 +116,6 @@ def variance(cells: Cells, dtype: DType, count: Count, ddof: int) -> jax.Array:
     centre = stand_in(None, functools.partial(_centre, accumulator(dtype)), cells, count)
     about_centre = cells.map(_deviation_and_square, cells.along(cells.kept, centre))
     sums = reduce(about_centre, "sum", pair_of(centre.dtype))
-    excess = sums.real * _over(sums.real, count)
+    excess = sums.real * over(sums.real, count)
     squares = sums.imag - excess
-    return _over(_zero_where(squares <= _NOISE * excess, squares), count - ddof)
+    return over(_zero_where(squares <= _NOISE * excess, squares), count, ddof)

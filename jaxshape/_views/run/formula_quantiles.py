@@ -11,7 +11,6 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxshape._core.arrays import where
 from jaxshape._jax.lowering import Target
 from jaxshape._jax.stand_in import stand_in
 from jaxshape._rolling.kernels import counting, ranks
@@ -63,4 +62,4 @@ def quantile(how: Statistic, cells: Cells, count: Count) -> jax.Array:
     are_same = all(np.array_equal(table, tables.ranks[0]) for table in tables.ranks)
     picked = list(map(pick, tables.ranks[:1] if are_same else tables.ranks))
     result = of_picked(how, picked, tables.weight, entry)
-    return where(has_nan == 0, result, np.nan) if is_inexact(dtype) else result
+    return jnp.where(has_nan == 0, result, np.nan) if is_inexact(dtype) else result

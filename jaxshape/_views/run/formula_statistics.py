@@ -15,9 +15,11 @@ import jax.numpy as jnp
 from jaxshape._core.monoids import Extreme, MonoidName
 from jaxshape._jax.stand_in import stand_in
 from jaxshape._rolling.types import Groups, Statistic
+from jaxshape._sharding import entry
 from jaxshape._types.dims import symbolic
 from jaxshape._types.dtypes import DType, accumulator, index_dtype, inexact, is_inexact
 from jaxshape._types.values import Count
+from jaxshape._views.on_mesh.specs import split_of
 from jaxshape._views.run import formula_moments, formula_quantiles, winners
 from jaxshape._views.run.cells import Cells
 from jaxshape._views.run.formulas import reduce
@@ -75,4 +77,6 @@ class FormulaGroups(Groups):
         return winners.first(self.cells, extreme, self.cells.number_dtype).place
 
     def quantile(self, how: Statistic) -> jax.Array:
-        return formula_quantiles.quantile(how, self.cells, self.count)
+        spec = split_of(self.cells.operands, self.cells.labels).spec  # which its tables would lack
+        kernel = functools.partial(formula_quantiles.quantile, how)
+        return entry.run(kernel, spec, self.cells, self.count)

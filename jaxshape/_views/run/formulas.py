@@ -1,7 +1,6 @@
 """One pass over the cells of a formula, which reduces them by a monoid."""
 
 import functools
-from dataclasses import replace
 
 import jax
 from jax import lax
@@ -11,13 +10,7 @@ from jaxshape._rolling.table import by_monoid
 from jaxshape._rolling.types import Statistic
 from jaxshape._types.dtypes import DType, cast
 from jaxshape._views.run import parts, sliding
-from jaxshape._views.run.cells import (
-    Cells,
-    contracted,
-    genuine_windows,
-    run_in_place,
-    with_own_arrays,
-)
+from jaxshape._views.run.cells import Cells, contracted, genuine_windows, in_parts, run_in_place
 
 
 def _constant(leaf: object) -> object:
@@ -35,7 +28,7 @@ def reduce(cells: Cells, reduction: MonoidName, dtype: DType) -> jax.Array:
 
     def of_part(part: Cells) -> jax.Array:
         # Padded windows of windows cannot slide as a whole, but their parts can.
-        values = replace(part.map(lambda value: value.astype(dtype), dtype=dtype), is_bare=False)
+        values = part.map(lambda value: value.astype(dtype), dtype=dtype)
         if in_several and reduction != "least key" and sliding.suits(how, values):
             return cast(sliding.reduce(how, values), dtype)
         for genuine in genuine_windows(part).values():
@@ -43,12 +36,9 @@ def reduce(cells: Cells, reduction: MonoidName, dtype: DType) -> jax.Array:
         kernel = functools.partial(contracted, part, reduction, dtype)
         return run_in_place(kernel, part.operands, part.kept, merge)
 
-    def in_parts(given: Cells) -> jax.Array:
-        return parts.run(parts.Work(given.for_parts(of_part), merge), given.operands, given.labels)
-
     if reduction not in ("sum", "prod"):
         cells = jax.tree.map(_constant, cells)
-    return with_own_arrays(in_parts, cells)
+    return in_parts(of_part, cells, merge)
 
 
 def values(cells: Cells) -> jax.Array:

@@ -10,7 +10,7 @@ from jaxshape._rolling import table
 from jaxshape._rolling.types import Statistic
 from jaxshape._types.dtypes import accumulator, cast
 from jaxshape._views.run import parts, sliding
-from jaxshape._views.run.cells import Cells, with_own_arrays
+from jaxshape._views.run.cells import Cells, in_parts
 from jaxshape._views.run.formula_statistics import FormulaGroups
 
 
@@ -25,7 +25,8 @@ def _of_part(how: Statistic, cells: Cells) -> jax.Array:
     def on_target(target: Target, given: Cells) -> jax.Array:
         # Windows that slide are short of memory on a GPU, and passes on a CPU, which copies each
         # operand. On a mesh, blocks might cut across devices.
-        if target.gpu != is_sliding or not target.local:
+        is_short = target.gpu if is_sliding else not target.gpu
+        if not is_short or not target.local:
             return at_once(given)
         return parts.in_blocks(given.for_parts(at_once), given.operands, given.labels)
 
@@ -39,9 +40,4 @@ def _of_part(how: Statistic, cells: Cells) -> jax.Array:
 
 def reduce(how: Statistic, cells: Cells) -> jax.Array:
     """`how` of each group of `cells`."""
-
-    def in_parts(given: Cells) -> jax.Array:
-        work = parts.Work(given.for_parts(functools.partial(_of_part, how)), merge=None)
-        return parts.run(work, given.operands, given.labels)
-
-    return with_own_arrays(in_parts, cells)
+    return in_parts(functools.partial(_of_part, how), cells, merge=None)

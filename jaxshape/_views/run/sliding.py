@@ -10,7 +10,7 @@ from dataclasses import replace
 
 import jax
 
-from jaxshape._rolling.kernels.named import prepared
+from jaxshape._rolling.kernels.named import behind_barrier
 from jaxshape._rolling.types import Statistic
 from jaxshape._strided.types import Layout
 from jaxshape._types.dims import Axes
@@ -28,7 +28,7 @@ def suits(how: Statistic, cells: Cells) -> bool:
     if parts.is_parted(cells.operands, cells.labels):
         return False
     layouts = [normal_form.in_place(view.stages).layout for view in cells.operands]
-    return slides(how, cells.labels.reduced, layouts, cells.is_bare and not cells.masked)
+    return slides(how, cells.labels.reduced, layouts, cells.shows_operand)
 
 
 def _of_formula(
@@ -47,7 +47,7 @@ def _of_formula(
     each = replace(cells, kept=tuple(range(len(shape))))
     masks = []
     if cells.masked:
-        masks = [prepared(how, on_device(each.presence, shared.cells, arrays))]
+        masks = [behind_barrier(how, on_device(each.presence, shared.cells, arrays))]
 
     # A cell in no window must get a gradient of 0, and not 0 times an infinite derivative.
     layouts, arrays = list(shared.cells), list(arrays)
@@ -57,7 +57,7 @@ def _of_formula(
             each = each.only(lambda is_shown: is_shown, Viewed.of(shown))
             layouts.append(Layout.having((along,), shape))
             arrays.append(shown)
-    values = prepared(how, on_device(each, layouts, arrays))
+    values = behind_barrier(how, on_device(each, layouts, arrays))
     return kernels.reduce(how, cells.labels.reduced, shared.reading, values, masks)
 
 
@@ -67,9 +67,9 @@ def reduce(how: Statistic, cells: Cells) -> jax.Array:
     def of_bare(layouts: Sequence[Layout], arrays: Sequence[jax.Array]) -> jax.Array:
         return kernels.reduce(how, cells.labels.reduced, layouts[0], cast(arrays[0], cells.dtype))
 
-    if cells.is_bare and not cells.masked:
+    if cells.shows_operand:
         (view,) = cells.operands
-        return run_in_place(of_bare, [view._replace(x=prepared(how, view.x))], cells.kept)
+        return run_in_place(of_bare, [view._replace(x=behind_barrier(how, view.x))], cells.kept)
     genuine = genuine_windows(cells)
     kernel = functools.partial(_of_formula, how, cells, tuple(genuine))
     return run_in_place(kernel, [*cells.operands, *genuine.values()], cells.kept)

@@ -50,7 +50,7 @@ def fold(
 
     Args:
         windows: As `unfold` returns them. Their size is read from the shape. They may be a
-            [`View`][jaxshape.View], of which only a block at a time is built.
+            [`View`][jaxshape.View], which is not built whole unless it is small or symbolic.
         axis: The windowed axis of the result, or a tuple of them.
         length: The result's length on each of those. It must agree with the number of windows.
         step: As in [`unfold`][jaxshape.unfold].
