@@ -111,6 +111,13 @@ def test_the_work_hardly_grows_with_the_window(name):
     assert work(4096) < 3 * work(64)
 
 
+@pytest.mark.parametrize("result", ["bn", "nb", "tb", "tnb", "nbt"])
+def test_an_einsum_has_its_labels_in_the_order_asked_for(result):
+    x = normal(30, 34)
+    found = js.einsum(f"bnt->{result}", abs(js.view(x).unfold(1, 5)))
+    close(found, np.einsum(f"bnt->{result}", abs(ref.unfold(x, 1, 5))))
+
+
 def test_an_outer_product_is_not_built():
     def fn(x, y):
         return (js.view(x).unfold(0, 3)[:, None] * y[:, None]).max((1, 2))

@@ -23,17 +23,20 @@ from jaxshape._views.plan import reductions
 
 
 def reduce(
-    how: Statistic, reduced: Axes, layout: Layout, x: jax.Array, masks: Sequence[jax.Array] = ()
+    how: Statistic, kept: Axes, layout: Layout, x: jax.Array, masks: Sequence[jax.Array] = ()
 ) -> jax.Array:
-    """`how` over the labels `reduced` of what `layout` shows of `x`. Narrow floats give float32.
+    """`how` of what `layout` shows of `x`, with an axis for each label that is `kept`, in turn.
 
-    A cell is present where all `masks`, which have the shape of `x`, say so.
+    A cell is present where all `masks`, which have the shape of `x`, say so. Narrow floats give
+    float32.
     """
+    reduced = tuple(label for label in range(len(layout.shape)) if label not in kept)
     plan = reductions.plan(how, reduced, layout)
     assert plan
     cells = with_sealed_gradient(how, plan.geometry, follow(plan.before, x))
     masks = [follow(plan.before, mask) for mask in masks]
-    return follow(plan.after, statistic(how, plan.geometry, [cells], masks))
+    result = follow(plan.after, statistic(how, plan.geometry, [cells], masks))
+    return result.transpose([sorted(kept).index(label) for label in kept])
 
 
 def shown_cells(layout: Layout, along: int, genuine: Mapping[int, jax.Array]) -> jax.Array | None:

@@ -58,14 +58,14 @@ def _of_formula(
             layouts.append(Layout.having((along,), shape))
             arrays.append(shown)
     values = behind_barrier(how, on_device(each, layouts, arrays))
-    return kernels.reduce(how, cells.labels.reduced, shared.reading, values, masks)
+    return kernels.reduce(how, cells.kept, shared.reading, values, masks)
 
 
 def reduce(how: Statistic, cells: Cells) -> jax.Array:
     """`how` of each group of `cells`. Narrow floats give float32."""
 
     def of_bare(layouts: Sequence[Layout], arrays: Sequence[jax.Array]) -> jax.Array:
-        return kernels.reduce(how, cells.labels.reduced, layouts[0], cast(arrays[0], cells.dtype))
+        return kernels.reduce(how, cells.kept, layouts[0], cast(arrays[0], cells.dtype))
 
     if cells.shows_operand:
         (view,) = cells.operands
