@@ -30,6 +30,7 @@ from jaxshape._geometry.plan.arguments import (
 from jaxshape._jax.meshes import ArrayType
 from jaxshape._roll import plan as rolls
 from jaxshape._rolling.plan import statistics
+from jaxshape._rolling.table import ReducerName
 from jaxshape._rolling.types import Interpolation
 from jaxshape._slices import plan as slices
 from jaxshape._strided.plan import checks as strided
@@ -135,7 +136,7 @@ def reduce_windows(
     fill_value: object = None,
     tail: Tail = "drop",
     window_axis: WindowAxis = "last",
-    reduce: str | Callable[[Any, Any], Any] = "sum",
+    reduce: ReducerName | Callable[[Any, Any], Any] = "sum",
     where: ArrayLike | None = None,
     footprint: ArrayLike | None = None,
     min_count: int | None = None,

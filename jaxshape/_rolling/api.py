@@ -17,7 +17,7 @@ from jaxshape._rolling import run
 from jaxshape._rolling.kernels.functions import cellwise
 from jaxshape._rolling.plan import statistics as plan
 from jaxshape._rolling.plan.combining import combining
-from jaxshape._rolling.table import FUNCTION
+from jaxshape._rolling.table import FUNCTION, ReducerName
 from jaxshape._rolling.types import Interpolation
 from jaxshape._types.dims import Ints
 from jaxshape._types.dtypes import DType, cast
@@ -48,7 +48,7 @@ def reduce_windows(
     size: Ints,
     step: Ints = 1,
     *,
-    reduce: str | Callable[[jax.Array, jax.Array], ArrayLike] = "sum",
+    reduce: ReducerName | Callable[[jax.Array, jax.Array], ArrayLike] = "sum",
     **options: Unpack[_Options],
 ) -> jax.Array: ...
 
@@ -77,7 +77,7 @@ def reduce_windows(
     fill_value: object = None,
     tail: Tail = "drop",
     window_axis: WindowAxis = "last",
-    reduce: str | Callable[[Any, Any], Any] = "sum",
+    reduce: ReducerName | Callable[[Any, Any], Any] = "sum",
     where: ArrayLike | None = None,
     footprint: ArrayLike | None = None,
     min_count: int | None = None,

@@ -5,7 +5,7 @@ With windows of 2 on [1 ? ? 4], where "?" is missing, the "sum" is [1 0 4], the 
 """
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Literal, TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -78,6 +78,11 @@ def _by_place(name: str, extreme: Extreme) -> Reducer:
     return Reducer(name, merge, lambda _: widest(), empty=-1, **kind)
 
 
+# The names of the records, for type checkers alone.
+ReducerName: TypeAlias = Literal[
+    "sum", "prod", "min", "max", "any", "all", "count", "mean", "logsumexp",
+    "var", "std", "cov", "corr", "argmax", "argmin", "median", "quantile",
+]  # fmt: skip
 _OF_PAIRS: dict[str, Any] = {"takes_pair": True, "needs_reals": True}
 _RECORDS = [
     by_monoid("sum", "sum", _summed, is_linear=True),

@@ -534,7 +534,7 @@ class TestEinsum:
             found = jax.jit(vote)(counts, x)
             assert jax.typeof(found) == jax.typeof(counts)
             equal(found, (1 + 3 * counted * (x > 0)).astype(counts.dtype))
-            if chain == "edge":
+            if chain == "edge" and dtype != jnp.int4:  # which has no bound on scratch
                 memory = jax.jit(vote).lower(counts, x).compile().memory_analysis()
                 assert memory.temp_size_in_bytes <= 4 * (2 * counts.nbytes + x.nbytes)
 

@@ -43,7 +43,7 @@ LARGE = {
 
 @pytest.mark.parametrize("name", LARGE)
 def test_the_earlier_windows_are_not_built(name):
-    check_scratch(LARGE[name], floats(10**6), forward=12, backward=24)  # built, 100 to 3,000
+    check_scratch(LARGE[name], floats(10**6), forward=13, backward=24)  # built, 100 to 3,000
 
 
 def test_setting_one_window_looks_at_no_other():

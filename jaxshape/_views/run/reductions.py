@@ -8,10 +8,21 @@ from jaxshape._jax.lowering import Target
 from jaxshape._jax.stand_in import stand_in
 from jaxshape._rolling import table
 from jaxshape._rolling.types import Statistic
-from jaxshape._types.dtypes import accumulator, cast
+from jaxshape._types.dtypes import accumulator, cast, is_inexact
 from jaxshape._views.run import parts, sliding
 from jaxshape._views.run.cells import Cells, in_parts
 from jaxshape._views.run.formula_statistics import FormulaGroups
+
+
+def _is_short_of_memory(how: Statistic, cells: Cells, is_sliding: bool, on_gpu: bool) -> bool:
+    """Whether the wide arrays that are kept between passes are too much beside narrow ones."""
+    if accumulator(cells.dtype) == cells.dtype:
+        return False
+    if not is_sliding:  # a CPU also copies each operand
+        return not on_gpu and how.reducer.compares_reads and not how.reducer.picks_cell
+    # Second moments keep several. A GPU does from one axis to the next, and a CPU beside a formula.
+    keeps_more = len(cells.labels.reduced) > 1 if on_gpu else not cells.shows_operand
+    return "ddof" in how.reducer.options and keeps_more
 
 
 def _of_part(how: Statistic, cells: Cells) -> jax.Array:
@@ -23,19 +34,14 @@ def _of_part(how: Statistic, cells: Cells) -> jax.Array:
         return cast(table.reduce(how, FormulaGroups(given), dtype), dtype)
 
     def on_target(target: Target, given: Cells) -> jax.Array:
-        # Windows that slide are short of memory on a GPU, and passes on a CPU, which copies each
-        # operand. On a mesh, blocks might cut across devices.
-        is_short = target.gpu if is_sliding else not target.gpu
-        if not is_short or not target.local:
-            return at_once(given)
-        return parts.in_blocks(given.for_parts(at_once), given.operands, given.labels)
+        if target.local and _is_short_of_memory(how, given, is_sliding, target.gpu):
+            return parts.in_blocks(given.for_parts(at_once), given.operands, given.labels)
+        return at_once(given)  # on a mesh, blocks might cut across devices
 
-    # Several wide arrays are kept from one pass to the next: too much beside narrow ones.
-    keeps_several = how.reducer.compares_reads and not how.reducer.picks_cell
-    if is_sliding:  # only second moments do, and only from one axis to the next
-        keeps_several = "ddof" in how.reducer.options and len(cells.labels.reduced) > 1
-    is_narrow = accumulator(cells.dtype) != cells.dtype
-    return stand_in(at_once, on_target, cells) if is_narrow and keeps_several else at_once(cells)
+    may_be_short = any(_is_short_of_memory(how, cells, is_sliding, gpu) for gpu in (False, True))
+    # A mask is computed from every operand, so `linear_transpose` must not see it.
+    hides_mask = cells.masked and how.reducer.is_linear and is_inexact(cells.dtype)
+    return stand_in(at_once, on_target, cells) if may_be_short or hides_mask else at_once(cells)
 
 
 def reduce(how: Statistic, cells: Cells) -> jax.Array:
