@@ -106,11 +106,11 @@ def plan(how: Statistic, reduced: Axes, layout: Layout) -> ReductionPlan | None:
     if how.reducer.picks_cell and backward.intersection(reduced):  # two taps run against each other
         return None
 
-    # Labels that are only broadcast repeat the one cell of a new last axis.
+    # Labels that are only broadcast repeat the one cell of a new last axis. Without it, XLA's
+    # partitioner also fails on the gradient of a few strided cells.
     new_axis = len(lines)
-    if not reduced or not all(flat.strides[label].array_axes for label in reduced):
-        before.broadcast((*before.shape, 1), range(new_axis))
-        lines.append(Line(()))
+    before.broadcast((*before.shape, 1), range(new_axis))
+    lines.append(Line(()))
 
     def windows_of(label: int) -> Axis:
         if flat.strides[label].array_axes:

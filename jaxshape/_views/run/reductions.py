@@ -4,6 +4,7 @@ import functools
 
 import jax
 
+from jaxshape._jax import meshes
 from jaxshape._jax.lowering import Target
 from jaxshape._jax.stand_in import stand_in
 from jaxshape._rolling import table
@@ -33,15 +34,20 @@ def _of_part(how: Statistic, cells: Cells) -> jax.Array:
             return cast(sliding.reduce(how, given), dtype)
         return cast(table.reduce(how, FormulaGroups(given), dtype), dtype)
 
-    def on_target(target: Target, given: Cells) -> jax.Array:
-        if target.local and _is_short_of_memory(how, given, is_sliding, target.gpu):
-            return parts.in_blocks(given.for_parts(at_once), given.operands, given.labels)
-        return at_once(given)  # on a mesh, blocks might cut across devices
+    def in_blocks(given: Cells) -> jax.Array:
+        return parts.in_blocks(given.for_parts(at_once), given.operands, given.labels)
 
-    may_be_short = any(_is_short_of_memory(how, cells, is_sliding, gpu) for gpu in (False, True))
+    def on_target(target: Target, given: Cells) -> jax.Array:
+        is_short = _is_short_of_memory(how, given, is_sliding, target.gpu)
+        return in_blocks(given) if is_short and target.local else at_once(given)
+
+    # On a mesh, blocks might cut across devices. Elsewhere, a gradient that slides needs them too.
+    on_cpu, on_gpu = (_is_short_of_memory(how, cells, is_sliding, gpu) for gpu in (False, True))
+    has_no_mesh = meshes.mesh_of(*(view.x for view in cells.operands)).empty
+    plain = in_blocks if is_sliding and on_cpu and has_no_mesh else at_once
     # A mask is computed from every operand, so `linear_transpose` must not see it.
     hides_mask = cells.masked and how.reducer.is_linear and is_inexact(cells.dtype)
-    return stand_in(at_once, on_target, cells) if may_be_short or hides_mask else at_once(cells)
+    return stand_in(plain, on_target, cells) if on_cpu or on_gpu or hides_mask else at_once(cells)
 
 
 def reduce(how: Statistic, cells: Cells) -> jax.Array:
