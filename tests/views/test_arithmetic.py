@@ -221,6 +221,8 @@ class TestStatistics:
         expected = ref.unfold(x.astype(float), 0, 200).mean(1)
         found = abs(windows(x, 200) * (1 if slides else np.ones(200, np.float32))).mean(1)
         flushed = 16 * np.finfo(np.float32).tiny if slides else 0  # as in `reduce_windows`
+        if scale == 1e-35:  # where the remainder of the division may be flushed
+            flushed = max(flushed, np.finfo(np.float32).tiny)
         np.testing.assert_allclose(np.asarray(found, float), expected, 1e-6, flushed)
 
     @pytest.mark.parametrize("value", [0.1, 1.7e308, -1.7e308, 3e-308])
