@@ -27,16 +27,26 @@ from jaxshape._windows.kernels.writers import Part, Writer
 
 class _Best(NamedTuple):
     value: jax.Array
-    ties: jax.Array  # how many windows attain it. Only the derivative rules work this out.
+    ties: jax.Array  # how many windows attain it. Only derivatives read this, so XLA may drop it.
+
+
+def _winners(part: Part, name: str, w: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """Which cells of the windows attain the extreme, and how many do for each cell of the array."""
+    wide = accumulator(w.dtype)
+    # XLA might compute a cell twice and round it differently, so that it lost to itself.
+    candidates = cast(fence(lax.stop_gradient(w)), wide)
+    attains = unfold(part.geometry, part.combined(monoid(name, wide), candidates)) == candidates
+    won = part.only_genuine(attains | jnp.isnan(candidates), False)
+    return won, fold(part.geometry, won.astype(wide))
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0, 1))
 def _extreme(
     geometry: Geometry, name: str, genuine: Sequence[jax.Array | None], w: jax.Array
 ) -> _Best:
-    w = cast(w, accumulator(w.dtype))
-    best = Part(geometry, genuine).combined(monoid(name, w.dtype), w)
-    return _Best(best, ties=best)
+    part, wide = Part(geometry, genuine), accumulator(w.dtype)
+    _, ties = _winners(part, name, w)
+    return _Best(part.combined(monoid(name, wide), cast(w, wide)), ties)
 
 
 @_extreme.defjvp
@@ -48,29 +58,28 @@ def _(
 ) -> tuple[_Best, _Best]:
     genuine, w = primals
     _, dw = tangents
-    part, wide = Part(geometry, genuine), accumulator(w.dtype)
-    op = monoid(name, wide)
-    # XLA might compute a cell twice and round it differently, so that it lost to itself.
-    candidates = cast(fence(lax.stop_gradient(w)), wide)
-    attains = unfold(geometry, part.combined(op, candidates)) == candidates
-    won = part.only_genuine(attains | jnp.isnan(candidates), False)
-    ties = fold(geometry, won.astype(wide))
-    derivative = fold(geometry, where(won, cast(dw, wide), 0)) / jnp.maximum(ties, 1)
+    won, ties = _winners(Part(geometry, genuine), name, w)
+    derivative = fold(geometry, where(won, cast(dw, ties.dtype), 0)) / jnp.maximum(ties, 1)
     best = _extreme(geometry, name, genuine, w).value
     return _Best(best, ties), _Best(derivative, lax.full_like(derivative, 0))
+
+
+def _wins(side: _Best, best: jax.Array) -> jax.Array:
+    """How many windows of one `side` attain the `best` of both."""
+    return where((side.value == best) | jnp.isnan(side.value), side.ties, 0)
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
 def _joined(name: str, a: _Best, b: _Best) -> _Best:
     """`_extreme` of two sets of windows, from that of each."""
-    return _Best(monoid(name, a.value.dtype).combine(a.value, b.value), a.ties)
+    best = monoid(name, a.value.dtype).combine(a.value, b.value)
+    return _Best(best, _wins(a, best) + _wins(b, best))
 
 
 @_joined.defjvp
 def _(name: str, primals: Sequence[_Best], tangents: Sequence[_Best]) -> tuple[_Best, _Best]:
-    best = _joined(name, *primals).value
-    wins = [where((side.value == best) | jnp.isnan(side.value), side.ties, 0) for side in primals]
-    ties = wins[0] + wins[1]
+    best, ties = _joined(name, *primals)
+    wins = [_wins(side, best) for side in primals]
     shares = [
         where(count > 0, tangent.value, 0) * (count / jnp.maximum(ties, 1))
         for count, tangent in zip(wins, tangents, strict=True)
