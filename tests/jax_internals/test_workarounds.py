@@ -197,6 +197,19 @@ def partitioner_mistakes_crops():
 
 
 @fault
+def partitioner_mistakes_strides():
+    """In the gradient of a few strided cells."""
+    devices = mesh("Auto", (8,))
+
+    def spread(cotangent):
+        terms = (lax.pad(cotangent, 0.0, [(tap, 7 - tap, 1)]) for tap in range(8))
+        gradient = lax.pad(sum(terms), 0.0, [(-6, 0, 0)])
+        return lax.with_sharding_constraint(gradient, jax.NamedSharding(devices, jax.P("a")))
+
+    return fails(lambda: jax.jit(spread)(place(np.ones(4, np.float32), devices)), "hlo verifier")
+
+
+@fault
 def no_collective_for_complex():
     def lesser(a, b):
         return jnp.where(a.real < b.real, a, b)

@@ -106,8 +106,8 @@ def plan(how: Statistic, reduced: Axes, layout: Layout) -> ReductionPlan | None:
     if how.reducer.picks_cell and backward.intersection(reduced):  # two taps run against each other
         return None
 
-    # Labels that are only broadcast repeat the one cell of a new last axis. Without it, XLA's
-    # partitioner also fails on the gradient of a few strided cells.
+    # Labels that are only broadcast repeat the one cell of a new last axis. That it is there even
+    # with none is the workaround `partitioner_mistakes_strides`, for every release.
     new_axis = len(lines)
     before.broadcast((*before.shape, 1), range(new_axis))
     lines.append(Line(()))
