@@ -152,7 +152,7 @@ def reduce_windows(
         >>> js.shapes.reduce_windows((8, 32, 32), (1, 2), 2, 2, reduce="max")
         (8, 16, 16)
     """
-    name, takes_pair = statistics.NAME, statistics.takes_pair(reduce)
+    name, takes_pair = statistics.NAME, statistics.record_of(reduce).takes_pair
     pad_mode, fill_value = statistics.padded_with(pad_mode, fill_value, reduce, min_count)
     if takes_pair:
         is_pair = len(input_shape) == 2 and all(map(is_sequence, input_shape))
@@ -165,7 +165,7 @@ def reduce_windows(
     asked = Windowing(axis, size, step, dilation, padding, pad_mode, tail, window_axis)
     geometries = statistics.geometries(x, asked, reduce, footprint)
     options = statistics.StatisticOptions(footprint, min_count, ddof, q, method)
-    statistics.statistic(call, geometries[0], statistics.reducer_of(call, reduce), options)
+    statistics.statistic(call, geometries[0], reduce, options)
     if where is not None:
         statistics.check_where(call, as_array(name, "where", where), [y.shape for y in leaves])
     pairs = zip(leaves, geometries, strict=True)

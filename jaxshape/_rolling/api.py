@@ -1,27 +1,21 @@
 """`reduce_windows`."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, TypeAlias, TypedDict, Unpack, overload
+from typing import Any, TypedDict, Unpack, overload
 
 import jax
 from jax.typing import ArrayLike
 
-from jaxshape._core.call import Call
 from jaxshape._core.fills import fill_of_each
 from jaxshape._core.inputs import as_array
-from jaxshape._geometry.plan import windows
 from jaxshape._geometry.plan.arguments import Padding, PadModeOrOmit, Tail, WindowAxis, Windowing
 from jaxshape._jax.dispatch import compiled
-from jaxshape._jax.weak_types import weakly
 from jaxshape._rolling import run
-from jaxshape._rolling.kernels.functions import cellwise
 from jaxshape._rolling.plan import statistics as plan
 from jaxshape._rolling.plan.combining import combining
-from jaxshape._rolling.table import FUNCTION, ReducerName
+from jaxshape._rolling.table import ReducerName
 from jaxshape._rolling.types import Interpolation
 from jaxshape._types.dims import Ints
-from jaxshape._types.dtypes import DType, cast
-from jaxshape._types.values import Fill, PyTree
 
 
 class _Options(TypedDict, total=False):
@@ -147,58 +141,17 @@ def reduce_windows(
     pad_mode, fill_value = plan.padded_with(pad_mode, fill_value, reduce, min_count)
     asked = Windowing(axis, size, step, dilation, padding, pad_mode, tail, window_axis)
     mask = None if where is None else as_array(plan.NAME, "where", where)
-    data = arrays, mask, fill_of_each(plan.NAME, arrays, fill_value)
+    data = run.Data(arrays, mask, fill_of_each(plan.NAME, arrays, fill_value))
     options = plan.StatisticOptions(footprint, min_count, ddof, q, method)
     if not callable(reduce):
-        return _reduce_windows(data, asked, reduce, options)
+        return _by_name(data, asked, reduce, options)
     traced = combining(reduce, arrays, axis)
     dtypes = [result.dtype for result in jax.tree.leaves(traced.results)]
-    return traced.run(_reduce_windows_by_fn, data, asked, options, dtypes)
-
-
-# The arrays, the mask `where`, and the fill of each array.
-_RollingData: TypeAlias = tuple[PyTree, jax.Array | None, list[Fill]]
+    return traced.run(run.reduce_windows, data, asked, options, dtypes)
 
 
 @compiled
-def _reduce_windows(
-    data: _RollingData, asked: Windowing, name: object, options: plan.StatisticOptions
-) -> jax.Array:
-    x, where, fills = data
-    given = jax.tree.leaves(x)
-    call = Call(plan.NAME, given[0].shape)
-    geometry = plan.geometries(x, asked, name, options.footprint)[0]
-    how = plan.statistic(call, geometry, plan.reducer_of(call, name), options)
-    plan.check_data(call, how, geometry, given, [y.dtype for y in given], where)
-    inputs = run.AlignedInputs.aligned(given, where, fills, plan.from_end(given, asked.axis))
-    for y in inputs.arrays:
-        windows.check_even(call, asked, geometry, y)
-    result = run.by_name(how, geometry, inputs)
-    return weakly(result.reshape(geometry.put(call.shape, geometry.counts)), *given)
-
-
-def _reduce_windows_by_fn(
-    fn: Callable[..., object],
-    data: _RollingData,
-    asked: Windowing,
-    options: plan.StatisticOptions,
-    dtypes: list[DType],
-) -> PyTree:
-    x, where, fills = data
-    given, tree = jax.tree.flatten(x)
-    call, shapes = Call(plan.NAME, given[0].shape), [y.shape for y in given]
-    geometries = plan.geometries(x, asked, fn, options.footprint)
-    geometry = geometries[shapes.index(max(shapes, key=len))]  # that of the highest rank
-    how = plan.statistic(call, geometry, FUNCTION, options)
-    plan.check_data(call, how, geometry, given, dtypes, where)
-    from_end = plan.from_end(given, asked.axis)
-    inputs = run.AlignedInputs.aligned(list(map(cast, given, dtypes)), where, fills, from_end)
-    for y in inputs.arrays:
-        windows.check_even(call, asked, geometry, y)
-    combine = cellwise(fn, tree, shapes, geometry.array_axes, from_end)
-    results = run.by_function(how, geometry, inputs, combine)
-    shaped = [
-        weakly(y.reshape(placed.put(like.shape, placed.counts)), like)
-        for y, like, placed in zip(results, given, geometries, strict=True)
-    ]
-    return jax.tree.unflatten(tree, shaped)
+def _by_name(data: run.Data, asked: Windowing, name: object, options: plan.StatisticOptions) -> Any:
+    return run.reduce_windows(
+        name, data, asked, options, [x.dtype for x in jax.tree.leaves(data.x)]
+    )

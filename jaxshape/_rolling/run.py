@@ -1,38 +1,41 @@
-"""`reduce_windows`, from checked inputs to the kernel of a statistic."""
+"""`reduce_windows`, from its arrays to the kernel of a statistic."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import lax
 
+from jaxshape._core.call import Call
 from jaxshape._geometry.operands import Windowed
+from jaxshape._geometry.plan.arguments import Windowing
+from jaxshape._geometry.plan.windows import check_even
 from jaxshape._geometry.types import Axis, Geometry
 from jaxshape._jax import meshes
+from jaxshape._jax.weak_types import weakly
 from jaxshape._rolling.kernels import functions, named
 from jaxshape._rolling.kernels.functions import Combine
-from jaxshape._rolling.plan.statistics import stretches
+from jaxshape._rolling.plan import statistics as plan
+from jaxshape._rolling.plan.statistics import StatisticOptions
 from jaxshape._rolling.types import Statistic
 from jaxshape._sharding.entry import read
 from jaxshape._types.dims import replaced
-from jaxshape._types.dtypes import cast
-from jaxshape._types.values import Fill
+from jaxshape._types.dtypes import DType, cast
+from jaxshape._types.values import Fill, PyTree
 
 
-class AlignedInputs(NamedTuple):
-    """Arrays of one rank, which cells of them are present, and what to pad each with."""
+class Data(NamedTuple):
+    """The arrays of a call: `x`, which cells of it are present, and what to pad each leaf with."""
 
-    arrays: list[jax.Array]
+    x: PyTree
     where: jax.Array | None
     fills: list[Fill]
 
-    @classmethod
-    def aligned(
-        cls, arrays: list[jax.Array], where: jax.Array | None, fills: list[Fill], from_end: bool
-    ) -> "AlignedInputs":
-        """The inputs, with axes of length 1 added: in front if `from_end`, or else behind."""
+    def aligned(self, dtypes: Sequence[DType], from_end: bool) -> "Data":
+        """With `x` as a list in `dtypes`, of one rank. New axes go in front if `from_end`."""
+        arrays = list(map(cast, jax.tree.leaves(self.x), dtypes))
         ranks = [x.ndim for x in arrays]
         rank = max(1, *ranks)
 
@@ -40,12 +43,11 @@ class AlignedInputs(NamedTuple):
             before = (rank if from_end else given_rank) - x.ndim
             return x.reshape((1,) * before + x.shape + (1,) * (rank - before - x.ndim))
 
-        pairs = zip(fills, arrays, strict=True)
-        return cls(
-            arrays=list(map(at_rank, arrays, ranks)),
-            where=None if where is None else at_rank(where, min(ranks)),  # which it broadcasts to
-            fills=[None if fill is None else cast(fill, x.dtype) for fill, x in pairs],
-        )
+        # The mask broadcasts to the arrays of the lowest rank.
+        where = None if self.where is None else at_rank(self.where, min(ranks))
+        pairs = zip(self.fills, dtypes, strict=True)
+        fills = [None if fill is None else cast(fill, dtype) for fill, dtype in pairs]
+        return Data(list(map(at_rank, arrays, ranks)), where, fills)
 
 
 def _where_mask(geometry: Geometry, where: jax.Array) -> Windowed:
@@ -69,46 +71,59 @@ def _masks(geometry: Geometry, rank: int, where: jax.Array | None) -> list[Windo
     return masks
 
 
-def _reduce(
-    kernel: Callable[..., list[jax.Array]],
+def _kernel(
     how: Statistic,
     geometry: Geometry,
-    inputs: AlignedInputs,
-    results_like: Sequence[jax.Array],
-    *shared: object,
+    arrays: list[jax.Array],
+    masks: list[jax.Array],
+    fills: list[Fill],
+    combine: Combine | None,
 ) -> list[jax.Array]:
-    """`kernel(geometry, arrays, masks, *shared)`, over each stretch of the windows."""
-    sealed = [named.with_sealed_gradient(how, geometry, x) for x in inputs.arrays]
+    """The results on one device: one for a name, and one for each array for a function."""
+    if combine:
+        return functions.reduce(how, geometry, arrays, masks, combine, fills)
+    result = named.statistic(how, geometry, arrays, masks, fills[0])
+    return [cast(result, how.dtype(*(x.dtype for x in arrays)))]
+
+
+def _by_stretches(
+    how: Statistic, geometry: Geometry, data: Data, combine: Combine | None
+) -> list[jax.Array]:
+    """`_kernel` of all windows, for `data` that is aligned."""
+    sealed = [named.with_sealed_gradient(how, geometry, x) for x in data.x]
     arrays = [named.behind_barrier(how, x) for x in sealed]
-    where = None if inputs.where is None else named.behind_barrier(how, inputs.where)
-    specs = [jax.P(*meshes.spec_of(x)) for x in results_like]
+    where = None if data.where is None else named.behind_barrier(how, data.where)
+    specs = [jax.P(*meshes.spec_of(x)) for x in (arrays if combine else arrays[:1])]
+    kernel = functools.partial(_kernel, how)
 
     def of(stretch: Geometry) -> list[jax.Array]:
-        pairs = zip(arrays, inputs.fills, strict=True)
+        pairs = zip(arrays, data.fills, strict=True)
         operands = [Windowed(x, stretch.axes, fill) for x, fill in pairs]
         masks = _masks(stretch, arrays[0].ndim, where)
-        return read(kernel, stretch, specs, operands, masks, *shared)
+        return read(kernel, stretch, specs, operands, masks, data.fills, combine)
 
-    parts = map(of, stretches(how, geometry, arrays[0], has_mask=where is not None))
+    parts = map(of, plan.stretches(how, geometry, arrays[0], has_mask=where is not None))
     return [lax.concatenate(ys, geometry.array_axes[0]) for ys in zip(*parts, strict=True)]
 
 
-def by_name(how: Statistic, geometry: Geometry, inputs: AlignedInputs) -> jax.Array:
-    """A named statistic of each window."""
-
-    def kernel(
-        local: Geometry, arrays: list[jax.Array], masks: list[jax.Array], fill: Fill
-    ) -> list[jax.Array]:
-        result = named.statistic(how, local, arrays, masks, fill)
-        return [cast(result, how.dtype(*(x.dtype for x in arrays)))]
-
-    (result,) = _reduce(kernel, how, geometry, inputs, inputs.arrays[:1], inputs.fills[0])
-    return result
-
-
-def by_function(
-    how: Statistic, geometry: Geometry, inputs: AlignedInputs, combine: Combine
-) -> list[jax.Array]:
-    """Each window of the arrays, reduced by the user's function."""
-    kernel = functools.partial(functions.reduce, how)
-    return _reduce(kernel, how, geometry, inputs, inputs.arrays, combine, inputs.fills)
+def reduce_windows(
+    reduce: object, data: Data, asked: Windowing, options: StatisticOptions, dtypes: list[DType]
+) -> PyTree:
+    """The program, for a name or a traced function. The arrays are reduced in `dtypes`."""
+    given, tree = jax.tree.flatten(data.x)
+    call, shapes = Call(plan.NAME, given[0].shape), [x.shape for x in given]
+    geometries = plan.geometries(data.x, asked, reduce, options.footprint)
+    geometry = geometries[shapes.index(max(shapes, key=len))]  # that of the highest rank
+    how = plan.statistic(call, geometry, reduce, options)
+    plan.check_data(call, how, geometry, given, dtypes, data.where)
+    from_end = plan.from_end(given, asked.axis)
+    data = data.aligned(dtypes, from_end)
+    for x in data.x:
+        check_even(call, asked, geometry, x)
+    if not callable(reduce):
+        (result,) = _by_stretches(how, geometry, data, combine=None)
+        return weakly(result.reshape(geometry.put(call.shape, geometry.counts)), *given)
+    combine = functions.cellwise(reduce, tree, shapes, geometry.array_axes, from_end)
+    results = zip(_by_stretches(how, geometry, data, combine), given, geometries, strict=True)
+    shaped = [weakly(y.reshape(own.put(x.shape, own.counts)), x) for y, x, own in results]
+    return jax.tree.unflatten(tree, shaped)

@@ -43,19 +43,9 @@ class StatisticOptions(NamedTuple):
     method: Interpolation
 
 
-def reducer_of(call: Call, reduce: object) -> Reducer:
-    """The record of a name, or of any function."""
-    return FUNCTION if callable(reduce) else REDUCERS[call.arg("reduce", reduce).choice(*REDUCERS)]
-
-
-def _described(reduce: object) -> Reducer:
-    """As `reducer_of`, before the input is known. A bad name is reported later, with its shape."""
+def record_of(reduce: object) -> Reducer:
+    """That of a name, or else of a function. A bad name is reported later, with the shape."""
     return REDUCERS.get(reduce, FUNCTION) if isinstance(reduce, str) else FUNCTION
-
-
-def takes_pair(reduce: object) -> bool:
-    """Whether `reduce`, which may be anything, is a statistic of two arrays."""
-    return _described(reduce).takes_pair
 
 
 def padded_with(
@@ -64,14 +54,14 @@ def padded_with(
     """`pad_mode` and `fill_value`, with the default of each that is None."""
     if pad_mode is None:
         # As in a convolution, and in the `avg_pool` of Flax and torch.
-        pads_zeros = _described(reduce).is_linear and min_count is None
+        pads_zeros = record_of(reduce).is_linear and min_count is None
         pad_mode = "constant" if pads_zeros or fill_value is not None else "omit"
     return pad_mode, 0 if fill_value is None else fill_value
 
 
 def inputs(x: object, reduce: object) -> PyTree:
     """The arrays to reduce: a pair for "cov" and "corr", perhaps a dict for a function, or one."""
-    if takes_pair(reduce):
+    if record_of(reduce).takes_pair:
         if not isinstance(x, list | tuple) or len(x) != 2:
             arg = Call(NAME, getattr(x, "shape", ())).arg("reduce", reduce)
             raise arg.error("needs x to be a pair of arrays, as in (a, b)", TypeError)
@@ -102,7 +92,7 @@ def geometries(
     leaves = jax.tree.leaves(x)
     # Order needs every cell laid out, but for omitted padding, which is as well not there.
     has_padding = bool(np.any(np.asarray(asked.pad_mode) != "omit"))
-    orders_padding = _described(reduce).sorts and has_padding
+    orders_padding = record_of(reduce).sorts and has_padding
     whole = footprint is not None or orders_padding
     plan = functools.partial(windows.windows, asked=asked, omits=True, whole=whole)
     found = windows.agreeing(NAME, x, plan)
@@ -166,10 +156,12 @@ def with_settings(
 
 
 def statistic(
-    call: Call, geometry: Geometry, reducer: Reducer, options: StatisticOptions
+    call: Call, geometry: Geometry, reduce: object, options: StatisticOptions
 ) -> Statistic:
     """What to compute."""
-    how = with_settings(call, reducer, options.ddof, options.q, options.method)
+    if not callable(reduce):
+        call.arg("reduce", reduce).choice(*REDUCERS)
+    how = with_settings(call, record_of(reduce), options.ddof, options.q, options.method)
     if options.min_count is not None:
         how = how._replace(min_count=call.arg("min_count", options.min_count).at_least(0))
     return how._replace(footprint=_footprint(call, geometry, options.footprint))
