@@ -26,9 +26,29 @@ from jaxshape._types.dtypes import is_inexact
 from jaxshape._windows.kernels.ops import fold
 
 
+def _pull_dense(geometry: Geometry, footprint: Footprint, cotangent: jax.Array) -> jax.Array:
+    axes = []
+    for axis in geometry.axes:
+        length = axis.length + axis.extent - 1
+        cotangent = pad(cotangent, axis.array_axis, axis.extent - 1, axis.length - axis.count)
+        axes.append(replace(axis, length=length, count=axis.length))
+    geometry = Geometry(tuple(axes), geometry.taps_at)
+    mirrored = None if footprint is None else footprint[::-1]
+    gradient = ops.apply(_Sum(geometry, mirrored), end_pass(cotangent))
+    return seal(gradient) if Windows(geometry, footprint).cells > 1 else gradient
+
+
+def _pull_blocks(geometry: Geometry, cotangent: jax.Array) -> jax.Array:
+    # With the taps right after the blocks, the fold of one axis is a reshape.
+    geometry = replace(geometry, taps_at=max(geometry.array_axes) + 1)
+    taps = range(geometry.taps_at, geometry.taps_at + len(geometry.axes))
+    each = lax.expand_dims(end_pass(cotangent), taps)
+    return fold(geometry, jnp.broadcast_to(each, geometry.unfolded(cotangent.shape)))
+
+
 @dataclass(frozen=True)
-class DenseSum(ops.LinearOp):
-    """The sum of windows that lie one cell apart, over any `footprint`."""
+class _Sum(ops.LinearOp):
+    """The sum of windows that lie one cell apart, over any `footprint`; or of blocks."""
 
     geometry: Geometry
     footprint: Footprint
@@ -40,53 +60,22 @@ class DenseSum(ops.LinearOp):
         return Windows(self.geometry, self.footprint, phased=target.gpu).total(x)
 
     def pull(self, operand: int, cotangent: jax.Array, /, *_: jax.Array) -> jax.Array:
-        axes = []
-        for axis in self.geometry.axes:
-            length = axis.length + axis.extent - 1
-            cotangent = pad(cotangent, axis.array_axis, axis.extent - 1, axis.length - axis.count)
-            axes.append(replace(axis, length=length, count=axis.length))
-        geometry = Geometry(tuple(axes), self.geometry.taps_at)
-        mirrored = DenseSum(geometry, self.footprint and self.footprint[::-1])
-        gradient = ops.apply(mirrored, end_pass(cotangent))
-        return seal(gradient) if Windows(geometry, self.footprint).cells > 1 else gradient
+        if all(axis.step == 1 for axis in self.geometry.axes):
+            return _pull_dense(self.geometry, self.footprint, cotangent)
+        return _pull_blocks(self.geometry, cotangent)
 
     def batched(self, x: jax.Array, /, *_: jax.Array) -> jax.Array:
-        return ops.apply(DenseSum(self.geometry.batched(), self.footprint), x)
-
-
-@dataclass(frozen=True)
-class BlockSum(ops.LinearOp):
-    """The sum of windows that just touch."""
-
-    geometry: Geometry
-
-    def shape(self, shape: Shape) -> Shape:
-        return self.geometry.put(shape, self.geometry.counts)
-
-    def run(self, target: Target, x: jax.Array, /, *_: jax.Array) -> jax.Array:
-        return Windows(self.geometry).total(x)
-
-    def pull(self, operand: int, cotangent: jax.Array, /, *_: jax.Array) -> jax.Array:
-        # With the taps right after the blocks, the fold of one axis is a reshape.
-        geometry = replace(self.geometry, taps_at=max(self.geometry.array_axes) + 1)
-        taps = range(geometry.taps_at, geometry.taps_at + len(geometry.axes))
-        each = lax.expand_dims(end_pass(cotangent), taps)
-        return fold(geometry, jnp.broadcast_to(each, geometry.unfolded(cotangent.shape)))
-
-    def batched(self, x: jax.Array, /, *_: jax.Array) -> jax.Array:
-        return ops.apply(BlockSum(self.geometry.batched()), x)
+        return ops.apply(_Sum(self.geometry.batched(), self.footprint), x)
 
 
 def total(windows: Windows, x: jax.Array) -> jax.Array:
     """`windows.total(x)`, with the faster gradient where there is one."""
     geometry, footprint = windows.geometry, windows.footprint
-    if not geometry.evenly_spaced or geometry.repeats_cells or not is_inexact(x.dtype):
+    are_dense = all(axis.step == 1 for axis in geometry.axes)
+    are_blocks = all(axis.step == axis.size and axis.dilation == 1 for axis in geometry.axes)
+    has_rule = geometry.cells > 1 and (are_dense or (are_blocks and footprint is None))
+    is_regular = geometry.evenly_spaced and not geometry.repeats_cells
+    if not (has_rule and is_regular and is_inexact(x.dtype)):
         return windows.total(x)
     axes = tuple(replace(axis, length=x.shape[axis.array_axis]) for axis in geometry.axes)
-    fitted = Geometry(axes, geometry.taps_at)
-    if geometry.cells > 1 and all(axis.step == 1 for axis in axes):
-        return ops.apply(DenseSum(fitted, footprint), x)
-    are_blocks = all(axis.step == axis.size and axis.dilation == 1 for axis in axes)
-    if geometry.cells > 1 and are_blocks and footprint is None:
-        return ops.apply(BlockSum(fitted), x)
-    return windows.total(x)
+    return ops.apply(_Sum(Geometry(axes, geometry.taps_at), footprint), x)
