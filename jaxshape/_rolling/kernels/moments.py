@@ -8,18 +8,16 @@ and LeVeque.
 
 import functools
 from collections.abc import Callable, Iterable, Sequence
-from typing import NamedTuple, TypeAlias, TypeVar
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import jax
 import jax.numpy as jnp
 from jax import lax
 
 from jaxshape._core.arrays import where
-from jaxshape._geometry.types import Geometry
 from jaxshape._jax.fences import end_pass
 from jaxshape._rolling.kernels.runs import Reduction, Run, Summary
 from jaxshape._rolling.kernels.windows import Windows
-from jaxshape._rolling.types import Footprint
 from jaxshape._types.dtypes import DType, is_inexact, unsigned
 
 # Which of the series to multiply: ((0, 0),) for a variance, and ((0, 1),) for a covariance.
@@ -126,49 +124,38 @@ def _tangent_sums(windows: Windows, x: jax.Array, dy: jax.Array) -> _Tangents:
     return _reduce(windows, _merge_tangents, _Tangents([x], dy, jnp.zeros_like(dy)))
 
 
-class Series(NamedTuple):
-    """The arrays whose moments are wanted."""
-
-    values: list[jax.Array]  # 0 where missing
-    present: jax.Array | None
-    valid: jax.Array | None  # which windows have a derivative
-
-
-@functools.partial(jax.custom_jvp, nondiff_argnums=(0, 1, 2, 3))
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0, 1))
 def comoments(
-    geometry: Geometry, footprint: Footprint, pairs: Pairs, dtype: DType, series: Series
+    pairs: Pairs, dtype: DType, windows: Windows, series: list[jax.Array], valid: jax.Array | None
 ) -> list[jax.Array]:
-    """For each of `pairs`, the sum of the products of two series' deviations in each window."""
-    windows = Windows(geometry, footprint, series.present)
-    return windows.phased_on_gpu(functools.partial(_moments, pairs, dtype), series.values).products
+    """For each of `pairs`, the sum of the products of two series' deviations in each window.
+
+    The `series` are 0 where a cell is missing. Only the `valid` windows have a derivative.
+    """
+    return windows.phased_on_gpu(functools.partial(_moments, pairs, dtype), series).products
 
 
 @comoments.defjvp
 def _(
-    geometry: Geometry,
-    footprint: Footprint,
-    pairs: Pairs,
-    dtype: DType,
-    primals: tuple[Series],
-    tangents: tuple[Series],
+    pairs: Pairs, dtype: DType, primals: Sequence[Any], tangents: Sequence[Any]
 ) -> tuple[list[jax.Array], list[jax.Array]]:
-    (series,), (derivatives,) = primals, tangents
-    windows = Windows(geometry, footprint, series.present)
-    moments = windows.phased_on_gpu(functools.partial(_moments, pairs, dtype), series.values)
+    windows, series, valid = primals
+    _, derivatives, _ = tangents
+    moments = windows.phased_on_gpu(functools.partial(_moments, pairs, dtype), series)
 
     @functools.cache
     def half(a: int, b: int) -> jax.Array:
         """The comoment of series `a` with the tangent of series `b`."""
-        x, dy = series.values[a], derivatives.values[b]
+        x, dy = series[a], derivatives[b]
         if dy.dtype == jax.dtypes.float0:
             return jnp.zeros_like(moments.products[0])
         # A run may straddle two windows, so a NaN must enter by the offset, which belongs to one.
         sums = windows.phased_on_gpu(_tangent_sums, where(jnp.isfinite(x), x, 0), dy)
         offsets = moments.offsets[a]
-        if series.valid is not None:
-            offsets = where(series.valid, offsets, 0)
+        if valid is not None:
+            offsets = where(valid, offsets, 0)
         product, total = sums.product, sums.total
-        if geometry.shares:  # or XLA works their cotangents out for each term: 8 times as long
+        if windows.geometry.shares:  # or XLA finds their cotangents for each term: 8 times as long
             product, total = end_pass(product, of="gradient"), end_pass(total, of="gradient")
         return (product - offsets.conj() * total).real
 

@@ -68,12 +68,11 @@ class SlidingGroups(Groups):
         return window_means.mean(self.windows, *self.filled(missing=0))
 
     def _comoments(self, pairs: moments.Pairs) -> list[jax.Array]:
-        windows = self.windows
         dtype = accumulator(jnp.result_type(*(inexact(x.dtype) for x in self.arrays)))
         # Integers that would lose digits as floats stay as they are.
         values = [x if limbs(x.dtype, 2) else cast(x, dtype) for x in self.filled(missing=0)]
-        series = moments.Series(values, windows.present, table.valid_groups(self.how, self))
-        return moments.comoments(windows.geometry, windows.footprint, pairs, dtype, series)
+        valid = table.valid_groups(self.how, self)
+        return moments.comoments(pairs, dtype, self.windows, values, valid)
 
     def variance(self, ddof: int) -> jax.Array:
         (moment,) = self._comoments(((0, len(self.arrays) - 1),))

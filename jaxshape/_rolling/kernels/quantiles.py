@@ -55,7 +55,7 @@ def of_picked(
 
 
 def _has_no_nan(windows: Windows, x: jax.Array) -> jax.Array:
-    whole = windows._replace(present=None)
+    whole = replace(windows, present=None)
     return whole.reduce(pairwise(lax.max), fence(jnp.isnan(x).astype(jnp.uint8))) == 0
 
 
@@ -64,7 +64,7 @@ def quantile(how: Statistic, windows: Windows, x: jax.Array) -> jax.Array:
     count = windows.counts()
     # Only omitted padding repeats here, and that has no part.
     geometry = Geometry(tuple(replace(axis, repeats=(0, 0)) for axis in windows.geometry.axes))
-    windows = windows._replace(geometry=geometry)
+    windows = replace(windows, geometry=geometry)
     x = cast(x, accumulator(x.dtype))
     if 0 in geometry.counts + x.shape:
         return cast(windows.cell(x, 0), how.dtype(x.dtype))

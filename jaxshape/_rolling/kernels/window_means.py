@@ -7,6 +7,7 @@ The summary of a run is its scaled sum. The runs [1 2] and [3] keep 3 / 2 and 3 
 import functools
 import operator
 from collections.abc import Sequence
+from dataclasses import replace
 
 import jax
 import jax.numpy as jnp
@@ -76,7 +77,8 @@ def _in_doubles(windows: Windows, x: jax.Array, count: Count) -> jax.Array:
         return (total / jnp.asarray(count, total.dtype)).astype(jnp.float32)
 
 
-def _exact(plan: ExactMean, target: Target, windows: Windows, x: jax.Array) -> jax.Array:
+def _exact(target: Target, windows: Windows, x: jax.Array) -> jax.Array:
+    plan, windows = ExactMean.of(x.dtype, windows.cells), replace(windows, phased=target.gpu)
     count = at_least_one(windows.counts())
     has_gaps = windows.present is not None
     if target.cpu and target.local and has_gaps and plan.compares and plan.dtype == jnp.float32:
@@ -89,16 +91,11 @@ def _exact(plan: ExactMean, target: Target, windows: Windows, x: jax.Array) -> j
     return plan.finish(sums, count, common)
 
 
+def _plain(windows: Windows, x: jax.Array) -> jax.Array:
+    total = window_sums.total(windows, cast(x, ExactMean.of(x.dtype, windows.cells).dtype))
+    return over(total, windows.counts())
+
+
 def mean(windows: Windows, x: jax.Array) -> jax.Array:
     """The mean of each window, in 32 bits or more. `x` is 0 where a cell is missing."""
-    plan = ExactMean.of(x.dtype, windows.cells)
-    geometry, footprint = windows.geometry, windows.footprint  # nothing traced may be closed over
-
-    def plain(y: jax.Array, present: jax.Array | None) -> jax.Array:
-        same = Windows(geometry, footprint, present)
-        return over(window_sums.total(same, cast(y, plan.dtype)), same.counts())
-
-    def exact(target: Target, y: jax.Array, present: jax.Array | None) -> jax.Array:
-        return _exact(plan, target, Windows(geometry, footprint, present, phased=target.gpu), y)
-
-    return stand_in(plain, exact, x, windows.present)
+    return stand_in(_plain, _exact, windows, x)

@@ -4,8 +4,8 @@ For windows of 2 on [1 ? 3 4], where "?" is missing, `counts` is [1 1 2].
 """
 
 from collections.abc import Callable
-from dataclasses import replace
-from typing import NamedTuple, TypeVar
+from dataclasses import dataclass, field, replace
+from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -28,13 +28,15 @@ Result = TypeVar("Result")
 MOST_REMADE = 3
 
 
-class Windows(NamedTuple):
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Windows:
     """The windows of a padded array, and which of their cells count."""
 
-    geometry: Geometry
-    footprint: Footprint = None
+    geometry: Geometry = field(metadata={"static": True})
+    footprint: Footprint = field(default=None, metadata={"static": True})
     present: jax.Array | None = None
-    phased: bool = False  # see `sliding`
+    phased: bool = field(default=False, metadata={"static": True})  # see `sliding`
 
     @property
     def cells(self) -> int:
@@ -84,12 +86,8 @@ class Windows(NamedTuple):
         floats = all(is_inexact(x.dtype) for x in jax.tree.leaves(arrays))
         if not floats or not any(map(sliding.has_phases, self.geometry.axes)):
             return work(self, *arrays)
-        geometry, footprint = self.geometry, self.footprint  # nothing traced may be closed over
 
-        def plain(present: jax.Array | None, *given: object) -> Result:
-            return work(Windows(geometry, footprint, present), *given)
+        def on_target(target: Target, windows: Windows, *given: object) -> Result:
+            return work(replace(windows, phased=target.gpu), *given)
 
-        def on_target(target: Target, present: jax.Array | None, *given: object) -> Result:
-            return work(Windows(geometry, footprint, present, phased=target.gpu), *given)
-
-        return stand_in(plain, on_target, self.present, *arrays, transposes=True)
+        return stand_in(work, on_target, self, *arrays, transposes=True)
