@@ -19,7 +19,7 @@ from jaxshape._strided.plan.lines import bounding_box, has_lines
 from jaxshape._strided.types import Layout
 from jaxshape._types.dims import Shape, symbolic
 from jaxshape._types.values import Fill, Mask, fixed
-from jaxshape._views.plan.sharing import compact
+from jaxshape._views.plan.sharing import shared
 from jaxshape._views.plan.stages import windows_to_build
 from jaxshape._views.types.chain import Stage
 
@@ -90,7 +90,7 @@ class NormalForm:
 
 def cells_read(layout: Layout) -> int:
     """How many cells must be gathered for `layout` to be read from them."""
-    return math.prod(compact(layout).reading.base)
+    return math.prod(shared([layout]).reading.base)
 
 
 def _over_copy(stages: Sequence[Stage], cells: Layout, layout: Layout) -> NormalForm:
@@ -106,7 +106,7 @@ def lower(stages: Sequence[Stage]) -> NormalForm:
         return NormalForm(last.layout.base, last.layout, in_range=last.in_range)
     built = windows_to_build(stages)
     if built != 0 and built >= _LEAST_SPARED * cells_read(last.layout):
-        (cells,), reading = compact(last.layout)
+        (cells,), reading = shared([last.layout])
         return replace(_over_copy(stages, cells, reading), gathered=True)
     padder = earlier[-1]
     pads_the_array = len(earlier) == 1 and padder.is_whole

@@ -137,8 +137,8 @@ def slides(how: Statistic, reduced: Axes, layouts: Sequence[Layout], is_bare: bo
         return False
     layouts = [bounding_box(one).inside for one in flat]  # so it does not matter where they start
     shared = sharing.shared(layouts)
-    # A formula is reduced through the shared layout, and a bare view through its own.
-    if not shared or not plan(how, reduced, shared.reading) or not plan(how, reduced, layouts[0]):
+    own = layouts[0] if is_bare else shared.reading  # the layout that the kernel is given
+    if not shared.shows(layouts) or not plan(how, reduced, own):
         return False
     lines = (one.running_along(along) for one in layouts for along in range(len(one.base)))
     has_windows = shared.reading.crowded or any(len(line) > 1 for line in lines)

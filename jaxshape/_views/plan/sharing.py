@@ -24,6 +24,12 @@ class Shared(NamedTuple):
     cells: list[Layout]
     reading: Layout
 
+    def shows(self, layouts: Sequence[Layout]) -> bool:
+        """Whether it truly is those `layouts`, as it is not if they take different windows."""
+        found = (stride for own in self.cells for stride in self.reading.through(own).strides)
+        given = (stride for layout in layouts for stride in layout.strides)
+        return all(a.size == 1 or a == b for a, b in zip(given, found, strict=True))
+
 
 def _length(line: _Steps, layout: Layout) -> Dim:
     return 1 + sum((layout.shape[label] - 1) * abs(step) for label, step in line.items())
@@ -74,18 +80,7 @@ def _cells(layout: Layout, lines: Sequence[_Steps], reading: Layout) -> Layout:
     return layout.with_strides(strides)
 
 
-def compact(layout: Layout) -> Shared:
-    """One layout, with its overlapping windows left for `reading`."""
-    lines, reading = _reading([layout])
-    return Shared([_cells(layout, lines, reading)], reading)
-
-
-def shared(layouts: Sequence[Layout]) -> Shared | None:
-    """For layouts of one shape, with no symbolic step; or None if they take different windows."""
+def shared(layouts: Sequence[Layout]) -> Shared:
+    """For one layout, or several of one shape that take the same windows. No step is symbolic."""
     lines, reading = _reading(layouts)
-    cells = [_cells(layout, lines, reading) for layout in layouts]
-    for layout, own in zip(layouts, cells, strict=True):
-        pairs = zip(layout.strides, reading.through(own).strides, strict=True)
-        if any(given.size != 1 and given != found for given, found in pairs):
-            return None
-    return Shared(cells, reading)
+    return Shared([_cells(layout, lines, reading) for layout in layouts], reading)

@@ -42,7 +42,6 @@ def _of_formula(
     count = len(cells.operands)
     arrays, genuine = arrays[:count], dict(zip(filled, arrays[count:], strict=True))
     shared = sharing.shared(layouts[:count])
-    assert shared
     shape = shared.reading.base
     each = replace(cells, kept=tuple(range(len(shape))))
     masks = []
