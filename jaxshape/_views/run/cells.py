@@ -28,7 +28,6 @@ from jaxshape._sharding import entry
 from jaxshape._strided.types import Layout
 from jaxshape._types.dims import Axes, Dim, symbolic
 from jaxshape._types.dtypes import DType, cast
-from jaxshape._types.values import Index
 from jaxshape._views.on_mesh.forms import Kernel, Merge
 from jaxshape._views.on_mesh.specs import split_of
 from jaxshape._views.run import in_place, parts
@@ -85,11 +84,6 @@ class Cells:
     def for_parts(self, compute: Callable[["Cells"], jax.Array]) -> parts.Compute:
         """`compute`, of the same formula on a part of each operand."""
         return lambda operands, _: compute(replace(self, operands=tuple(operands)))
-
-    def narrowed(self, label: int, first: Index, size: int) -> "Cells":
-        """The cells of `size` values of `label`, from `first`."""
-        each = (view.with_layout(view.layout.sliced(label, first, size)) for view in self.operands)
-        return replace(self, operands=tuple(each))
 
     def along(self, labels: Axes, x: jax.Array) -> Viewed:
         """An array that has an axis for each of `labels`, as one more operand."""

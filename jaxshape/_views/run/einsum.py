@@ -18,7 +18,7 @@ from jaxshape._jax.meshes import varying_like
 from jaxshape._sharding import entry
 from jaxshape._strided.types import Layout
 from jaxshape._types.dims import rough
-from jaxshape._types.dtypes import DType, accumulator, cast, is_inexact
+from jaxshape._types.dtypes import DType, accumulator, cast
 from jaxshape._views.run import in_place, parts
 from jaxshape._views.types.chain import Viewed
 
@@ -129,19 +129,11 @@ def add_einsum(
     """The view's array plus the sum of products, which has the labels of the view."""
     indices = [leaf for leaf in jax.tree.leaves(view.stages) if isinstance(leaf, jax.Array)]
     x = varying_like(cast(view.x, dtypes.result), *(one.x for one in operands), *indices)
-    view = view._replace(x=x)
+
+    def add(views: Sequence[Viewed], of_part: Labels) -> jax.Array:
+        through, *factors = views
+        sized = labels._replace(sizes=of_part.sizes)
+        return _add_by_transposing(through, factors, sized, dtypes, precision)
+
     every = Labels((labels.result, *labels.operands), (), labels.sizes)
-    if is_inexact(dtypes.result) or not parts.is_parted([view, *operands], every):
-        return _add_by_transposing(view, operands, labels, dtypes, precision)
-
-    # Workaround `integer_loops_do_not_transpose`, for every release: each part is transposed by
-    # itself.
-    def add_part(total: jax.Array, part: Sequence[Viewed], part_labels: Labels) -> jax.Array:
-        through, *factors = part
-        sized = labels._replace(sizes=part_labels.sizes)
-        return _add_by_transposing(through._replace(x=total), factors, sized, dtypes, precision)
-
-    def add_parts(*views: Viewed) -> jax.Array:
-        return parts.in_turn(add_part, views[0].x, views, every)
-
-    return entry.run(add_parts, meshes.spec_of(x), view, *operands)
+    return parts.added(add, [view._replace(x=x), *operands], every)

@@ -6,6 +6,7 @@ Each block gives a `Writer`'s state of the cells that it spans, which joins that
 import functools
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 
 import jax
 from jax import lax
@@ -24,7 +25,7 @@ from jaxshape._types.values import Index
 from jaxshape._views.on_mesh.specs import split_of
 from jaxshape._views.plan import steps
 from jaxshape._views.plan.stages import MOST_BUILT_CELLS
-from jaxshape._views.run import formulas
+from jaxshape._views.run import formulas, parts
 from jaxshape._views.run.cells import Cells, labels_of
 from jaxshape._views.types.chain import Viewed
 from jaxshape._views.types.expression import CellType, Expression, Number
@@ -70,7 +71,9 @@ def _state(
 
     def of_block(count: int, first: Index) -> State:
         own = Axis(along, span(count), count, axis.size, axis.step, axis.dilation).simplified()
-        w = formulas.values(same_cells().narrowed(along, first, count))
+        same = same_cells()
+        operands, _ = parts.block(same.operands, same.labels, along, first, count)
+        w = formulas.values(replace(same, operands=tuple(operands)))
         return writer.state(Part.whole(geometry.with_axis(own)), w, weights)
 
     def join(count: int, whole: State, first: Index) -> tuple[State, None]:

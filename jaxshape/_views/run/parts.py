@@ -9,9 +9,10 @@ from jax import lax
 from jaxshape._contraction.types import Labels
 from jaxshape._core.blocks import end_to_end, map_blocks, scan_blocks
 from jaxshape._core.carries import each_summed_wide
+from jaxshape._jax import meshes
 from jaxshape._sharding import entry
 from jaxshape._types.dims import Axes, replaced
-from jaxshape._types.dtypes import DType, index_dtype
+from jaxshape._types.dtypes import DType, index_dtype, is_inexact
 from jaxshape._types.values import Index
 from jaxshape._views.on_mesh.specs import split_of
 from jaxshape._views.plan import parts
@@ -45,7 +46,7 @@ def _narrowed(view: Viewed, view_labels: Axes, label: int, first: Index, size: i
     return view.with_layout(layout)
 
 
-def _block(
+def block(
     operands: Sequence[Viewed], labels: Labels, label: int, first: Index, size: int
 ) -> tuple[list[Viewed], Labels]:
     """The operands and labels of `size` values of `label` from `first`."""
@@ -65,7 +66,7 @@ def _stacks(
     same_operands = each_summed_wide(operands)
 
     def of_block(views: Sequence[Viewed], size: int, first: Index) -> jax.Array:
-        return _run(work, *_block(views, labels, parting.label, first, size))
+        return _run(work, *block(views, labels, parting.label, first, size))
 
     def compute(size: int, first: Index) -> jax.Array:
         if not isinstance(first, jax.Array):
@@ -111,23 +112,26 @@ def in_blocks(compute: Compute, operands: Sequence[Viewed], labels: Labels) -> j
     return end_to_end(labels.result.index(parting.label), *stacks)
 
 
-def in_turn(
-    update: Callable[[jax.Array, Sequence[Viewed], Labels], jax.Array],
-    total: jax.Array,
-    operands: Sequence[Viewed],
-    labels: Labels,
-) -> jax.Array:
-    """`total`, once `update` has had it with each part's operands and labels."""
-    operands = [Viewed(view.x, cropped(view.stages)) for view in operands]
-    parting = parts.find([view.stages for view in operands], labels)
+def _in_turn(add: Compute, views: Sequence[Viewed], labels: Labels) -> jax.Array:
+    views = [Viewed(view.x, cropped(view.stages)) for view in views]
+    parting = parts.find([view.stages for view in views], labels)
     if parting is None:
-        return update(total, operands, labels)
-
-    same_operands = each_summed_wide(operands)
+        return add(views, labels)
 
     def one(size: int, so_far: jax.Array, first: Index) -> tuple[jax.Array, None]:
-        block = _block(same_operands(), labels, parting.label, first, size)
-        return in_turn(update, so_far, *block), None
+        latest = views[0]._replace(x=so_far), *views[1:]
+        return _in_turn(add, *block(latest, labels, parting.label, first, size)), None
 
-    total, _ = scan_blocks(one, total, parting.parts, _index_dtype(operands))
+    total, _ = scan_blocks(one, views[0].x, parting.parts, _index_dtype(views))
     return total
+
+
+def added(add: Compute, views: Sequence[Viewed], labels: Labels) -> jax.Array:
+    """`add`, which gives the first view's array with something added through it, by a transpose.
+
+    Workaround `integer_loops_do_not_transpose`, for every release: it gets one part at a time.
+    """
+    x = views[0].x
+    if is_inexact(x.dtype) or not is_parted(views, labels):
+        return add(views, labels)
+    return entry.run(lambda *given: _in_turn(add, given, labels), meshes.spec_of(x), *views)

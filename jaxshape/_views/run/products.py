@@ -12,12 +12,10 @@ from jax import lax
 
 from jaxshape._contraction.types import Labels
 from jaxshape._core.call import Call
-from jaxshape._jax import meshes
 from jaxshape._jax.meshes import varying_like
 from jaxshape._jax.weak_types import weakly
 from jaxshape._rolling.table import EINSUM
 from jaxshape._rolling.types import Statistic
-from jaxshape._sharding import entry
 from jaxshape._types.dtypes import DType, cast, is_inexact, working_dtype
 from jaxshape._views.plan import expressions
 from jaxshape._views.run import computed, evaluation, parts
@@ -53,30 +51,6 @@ def _added(call: Call, view: Viewed, given: Sequence[Expression], labels: Labels
     return x - pull(-jnp.ones_like(unused))[0]
 
 
-def _added_by_parts(
-    call: Call, view: Viewed, given: Sequence[Expression], labels: Labels
-) -> jax.Array:
-    """`_added`, by parts: the workaround `integer_loops_do_not_transpose`, for every release."""
-    chains, names = [view], [labels.operands[0]]
-    for expression, own in zip(given, labels.operands[1:], strict=True):
-        chains += expression.operands
-        names += [own] * len(expression.operands)
-    of_chains = labels._replace(operands=tuple(names))
-    if not parts.is_parted(chains, of_chains):
-        return _added(call, view, given, labels)
-
-    def add_part(so_far: jax.Array, part: Sequence[Viewed], part_labels: Labels) -> jax.Array:
-        rest = iter(part[1:])
-        factors = [replace(one, operands=tuple(islice(rest, len(one.operands)))) for one in given]
-        sized = labels._replace(sizes=part_labels.sizes)
-        return _added(call, part[0]._replace(x=so_far), factors, sized)
-
-    def add_parts(*views: Viewed) -> jax.Array:
-        return parts.in_turn(add_part, views[0].x, views, of_chains)
-
-    return entry.run(add_parts, meshes.spec_of(view.x), *chains)
-
-
 def add_through(call: Call, view: Viewed, given: Sequence[Expression], labels: Labels) -> jax.Array:
     """The array of `view`, with the sum of the products of `given` added through it."""
     arrays = [leaf for leaf in jax.tree.leaves((view, given)) if isinstance(leaf, jax.Array)]
@@ -84,5 +58,15 @@ def add_through(call: Call, view: Viewed, given: Sequence[Expression], labels: L
     dtype = working_dtype(view.x.dtype, *(one.type.dtype for one in given))
     x = varying_like(lax.convert_element_type(view.x, dtype), *arrays)
     every = Labels((labels.result, *labels.operands), (), labels.sizes)
-    add = _added if is_inexact(x.dtype) else _added_by_parts
-    return weakly(cast(add(call, view._replace(x=x), given, every), view.x.dtype), view.x)
+    chains, names = [view._replace(x=x)], [labels.result]
+    for expression, own in zip(given, labels.operands, strict=True):
+        chains += expression.operands
+        names += [own] * len(expression.operands)
+
+    def add(views: Sequence[Viewed], of_part: Labels) -> jax.Array:
+        rest = iter(views[1:])
+        factors = [replace(one, operands=tuple(islice(rest, len(one.operands)))) for one in given]
+        return _added(call, views[0], factors, every._replace(sizes=of_part.sizes))
+
+    total = parts.added(add, chains, every._replace(operands=tuple(names)))
+    return weakly(cast(total, view.x.dtype), view.x)
