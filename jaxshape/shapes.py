@@ -167,7 +167,8 @@ def reduce_windows(
     options = statistics.StatisticOptions(footprint, min_count, ddof, q, method)
     statistics.statistic(call, geometries[0], reduce, options)
     if where is not None:
-        statistics.check_where(call, as_array(name, "where", where), [y.shape for y in leaves])
+        mask, shapes = as_array(name, "where", where), [y.shape for y in leaves]
+        statistics.check_where(call.arg("where", mask), mask.dtype, mask.shape, shapes)
     pairs = zip(leaves, geometries, strict=True)
     results = [geometry.put(y.shape, geometry.counts) for y, geometry in pairs]
     return results[0] if takes_pair else jax.tree.unflatten(tree, results)

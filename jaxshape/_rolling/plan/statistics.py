@@ -179,7 +179,7 @@ def check_data(
     for array in arrays:
         fills.check_numbers(Call(NAME, array.shape), array.dtype)
     if where is not None:
-        check_where(call, where, [array.shape for array in arrays])
+        check_where(call.arg("where", where), where.dtype, where.shape, [x.shape for x in arrays])
     counts_cells = where is not None or any(axis.mode == "omit" for axis in geometry.axes)
     reducer = how.reducer
     if counts_cells or reducer.gives_places or reducer.counts:
@@ -196,14 +196,13 @@ def check_data(
             raise call.arg("min_count", how.min_count).error(problem)
 
 
-def check_where(call: Call, where: Typed, shapes: Sequence[Shape]) -> None:
-    """Raise unless `where` is booleans that broadcast to the arrays of the lowest rank."""
-    arg, rank = call.arg("where", where), min(map(len, shapes))
-    if where.dtype != bool:
-        raise arg.error(f"has dtype {where.dtype}; it must hold booleans", TypeError)
-    for shape in shapes:
-        if len(shape) == rank and not broadcasts(where.shape, shape):
-            raise arg.error(f"has shape {where.shape}; it must broadcast to {shape}")
+def check_where(arg: Arg, dtype: DType, shape: Shape, shapes: Sequence[Shape]) -> None:
+    """Raise unless a mask is booleans that broadcast to the `shapes` of the lowest rank."""
+    if dtype != bool:
+        raise arg.error(f"has dtype {dtype}; it must hold booleans, such as `x > 0`", TypeError)
+    for wanted in shapes:
+        if len(wanted) == min(map(len, shapes)) and not broadcasts(shape, wanted):
+            raise arg.error(f"has shape {shape}; it must broadcast to {wanted}")
 
 
 def _windows_between(axis: Axis, first: int, stop: int) -> Axis:

@@ -3,7 +3,7 @@
 import jax
 
 from jaxshape._core.fills import check_numbers
-from jaxshape._rolling.plan.statistics import with_settings
+from jaxshape._rolling.plan.statistics import check_where, with_settings
 from jaxshape._rolling.table import REDUCERS
 from jaxshape._rolling.types import Interpolation
 from jaxshape._types.dims import Ints
@@ -179,7 +179,7 @@ class ViewReductions(ViewArithmetic):
         mask = None
         if where is not None:
             mask = as_expression(call.name, "where", where)
-            reductions.check_mask(call, where, mask)
+            check_where(call.arg("where", where), mask.type.dtype, mask.shape, [self.shape])
         elif name == "sum" and (pair := reductions.factors(how, reduced, expression)):
             return programs.sum_of_product(list(map(as_data, pair)), reduced, bool(keepdims))
         kept = tuple(label for label in range(self.ndim) if label not in reduced)

@@ -18,7 +18,7 @@ from jaxshape._strided.plan import recipes
 from jaxshape._strided.plan.lines import Line, backward_labels, bounding_box, has_lines, lines_of
 from jaxshape._strided.plan.recipes import Recipe
 from jaxshape._strided.types import Layout
-from jaxshape._types.dims import Axes, broadcasts, rough, symbolic
+from jaxshape._types.dims import Axes, rough, symbolic
 from jaxshape._types.dtypes import DType, is_inexact
 from jaxshape._types.values import fixed
 from jaxshape._views.plan import sharing
@@ -42,15 +42,6 @@ def reduced_labels(call: Call, how: Statistic, axis: object, dtype: DType, maske
         raise call.error(f"needs real numbers, not {dtype}", TypeError)
     call.result(tuple(size for label, size in enumerate(call.shape) if label not in labels))
     return tuple(labels)
-
-
-def check_mask(call: Call, given: object, mask: Expression) -> None:
-    """Raise unless `mask`, which was `given` as `where`, suits the view."""
-    arg = call.arg("where", given)
-    if mask.type.dtype != bool:
-        raise arg.error(f"has dtype {mask.type.dtype}; give booleans, such as `w > 0`", TypeError)
-    if not broadcasts(mask.shape, call.shape):
-        raise arg.error(f"has shape {mask.shape}, which does not broadcast to the view's")
 
 
 class ReductionPlan(NamedTuple):
