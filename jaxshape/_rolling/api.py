@@ -152,6 +152,5 @@ def reduce_windows(
 
 @compiled
 def _by_name(data: run.Data, asked: Windowing, name: object, options: plan.StatisticOptions) -> Any:
-    return run.reduce_windows(
-        name, data, asked, options, [x.dtype for x in jax.tree.leaves(data.x)]
-    )
+    dtypes = [x.dtype for x in jax.tree.leaves(data.x)]
+    return run.reduce_windows(name, data, asked, options, dtypes)

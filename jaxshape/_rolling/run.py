@@ -15,6 +15,7 @@ from jaxshape._geometry.plan.windows import check_even
 from jaxshape._geometry.types import Axis, Geometry
 from jaxshape._jax import meshes
 from jaxshape._jax.weak_types import weakly
+from jaxshape._rolling import table
 from jaxshape._rolling.kernels import functions, named
 from jaxshape._rolling.kernels.functions import Combine
 from jaxshape._rolling.plan import statistics as plan
@@ -23,14 +24,14 @@ from jaxshape._rolling.types import Statistic
 from jaxshape._sharding.entry import read
 from jaxshape._types.dims import replaced
 from jaxshape._types.dtypes import DType, cast
-from jaxshape._types.values import Fill, PyTree
+from jaxshape._types.values import Array, Fill, PyTree
 
 
 class Data(NamedTuple):
     """The arrays of a call: `x`, which cells of it are present, and what to pad each leaf with."""
 
     x: PyTree
-    where: jax.Array | None
+    where: Array | None
     fills: list[Fill]
 
     def aligned(self, dtypes: Sequence[DType], from_end: bool) -> "Data":
@@ -39,7 +40,7 @@ class Data(NamedTuple):
         ranks = [x.ndim for x in arrays]
         rank = max(1, *ranks)
 
-        def at_rank(x: jax.Array, given_rank: int) -> jax.Array:
+        def at_rank(x: Array, given_rank: int) -> Array:
             before = (rank if from_end else given_rank) - x.ndim
             return x.reshape((1,) * before + x.shape + (1,) * (rank - before - x.ndim))
 
@@ -80,10 +81,11 @@ def _kernel(
     combine: Combine | None,
 ) -> list[jax.Array]:
     """The results on one device: one for a name, and one for each array for a function."""
+    groups = named.groups_of(how, geometry, arrays, masks)
     if combine:
-        return functions.reduce(how, geometry, arrays, masks, combine, fills)
-    result = named.statistic(how, geometry, arrays, masks, fills[0])
-    return [cast(result, how.dtype(*(x.dtype for x in arrays)))]
+        return functions.reduce(groups, combine, fills)
+    dtype = how.dtype(*(x.dtype for x in arrays))
+    return [cast(table.reduce(groups, dtype, fills[0]), dtype)]
 
 
 def _by_stretches(
@@ -92,7 +94,7 @@ def _by_stretches(
     """`_kernel` of all windows, for `data` that is aligned."""
     sealed = [named.with_sealed_gradient(how, geometry, x) for x in data.x]
     arrays = [named.behind_barrier(how, x) for x in sealed]
-    where = None if data.where is None else named.behind_barrier(how, data.where)
+    where = None if data.where is None else named.behind_barrier(how, jnp.asarray(data.where))
     specs = [jax.P(*meshes.spec_of(x)) for x in (arrays if combine else arrays[:1])]
     kernel = functools.partial(_kernel, how)
 

@@ -4,6 +4,7 @@ With windows of 2 on [1 ? ? 4], where "?" is missing, the "sum" is [1 0 4], the 
 [1 NaN 4], and the "argmax" is [0 -1 1].
 """
 
+import functools
 from collections.abc import Callable
 from typing import Any, Literal, TypeAlias
 
@@ -12,8 +13,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxshape._core.arrays import root, scalar
-from jaxshape._core.monoids import Extreme, MonoidName
-from jaxshape._rolling.types import Groups, Reducer, Statistic
+from jaxshape._core.monoids import MonoidName
+from jaxshape._rolling.types import Groups, Reducer
 from jaxshape._types.dtypes import DType, accumulator, cast, inexact, is_inexact, unsigned, widest
 from jaxshape._types.values import Fill
 
@@ -50,33 +51,20 @@ def by_monoid(
 ) -> Reducer:
     """One whose identity and merge are those of a `monoid`."""
 
-    def merge(groups: Groups, _: Statistic) -> jax.Array:
+    def merge(groups: Groups) -> jax.Array:
         return groups.combined(monoid, dtype(groups.dtype))
 
     return Reducer(name, merge, dtype, empty=None, compares_reads=False, **fields)
 
 
-def _by_moments(name: str, **fields: Any) -> Reducer:
-    def merge(groups: Groups, how: Statistic) -> jax.Array:
-        return groups.variance(how.ddof)
-
-    return Reducer(name, merge, _real, empty=np.nan, options=("ddof",), **fields)
-
-
-def _by_rank(name: str, *options: str) -> Reducer:
-    def merge(groups: Groups, how: Statistic) -> jax.Array:
-        return groups.quantile(how)
-
-    return Reducer(name, merge, inexact, np.nan, options=options, needs_reals=True, picks_cell=True)
-
-
-def _by_place(name: str, extreme: Extreme) -> Reducer:
-    def merge(groups: Groups, _: Statistic) -> jax.Array:
-        return groups.place(extreme)
-
-    kind: dict[str, Any] = {"needs_reals": True, "picks_cell": True, "gives_places": True}
-    return Reducer(name, merge, lambda _: widest(), empty=-1, **kind)
-
+_by_moments = functools.partial(
+    Reducer, merge=lambda groups: groups.variance(), dtype=_real, empty=np.nan, options=("ddof",)
+)
+_picking = functools.partial(Reducer, needs_reals=True, picks_cell=True)
+_by_rank = functools.partial(
+    _picking, merge=lambda groups: groups.quantile(), dtype=inexact, empty=np.nan
+)
+_by_place = functools.partial(_picking, dtype=lambda _: widest(), empty=-1, gives_places=True)
 
 # The names of the records, for type checkers alone.
 ReducerName: TypeAlias = Literal[
@@ -92,16 +80,16 @@ _RECORDS = [
     by_monoid("any", "max", _boolean, prepare=_truth),
     by_monoid("all", "min", _boolean, prepare=_truth),
     by_monoid("count", "sum", lambda _: widest(), prepare=_true, counts=True),
-    Reducer("mean", lambda groups, _: groups.mean(), inexact, empty=np.nan, is_linear=True),
-    Reducer("logsumexp", lambda groups, _: groups.logsumexp(), inexact, empty=None),
+    Reducer("mean", lambda groups: groups.mean(), inexact, empty=np.nan, is_linear=True),
+    Reducer("logsumexp", lambda groups: groups.logsumexp(), inexact, empty=None),
     _by_moments("var"),
     _by_moments("std", finish=root),
     _by_moments("cov", **_OF_PAIRS),
-    Reducer("corr", lambda pairs, _: pairs.correlation(), _real, np.nan, **_OF_PAIRS),
-    _by_place("argmax", "max"),
-    _by_place("argmin", "min"),
-    _by_rank("median", "method"),
-    _by_rank("quantile", "q", "method"),
+    Reducer("corr", lambda pairs: pairs.correlation(), _real, np.nan, **_OF_PAIRS),
+    _by_place("argmax", lambda groups: groups.place("max")),
+    _by_place("argmin", lambda groups: groups.place("min")),
+    _by_rank("median", options=("method",)),
+    _by_rank("quantile", options=("q", "method")),
 ]
 REDUCERS = {reducer.name: reducer for reducer in _RECORDS}
 # A user's own function has no identity. Its merge is not this one, but `kernels/functions.py`.
@@ -110,8 +98,9 @@ FUNCTION = by_monoid("fn", "sum", _same)._replace(empty=np.nan)
 EINSUM = by_monoid("einsum", "sum", _same, is_linear=True)
 
 
-def valid_groups(how: Statistic, groups: Groups) -> jax.Array | None:
+def valid_groups(groups: Groups) -> jax.Array | None:
     """Which groups have enough cells for a result, unless all do."""
+    how = groups.how
     if how.reducer.empty is None and not how.min_count:
         return None
     count, least = groups.count, max(how.min_count or 0, how.ddof + 1)
@@ -120,16 +109,16 @@ def valid_groups(how: Statistic, groups: Groups) -> jax.Array | None:
     return count >= least if least <= jnp.iinfo(count.dtype).max else jnp.asarray(False)
 
 
-def reduce(how: Statistic, groups: Groups, dtype: DType, fill: Fill = None) -> jax.Array:
-    """`how` of each of `groups`, in `dtype`, or in float32 if that is a narrower float.
+def reduce(groups: Groups, dtype: DType, fill: Fill = None) -> jax.Array:
+    """The statistic of each of `groups`, in `dtype`, or in float32 if that is a narrower float.
 
     With too few cells, an integer that is no place cannot be NaN, and so is `fill`.
     """
-    reducer = how.reducer
+    how, reducer = groups.how, groups.how.reducer
     if reducer.prepare:
         groups = groups.map(reducer.prepare)
-    result = cast(reducer.finish(reducer.merge(groups, how)), accumulator(dtype))
-    valid = valid_groups(how, groups)
+    result = cast(reducer.finish(reducer.merge(groups)), accumulator(dtype))
+    valid = valid_groups(groups)
     if valid is None:
         return result
     too_few = np.nan if how.min_count and not reducer.gives_places else reducer.empty

@@ -22,6 +22,8 @@ class Groups(Protocol):
     way gives anything. Windows that slide have these ways, and so do the cells of a formula.
     """
 
+    how: "Statistic"  # what is wanted of them
+
     @property
     def dtype(self) -> DType:
         """That of the cells."""
@@ -39,8 +41,8 @@ class Groups(Protocol):
     def mean(self) -> jax.Array:
         """As exact as `_core/means.py` promises."""
 
-    def variance(self, ddof: int) -> jax.Array:
-        """Or for cells that are pairs, the covariance."""
+    def variance(self) -> jax.Array:
+        """With `how.ddof`. Or for cells that are pairs, the covariance."""
 
     def logsumexp(self) -> jax.Array:
         """It is -inf for no cells."""
@@ -48,7 +50,7 @@ class Groups(Protocol):
     def place(self, extreme: Extreme) -> jax.Array:
         """That of the first cell to attain the `extreme`, counted row by row."""
 
-    def quantile(self, how: "Statistic") -> jax.Array:
+    def quantile(self) -> jax.Array:
         """The one that `how.q` and `how.method` ask for."""
 
 
@@ -56,7 +58,7 @@ class Reducer(NamedTuple):
     """One reduction: `prepare` each cell, `merge` each group, and `finish` what that gives."""
 
     name: str
-    merge: Callable[[Any, "Statistic"], jax.Array]  # of `Groups`; a pair's also have a correlation
+    merge: Callable[[Any], jax.Array]  # of `Groups`; a pair's also have a correlation
     dtype: Callable[[DType], DType]  # of the result, from that of the cells
     # What a group with too few cells gives. With None, that is the merge's own identity.
     empty: float | None

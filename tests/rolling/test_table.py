@@ -149,7 +149,7 @@ def test_a_new_record_is_all_that_any_door_needs(door, monkeypatch):
     rms = Reducer(
         "rms",
         prepare=jnp.square,
-        merge=lambda groups, _: groups.mean(),
+        merge=lambda groups: groups.mean(),
         finish=jnp.sqrt,
         dtype=REDUCERS["mean"].dtype,
         empty=np.nan,

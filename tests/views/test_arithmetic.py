@@ -848,7 +848,7 @@ def test_an_eager_loop_over_numbers_compiles_once():
         (lambda w: w.map(lambda c: c * X), TypeError, r"the shape \[8\]"),
         (lambda w: w.astype("text"), TypeError, "dtype='text'"),
         (lambda w: w.sum(where=w), TypeError, "must hold booleans"),
-        (lambda w: w.sum(where=X > 0), ValueError, "does not broadcast"),
+        (lambda w: w.sum(where=X > 0), ValueError, "must broadcast to"),
         (lambda w: w[:0].argmax(0), ValueError, "empty axis"),
         (lambda w: (w + 1).add(1), TypeError, "cannot be written through"),
         (lambda w: (w + 1).T.reshape(-1).set(1), TypeError, "cannot be written through"),

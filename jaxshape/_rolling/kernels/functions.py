@@ -15,11 +15,9 @@ from jax import lax
 from jax.tree_util import Partial, PyTreeDef
 
 from jaxshape._core.arrays import where
-from jaxshape._geometry.types import Geometry
 from jaxshape._rolling import table
-from jaxshape._rolling.kernels import named
+from jaxshape._rolling.kernels.named import SlidingGroups
 from jaxshape._rolling.kernels.runs import Reduction, Run
-from jaxshape._rolling.types import Statistic
 from jaxshape._types.dims import Axes, Shape
 from jaxshape._types.values import Fill
 
@@ -69,20 +67,12 @@ def _merge(combine: Combine, parts: Sequence[Run[Arrays]]) -> Arrays:
     return state
 
 
-def reduce(
-    how: Statistic,
-    geometry: Geometry,
-    arrays: Arrays,
-    masks: Sequence[jax.Array],
-    combine: Combine,
-    fills: Sequence[Fill],
-) -> Arrays:
-    """As `named.statistic`, for any number of arrays. An empty window gives each one's fill."""
-    groups = named.groups_of(how, geometry, arrays, masks)
+def reduce(groups: SlidingGroups, combine: Combine, fills: Sequence[Fill]) -> Arrays:
+    """Each window of any number of arrays. An empty one gives each array's fill."""
     cells = groups.filled(missing=0)
     results = groups.windows.reduce(Reduction(functools.partial(_merge, combine)), cells)
-    valid = table.valid_groups(how, groups)
+    valid = table.valid_groups(groups)
     if valid is None:
         return results
     pairs = zip(results, fills, strict=True)
-    return [where(valid, y, np.nan if how.min_count else fill) for y, fill in pairs]
+    return [where(valid, y, np.nan if groups.how.min_count else fill) for y, fill in pairs]

@@ -23,7 +23,7 @@ from jaxshape._rolling.kernels.quantiles import quantile
 from jaxshape._rolling.kernels.windows import Windows
 from jaxshape._rolling.types import Groups, Statistic
 from jaxshape._types.dtypes import DType, accumulator, cast, inexact
-from jaxshape._types.values import Count, Fill
+from jaxshape._types.values import Count
 
 
 @dataclass(frozen=True)
@@ -71,12 +71,12 @@ class SlidingGroups(Groups):
         dtype = accumulator(jnp.result_type(*(inexact(x.dtype) for x in self.arrays)))
         # Integers that would lose digits as floats stay as they are.
         values = [x if limbs(x.dtype, 2) else cast(x, dtype) for x in self.filled(missing=0)]
-        valid = table.valid_groups(self.how, self)
+        valid = table.valid_groups(self)
         return moments.comoments(pairs, dtype, self.windows, values, valid)
 
-    def variance(self, ddof: int) -> jax.Array:
+    def variance(self) -> jax.Array:
         (moment,) = self._comoments(((0, len(self.arrays) - 1),))
-        return self._sealed(over(moment, self.count, ddof))
+        return self._sealed(over(moment, self.count, self.how.ddof))
 
     def correlation(self) -> jax.Array:
         """Pearson's, of a pair; or NaN where either series is flat."""
@@ -96,8 +96,8 @@ class SlidingGroups(Groups):
         (x,) = self.filled(missing=from_zero(extreme, self.dtype).identity)
         return extremes.place_of_extreme(extreme, self.windows, cast(x, accumulator(x.dtype)))
 
-    def quantile(self, how: Statistic) -> jax.Array:
-        return quantile(how, self.windows, *self.filled(missing=0))
+    def quantile(self) -> jax.Array:
+        return quantile(self.how, self.windows, *self.filled(missing=0))
 
 
 def behind_barrier(how: Statistic, x: jax.Array) -> jax.Array:
@@ -132,15 +132,3 @@ def groups_of(
     if masks:
         (present,) = _fenced(how, geometry, [functools.reduce(jnp.logical_and, masks)])
     return SlidingGroups(how, Windows(geometry, how.footprint, present), arrays)
-
-
-def statistic(
-    how: Statistic,
-    geometry: Geometry,
-    arrays: Sequence[jax.Array],
-    masks: Sequence[jax.Array],
-    fill: Fill = None,
-) -> jax.Array:
-    """`how` of each window of `groups_of`. Narrow floats give float32."""
-    dtype = how.dtype(*(x.dtype for x in arrays))
-    return table.reduce(how, groups_of(how, geometry, arrays, masks), dtype, fill)

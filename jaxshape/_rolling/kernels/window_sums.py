@@ -34,7 +34,7 @@ def _pull_dense(geometry: Geometry, footprint: Footprint, cotangent: jax.Array) 
         axes.append(replace(axis, length=length, count=axis.length))
     geometry = Geometry(tuple(axes), geometry.taps_at)
     mirrored = None if footprint is None else footprint[::-1]
-    gradient = ops.apply(_Sum(geometry, mirrored), end_pass(cotangent))
+    gradient = ops.apply(WindowSum(geometry, mirrored), end_pass(cotangent))
     return seal(gradient) if Windows(geometry, footprint).cells > 1 else gradient
 
 
@@ -47,7 +47,7 @@ def _pull_blocks(geometry: Geometry, cotangent: jax.Array) -> jax.Array:
 
 
 @dataclass(frozen=True)
-class _Sum(ops.LinearOp):
+class WindowSum(ops.LinearOp):
     """The sum of windows that lie one cell apart, over any `footprint`; or of blocks."""
 
     geometry: Geometry
@@ -65,7 +65,7 @@ class _Sum(ops.LinearOp):
         return _pull_blocks(self.geometry, cotangent)
 
     def batched(self, x: jax.Array, /, *_: jax.Array) -> jax.Array:
-        return ops.apply(_Sum(self.geometry.batched(), self.footprint), x)
+        return ops.apply(WindowSum(self.geometry.batched(), self.footprint), x)
 
 
 def total(windows: Windows, x: jax.Array) -> jax.Array:
@@ -78,4 +78,4 @@ def total(windows: Windows, x: jax.Array) -> jax.Array:
     if not (has_rule and is_regular and is_inexact(x.dtype)):
         return windows.total(x)
     axes = tuple(replace(axis, length=x.shape[axis.array_axis]) for axis in geometry.axes)
-    return ops.apply(_Sum(Geometry(axes, geometry.taps_at), footprint), x)
+    return ops.apply(WindowSum(Geometry(axes, geometry.taps_at), footprint), x)

@@ -198,7 +198,7 @@ def check_data(
 
 def check_where(arg: Arg, dtype: DType, shape: Shape, shapes: Sequence[Shape]) -> None:
     """Raise unless a mask is booleans that broadcast to the `shapes` of the lowest rank."""
-    if dtype != bool:
+    if dtype != jnp.bool_:
         raise arg.error(f"has dtype {dtype}; it must hold booleans, such as `x > 0`", TypeError)
     for wanted in shapes:
         if len(wanted) == min(map(len, shapes)) and not broadcasts(shape, wanted):

@@ -11,7 +11,8 @@ from jax import lax
 
 from jaxshape._core.arrays import pad
 from jaxshape._geometry.types import Axis, Geometry
-from jaxshape._rolling.kernels.named import statistic, with_sealed_gradient
+from jaxshape._rolling import table
+from jaxshape._rolling.kernels.named import groups_of, with_sealed_gradient
 from jaxshape._rolling.kernels.runs import pairwise
 from jaxshape._rolling.kernels.windows import Windows
 from jaxshape._rolling.types import Statistic
@@ -34,8 +35,8 @@ def reduce(
     plan = reductions.plan(how, reduced, layout)
     assert plan
     cells = with_sealed_gradient(how, plan.geometry, follow(plan.before, x))
-    masks = [follow(plan.before, mask) for mask in masks]
-    result = follow(plan.after, statistic(how, plan.geometry, [cells], masks))
+    groups = groups_of(how, plan.geometry, [cells], [follow(plan.before, mask) for mask in masks])
+    result = follow(plan.after, table.reduce(groups, how.dtype(x.dtype)))
     return result.transpose([sorted(kept).index(label) for label in kept])
 
 

@@ -41,8 +41,9 @@ def _sum_in_range(cells: Cells, dtype: DType) -> tuple[jax.Array, jax.Array]:
     return jnp.where(fits, sums.real, sums.imag), jnp.where(fits, 1, unit)
 
 
-def _value_of_mean(dtype: DType, _: Target, cells: Cells, count: Count) -> jax.Array:
-    exact = ExactMean.of(dtype, int(_HEADROOM) if symbolic(cells.group_size) else cells.group_size)
+def _value_of_mean(_: Target, cells: Cells, count: Count) -> jax.Array:
+    most = int(_HEADROOM) if symbolic(cells.group_size) else cells.group_size
+    exact = ExactMean.of(cells.dtype, most)
     unit = common = None
     if limbs := exact.limbs:
 
@@ -62,30 +63,35 @@ def _value_of_mean(dtype: DType, _: Target, cells: Cells, count: Count) -> jax.A
     return exact.finish(sums, at_least_one(count), common, unit)
 
 
-def _plain_mean(dtype: DType, cells: Cells, count: Count) -> jax.Array:
-    return over(reduce(cells, "sum", accumulator(dtype)), count)
+def _plain_mean(cells: Cells, count: Count) -> jax.Array:
+    return over(reduce(cells, "sum", accumulator(cells.dtype)), count)
 
 
-def mean(cells: Cells, dtype: DType, count: Count) -> jax.Array:
-    """The mean of `count` values of `dtype`, in 32 bits or more."""
-    if jnp.issubdtype(dtype, jnp.complexfloating):
-        of_part = functools.partial(mean, dtype=jnp.finfo(dtype).dtype, count=count)
-        return lax.complex(of_part(cells.map(jnp.real)), of_part(cells.map(jnp.imag)))
-    plain = functools.partial(_plain_mean, dtype) if is_inexact(dtype) else None
-    return stand_in(plain, functools.partial(_value_of_mean, dtype), cells, count)
+def _real_and_imaginary(cells: Cells) -> list[Cells]:
+    return [cells.map(part, dtype=jnp.finfo(cells.dtype).dtype) for part in (jnp.real, jnp.imag)]
 
 
-def _from_largest(cells: Cells, dtype: DType) -> Cells:
+def mean(cells: Cells, count: Count) -> jax.Array:
+    """The mean of `count` values, in 32 bits or more."""
+    if jnp.issubdtype(cells.dtype, jnp.complexfloating):
+        return lax.complex(*(mean(part, count) for part in _real_and_imaginary(cells)))
+    return stand_in(_plain_mean if is_inexact(cells.dtype) else None, _value_of_mean, cells, count)
+
+
+def _from_largest(cells: Cells) -> Cells:
     """Integers as floats, once the largest has been taken from each, which loses no digit."""
+    dtype = cells.number_dtype
 
     def offset(value: jax.Array, largest: jax.Array) -> jax.Array:
         return difference(value.astype(dtype), largest, inexact(dtype))
 
-    return cells.map(offset, cells.along(cells.kept, reduce(cells, "max", dtype)))
+    largest = cells.along(cells.kept, reduce(cells, "max", dtype))
+    return cells.map(offset, largest, dtype=inexact(dtype))
 
 
-def _centre(dtype: DType, _: Target, cells: Cells, count: Count) -> jax.Array:
+def _centre(_: Target, cells: Cells, count: Count) -> jax.Array:
     """The mean of real floats, from a scaled sum. What underflows in it would in a square too."""
+    dtype = accumulator(cells.dtype)
     unit = cells.along((), inverse_scale(int(_HEADROOM), dtype))
     total = reduce(cells.map(lambda value, by: value.astype(dtype) * by, unit), "sum", dtype)
     return divide(total, at_least_one(count)) * _HEADROOM
@@ -101,19 +107,18 @@ def _zero_where(is_noise: jax.Array, x: jax.Array) -> jax.Array:
     return stand_in(lambda _, y: y, lambda _, drop, y: jnp.where(drop, 0, y), is_noise, x)
 
 
-def variance(cells: Cells, dtype: DType, count: Count, ddof: int) -> jax.Array:
-    """The variance of values of `dtype`, in 32 bits or more: the corrected two-pass algorithm.
+def variance(cells: Cells, count: Count, ddof: int) -> jax.Array:
+    """The variance of `count` values, in 32 bits or more: the corrected two-pass algorithm.
 
     About any centre, the mean square is the variance plus the squared mean deviation. So the centre
     need only be near the mean, and takes no part in any derivative.
     """
-    if jnp.issubdtype(dtype, jnp.complexfloating):
-        of_part = functools.partial(variance, dtype=jnp.finfo(dtype).dtype, count=count, ddof=ddof)
-        return of_part(cells.map(jnp.real)) + of_part(cells.map(jnp.imag))
-    if not is_inexact(dtype):
-        cells, dtype = _from_largest(cells, dtype), inexact(dtype)
+    if jnp.issubdtype(cells.dtype, jnp.complexfloating):
+        return lax.add(*(variance(part, count, ddof) for part in _real_and_imaginary(cells)))
+    if not is_inexact(cells.dtype):
+        cells = _from_largest(cells)
     cells = cells.rounding_alike()  # so that equal cells stay equal
-    centre = stand_in(None, functools.partial(_centre, accumulator(dtype)), cells, count)
+    centre = stand_in(None, _centre, cells, count)
     about_centre = cells.map(_deviation_and_square, cells.along(cells.kept, centre))
     sums = reduce(about_centre, "sum", pair_of(centre.dtype))
     excess = sums.real * over(sums.real, count)

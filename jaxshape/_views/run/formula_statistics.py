@@ -6,7 +6,7 @@ No pass stores a cell. A later one computes them again, beside the earlier one's
 
 import functools
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import jax
@@ -27,8 +27,9 @@ from jaxshape._views.run.formulas import reduce
 
 @dataclass(frozen=True)
 class FormulaGroups(Groups):
-    """The `cells` of each result."""
+    """The `cells` of each result, of which `how` is wanted."""
 
+    how: Statistic
     cells: Cells
 
     @property
@@ -44,7 +45,7 @@ class FormulaGroups(Groups):
 
     def map(self, fn: Callable[[jax.Array], jax.Array]) -> Self:
         dtype = jax.eval_shape(fn, jax.ShapeDtypeStruct((), self.cells.dtype)).dtype
-        return type(self)(self.cells.map(fn, dtype=dtype))
+        return replace(self, cells=self.cells.map(fn, dtype=dtype))
 
     def combined(self, name: MonoidName, dtype: DType) -> jax.Array:
         if name != "max" and name != "min":
@@ -59,10 +60,10 @@ class FormulaGroups(Groups):
         return stand_in(at_winner, lambda _, given: reduce(given, extreme, dtype), self.cells)
 
     def mean(self) -> jax.Array:
-        return formula_moments.mean(self.cells, self.cells.dtype, self.count)
+        return formula_moments.mean(self.cells, self.count)
 
-    def variance(self, ddof: int) -> jax.Array:
-        return formula_moments.variance(self.cells, self.cells.number_dtype, self.count, ddof)
+    def variance(self) -> jax.Array:
+        return formula_moments.variance(self.cells, self.count, self.how.ddof)
 
     def logsumexp(self) -> jax.Array:
         wide = accumulator(inexact(self.cells.dtype))
@@ -76,7 +77,7 @@ class FormulaGroups(Groups):
     def place(self, extreme: Extreme) -> jax.Array:
         return winners.first(self.cells, extreme, self.cells.number_dtype).place
 
-    def quantile(self, how: Statistic) -> jax.Array:
+    def quantile(self) -> jax.Array:
         spec = split_of(self.cells.operands, self.cells.labels).spec  # which its tables would lack
-        kernel = functools.partial(formula_quantiles.quantile, how)
+        kernel = functools.partial(formula_quantiles.quantile, self.how)
         return entry.run(kernel, spec, self.cells, self.count)

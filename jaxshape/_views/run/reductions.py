@@ -32,7 +32,7 @@ def _of_part(how: Statistic, cells: Cells) -> jax.Array:
     def at_once(given: Cells) -> jax.Array:
         if is_sliding:
             return cast(sliding.reduce(how, given), dtype)
-        return cast(table.reduce(how, FormulaGroups(given), dtype), dtype)
+        return cast(table.reduce(FormulaGroups(how, given), dtype), dtype)
 
     def in_blocks(given: Cells) -> jax.Array:
         return parts.in_blocks(given.for_parts(at_once), given.operands, given.labels)
