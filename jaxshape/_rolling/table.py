@@ -4,8 +4,9 @@ With windows of 2 on [1 ? ? 4], where "?" is missing, the "sum" is [1 0 4], the 
 [1 NaN 4], and the "argmax" is [0 -1 1].
 """
 
-import functools
 from collections.abc import Callable
+from functools import partial
+from operator import methodcaller
 from typing import Any, Literal, TypeAlias
 
 import jax
@@ -50,28 +51,22 @@ def by_monoid(
     name: str, monoid: MonoidName, dtype: Callable[[DType], DType], **fields: Any
 ) -> Reducer:
     """One whose identity and merge are those of a `monoid`."""
-
-    def merge(groups: Groups) -> jax.Array:
-        return groups.combined(monoid, dtype(groups.dtype))
-
+    merge = methodcaller("combined", monoid)
     return Reducer(name, merge, dtype, empty=None, compares_reads=False, **fields)
 
 
-_by_moments = functools.partial(
-    Reducer, merge=lambda groups: groups.variance(), dtype=_real, empty=np.nan, options=("ddof",)
-)
-_picking = functools.partial(Reducer, needs_reals=True, picks_cell=True)
-_by_rank = functools.partial(
-    _picking, merge=lambda groups: groups.quantile(), dtype=inexact, empty=np.nan
-)
-_by_place = functools.partial(_picking, dtype=lambda _: widest(), empty=-1, gives_places=True)
+# What some records have in common.
+_by_moments = partial(Reducer, merge=methodcaller("variance"), dtype=_real, empty=np.nan)
+_picking = partial(Reducer, needs_reals=True, picks_cell=True)
+_by_rank = partial(_picking, merge=methodcaller("quantile"), dtype=inexact, empty=np.nan)
+_by_place = partial(_picking, dtype=lambda _: widest(), empty=-1, gives_places=True)
+_OF_PAIRS: dict[str, Any] = {"takes_pair": True, "needs_reals": True}
 
 # The names of the records, for type checkers alone.
 ReducerName: TypeAlias = Literal[
     "sum", "prod", "min", "max", "any", "all", "count", "mean", "logsumexp",
     "var", "std", "cov", "corr", "argmax", "argmin", "median", "quantile",
 ]  # fmt: skip
-_OF_PAIRS: dict[str, Any] = {"takes_pair": True, "needs_reals": True}
 _RECORDS = [
     by_monoid("sum", "sum", _summed, is_linear=True),
     by_monoid("prod", "prod", _summed),
@@ -80,14 +75,14 @@ _RECORDS = [
     by_monoid("any", "max", _boolean, prepare=_truth),
     by_monoid("all", "min", _boolean, prepare=_truth),
     by_monoid("count", "sum", lambda _: widest(), prepare=_true, counts=True),
-    Reducer("mean", lambda groups: groups.mean(), inexact, empty=np.nan, is_linear=True),
-    Reducer("logsumexp", lambda groups: groups.logsumexp(), inexact, empty=None),
-    _by_moments("var"),
-    _by_moments("std", finish=root),
-    _by_moments("cov", **_OF_PAIRS),
-    Reducer("corr", lambda pairs: pairs.correlation(), _real, np.nan, **_OF_PAIRS),
-    _by_place("argmax", lambda groups: groups.place("max")),
-    _by_place("argmin", lambda groups: groups.place("min")),
+    Reducer("mean", methodcaller("mean"), inexact, empty=np.nan, is_linear=True),
+    Reducer("logsumexp", methodcaller("logsumexp"), inexact, empty=None),
+    _by_moments("var", options=("ddof",)),
+    _by_moments("std", options=("ddof",), finish=root),
+    _by_moments("cov", options=("ddof",), **_OF_PAIRS),
+    Reducer("corr", methodcaller("correlation"), _real, np.nan, **_OF_PAIRS),
+    _by_place("argmax", methodcaller("place", "max")),
+    _by_place("argmin", methodcaller("place", "min")),
     _by_rank("median", options=("method",)),
     _by_rank("quantile", options=("q", "method")),
 ]

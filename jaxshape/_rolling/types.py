@@ -35,8 +35,8 @@ class Groups(Protocol):
     def map(self, fn: Callable[[jax.Array], jax.Array]) -> Self:
         """With `fn` of each cell."""
 
-    def combined(self, name: MonoidName, dtype: DType) -> jax.Array:
-        """By a monoid, whose identity a missing cell holds. A sum or a product is in `dtype`."""
+    def combined(self, name: MonoidName) -> jax.Array:
+        """By a monoid, whose identity a missing cell holds. A sum widens as `how.dtype` says."""
 
     def mean(self) -> jax.Array:
         """As exact as `_core/means.py` promises."""

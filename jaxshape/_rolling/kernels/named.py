@@ -55,14 +55,15 @@ class SlidingGroups(Groups):
         """For a result that ends in arithmetic on shifted terms. XLA leaves any other whole."""
         return seal(result) if self.windows.cells > 1 else result
 
-    def combined(self, name: MonoidName, dtype: DType) -> jax.Array:
+    def combined(self, name: MonoidName) -> jax.Array:
         work: Callable[[Windows, jax.Array], jax.Array]
         if name == "max" or name == "min":
             work = functools.partial(extremes.extreme, name)
         else:
             work = window_sums.total if name == "sum" else products.product
         (x,) = self.filled(missing=from_zero(name, self.dtype).identity)
-        return self._sealed(self.windows.phased_on_gpu(work, cast(x, accumulator(dtype))))
+        wide = cast(x, accumulator(self.how.dtype(self.dtype)))
+        return self._sealed(self.windows.phased_on_gpu(work, wide))
 
     def mean(self) -> jax.Array:
         return window_means.mean(self.windows, *self.filled(missing=0))

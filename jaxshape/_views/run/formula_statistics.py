@@ -47,9 +47,9 @@ class FormulaGroups(Groups):
         dtype = jax.eval_shape(fn, jax.ShapeDtypeStruct((), self.cells.dtype)).dtype
         return replace(self, cells=self.cells.map(fn, dtype=dtype))
 
-    def combined(self, name: MonoidName, dtype: DType) -> jax.Array:
+    def combined(self, name: MonoidName) -> jax.Array:
         if name != "max" and name != "min":
-            return reduce(self.cells, name, accumulator(dtype))
+            return reduce(self.cells, name, accumulator(self.how.dtype(self.dtype)))
         extreme, dtype = name, self.cells.number_dtype
 
         def at_winner(given: Cells) -> jax.Array:
