@@ -15,6 +15,8 @@ Result = TypeVar("Result")
 Value = TypeVar("Value")
 
 _INT32 = range(-(2**31), 2**31)
+# The metadata of a field of a dataclass that is a pytree, if that field holds no arrays.
+STATIC = {"static": True}
 
 
 def is_traced(x: object) -> TypeGuard[jax.Array]:

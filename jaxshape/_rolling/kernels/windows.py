@@ -13,6 +13,7 @@ from jax.typing import ArrayLike
 
 from jaxshape._core.arrays import where
 from jaxshape._geometry.types import Geometry
+from jaxshape._jax.dispatch import STATIC
 from jaxshape._jax.lowering import Target
 from jaxshape._jax.stand_in import stand_in
 from jaxshape._rolling.kernels import footprints, sliding
@@ -33,10 +34,10 @@ MOST_REMADE = 3
 class Windows:
     """The windows of a padded array, and which of their cells count."""
 
-    geometry: Geometry = field(metadata={"static": True})
-    footprint: Footprint = field(default=None, metadata={"static": True})
+    geometry: Geometry = field(metadata=STATIC)
+    footprint: Footprint = field(default=None, metadata=STATIC)
     present: jax.Array | None = None
-    phased: bool = field(default=False, metadata={"static": True})  # see `sliding`
+    phased: bool = field(default=False, metadata=STATIC)  # see `sliding`
 
     @property
     def cells(self) -> int:

@@ -19,7 +19,7 @@ from jaxshape._contraction.types import Contraction, Formula, Labels
 from jaxshape._core.carries import each_summed_wide
 from jaxshape._core.monoids import MonoidName, from_zero
 from jaxshape._jax import meshes
-from jaxshape._jax.dispatch import arrays_of
+from jaxshape._jax.dispatch import STATIC, arrays_of
 from jaxshape._jax.functions import retyping
 from jaxshape._jax.functions.rounding import with_rounded_products
 from jaxshape._jax.functions.scalar_traces import Demands
@@ -33,6 +33,8 @@ from jaxshape._views.on_mesh.specs import split_of
 from jaxshape._views.run import in_place, parts
 from jaxshape._views.types.chain import Viewed
 
+_SHOWS_CELL = Partial(Masked)
+
 
 def labels_of(operands: Sequence[Viewed], kept: Axes) -> Labels:
     """Those of `operands` that each have every label, and of a result that has those `kept`."""
@@ -45,16 +47,16 @@ def labels_of(operands: Sequence[Viewed], kept: Axes) -> Labels:
 class Cells:
     """What is to be reduced: a `Masked` value for each value of the labels.
 
-    `fn` gives it, for one cell of each operand.
+    `fn` gives it, for one cell of each operand. The defaults are those of a bare view.
     """
 
     operands: tuple[Viewed, ...]  # each has every label
-    fn: Partial  # a pytree, of the arrays that it closes over
-    dtype: DType = field(metadata={"static": True})  # of the values, unless `map` was not told it
-    kept: Axes = field(metadata={"static": True})  # the labels of the result
-    demands: Demands = field(metadata={"static": True})
-    masked: bool = field(metadata={"static": True})  # whether any cell may be left out
-    is_bare: bool = field(metadata={"static": True})  # the view had no arithmetic, but for a mask
+    dtype: DType = field(metadata=STATIC)  # of the values, unless `map` was not told it
+    kept: Axes = field(metadata=STATIC)  # the labels of the result
+    demands: Demands = field(default=Demands(is_plain=True, widest=1), metadata=STATIC)
+    masked: bool = field(default=False, metadata=STATIC)  # whether any cell may be left out
+    is_bare: bool = field(default=True, metadata=STATIC)  # it had no arithmetic, but for a mask
+    fn: Partial = _SHOWS_CELL  # a pytree, of the arrays that it closes over
 
     @property
     def labels(self) -> Labels:

@@ -14,7 +14,6 @@ from jaxshape._core.call import Call
 from jaxshape._jax import meshes
 from jaxshape._jax.dispatch import compiled, takes_constants
 from jaxshape._jax.functions.programs import Traced
-from jaxshape._jax.functions.scalar_traces import Demands
 from jaxshape._jax.weak_types import weakly
 from jaxshape._rolling.types import Statistic
 from jaxshape._types.dims import Axes
@@ -39,32 +38,17 @@ class Wanted(NamedTuple):
     expanded: Axes = ()
 
 
-class _Known(NamedTuple):
-    """What a program knows of its function of cells."""
-
-    shown: CellType
-    demands: Demands
-    masked: bool
-    is_bare: bool
-
-
 def _on_cells(
-    fn: Partial,
-    arrays: tuple[list[Viewed], object],
-    known: _Known,
-    program: Program,
-    settings: object,
+    fn: Partial, arrays: tuple[Cells, object], shown: CellType, program: Program, settings: object
 ) -> jax.Array:
-    chains, data = arrays
-    operands, every = tuple(map(settled, chains)), tuple(range(len(chains[0].shape)))
-    shown, demands, masked, is_bare = known
-    cells = Cells(operands, fn, shown.dtype, every, demands, masked, is_bare)
+    cells, data = arrays
+    cells = replace(cells, operands=tuple(map(settled, cells.operands)), fn=fn)
     return program(cells, data, shown, settings)
 
 
 @compiled
-def _on_bare(arrays: tuple[list[Viewed], object], *static: Any) -> jax.Array:
-    return _on_cells(Partial(Masked), arrays, *static)
+def _on_bare(arrays: tuple[Cells, object], *static: Any) -> jax.Array:
+    return _on_cells(arrays[0].fn, arrays, *static)
 
 
 def _as_constant(chain: Viewed, cell: jax.Array) -> jax.Array:
@@ -83,9 +67,10 @@ def run(
     mask: Expression | None = None,
 ) -> jax.Array:
     """`program`, compiled, of the cells of `expression` that any `mask` keeps."""
+    shown, every = expression.type, tuple(range(len(expression.shape)))
     if expression.is_bare and mask is None:  # with no formula to trace, an eager call is far faster
-        bare = _Known(expression.type, Demands(is_plain=True, widest=1), False, is_bare=True)
-        return _on_bare(([as_data(expression.operands[0])], data), bare, program, settings)
+        cells = Cells((as_data(expression.operands[0]),), shown.dtype, every)
+        return _on_bare((cells, data), shown, program, settings)
     joined = Joined(expression)
     refs = [expression.value]
     if mask is not None:
@@ -94,8 +79,8 @@ def run(
     folds_numbers = takes_constants(*(chain.x for chain in joined.operands))
 
     def formula(*args: jax.Array) -> Masked:
-        constants, cells = args[: len(joined.constants)], args[len(joined.constants) :]
-        given = list(map(_as_constant, joined.operands, cells)) if folds_numbers else cells
+        constants, read = args[: len(joined.constants)], args[len(joined.constants) :]
+        given = list(map(_as_constant, joined.operands, read)) if folds_numbers else read
         return Masked(*evaluate(joined.operations, refs, constants, given))
 
     types = [CellType.of(chain.x).scalar for chain in joined.operands]
@@ -103,9 +88,9 @@ def run(
     owner = joined.operations[-1].fn if joined.operations else None
     with meshes.off_mesh():
         traced = Traced(owner, formula, *types, held=joined.constants)
-    known = _Known(expression.type, traced.demands, mask is not None, expression.is_bare)
-    arrays = list(map(as_data, joined.operands)), data
-    return traced.run(_on_cells, arrays, known, program, settings)
+    operands, masked = tuple(map(as_data, joined.operands)), mask is not None
+    cells = Cells(operands, shown.dtype, every, traced.demands, masked, expression.is_bare)
+    return traced.run(_on_cells, (cells, data), shown, program, settings)
 
 
 def _reduce(cells: Cells, _: None, shown: CellType, wanted: Wanted) -> jax.Array:
