@@ -59,10 +59,12 @@ def _index_dtype(operands: Sequence[Viewed]) -> DType:
     return index_dtype(*(n for view in operands for n in view.layout.base))
 
 
-def _stacks(
-    work: Work, operands: Sequence[Viewed], labels: Labels, parting: parts.Parting
-) -> list[jax.Array]:
-    """The results of the parts, stacked as by `scan_blocks`."""
+def _by_parts(
+    work: Work, operands: Sequence[Viewed], labels: Labels, parting: parts.Parting | None
+) -> jax.Array:
+    """The work, parted as `parting` says. Each part may be parted again."""
+    if parting is None or (work.merge is None and parting.label not in labels.result):
+        return work.compute(operands, labels)
     same_operands = each_summed_wide(operands)
 
     def of_block(views: Sequence[Viewed], size: int, first: Index) -> jax.Array:
@@ -75,20 +77,15 @@ def _stacks(
         trip = jax.checkpoint(lambda at: of_block(same_operands(), size, at), prevent_cse=False)
         return trip(first)
 
-    return map_blocks(compute, parting.parts, _index_dtype(operands))
+    stacks = map_blocks(compute, parting.parts, _index_dtype(operands))
+    if work.merge and parting.label not in labels.result:
+        return work.merge(lax.concatenate(stacks, 0), [0])
+    return end_to_end(labels.result.index(parting.label), *stacks)
 
 
 def _run(work: Work, operands: Sequence[Viewed], labels: Labels) -> jax.Array:
     operands = [Viewed(view.x, cropped(view.stages)) for view in operands]
-    parting = parts.find([view.stages for view in operands], labels)
-    if parting is None:
-        return work.compute(operands, labels)
-    label = parting.label
-    if label in labels.result:
-        return end_to_end(labels.result.index(label), *_stacks(work, operands, labels, parting))
-    if work.merge is None:
-        return work.compute(operands, labels)
-    return work.merge(lax.concatenate(_stacks(work, operands, labels, parting), 0), [0])
+    return _by_parts(work, operands, labels, parts.find([view.stages for view in operands], labels))
 
 
 def run(work: Work, operands: Sequence[Viewed], labels: Labels) -> jax.Array:
@@ -105,11 +102,7 @@ def in_blocks(compute: Compute, operands: Sequence[Viewed], labels: Labels) -> j
 
     This is for a statistic of narrow floats, which keeps several wide arrays between its passes.
     """
-    parting = parts.evenly(labels)
-    if parting is None:
-        return compute(operands, labels)
-    stacks = _stacks(Work(compute, merge=None), operands, labels, parting)
-    return end_to_end(labels.result.index(parting.label), *stacks)
+    return _by_parts(Work(compute, merge=None), operands, labels, parts.evenly(labels))
 
 
 def _in_turn(add: Compute, views: Sequence[Viewed], labels: Labels) -> jax.Array:
