@@ -26,7 +26,6 @@ from jaxshape._jax.fences import end_pass
 from jaxshape._jax.lowering import ANYWHERE
 from jaxshape._rolling.kernels import window_means
 from jaxshape._rolling.kernels.windows import Windows
-from jaxshape._strided.plan import recipes
 
 NEVER, NO_LIMIT = range(0), 10**9
 DEVICES = 32
@@ -169,20 +168,19 @@ def statistics():
     yield trial("ranks.LEAST_STEPS", NO_LIMIT, "medians of 64, by 16", median(1, 64, 16), short)
     yield trial("counting.MOST_TAPS", 8, "medians of 128, by 64", median(1, 128, 64), short)
     yield trial("networks.STEPS_PER_PASS", 1, "medians of 201", median(1, 201), short)
-    spread = jax.grad(lambda x: (rolling(1, 127, reduce="var")(x) ** 2).sum())
-    yield trial("sliding._leaves_taps", never, "the gradient of variances of 127", spread)
     spread = jax.grad(lambda x: (rolling(1, 5, reduce="std")(x) ** 2).sum())
     yield trial("moments.end_pass", of_values_alone, "the gradient of deviations of 5", spread)
     energy = jax.grad(lambda x: (rolling(1, 250)(x) ** 2).sum())
     yield trial("window_sums.total", Windows.total, "the gradient of sums of 250", energy)
 
     def gappy_mean(x):
-        return js.reduce_windows(x, 1, 100, reduce="mean", where=x > 0.1)
+        return js.reduce_windows(x, 1, 499, reduce="mean", where=x > 0.1)
 
     def by_consensus(windows, x, _):
         return window_means._exact(ANYWHERE, windows, x)
 
-    yield trial("window_means._in_doubles", by_consensus, "means of 100, with gaps", gappy_mean)
+    yield trial("window_means._in_doubles", by_consensus, "means of 499, with gaps", gappy_mean)
+    yield trial("sliding._leaves_taps", never, "means of 499, with gaps", gappy_mean)
     causal = rolling(1, 250, reduce="var", padding="causal", pad_mode="omit")
     name = "_rolling.plan.statistics.LEAST_INNER_WINDOWS"
     yield Trial(name, NO_LIMIT, "causal variances of 250", causal, ((200, 5000),))
@@ -323,19 +321,6 @@ def stages():
 
 
 def views():
-    def keeping(keeps_pairs, factor=recipes.factor):
-        return lambda *args, **options: factor(*args, **options | {"keeps_pairs": keeps_pairs})
-
-    def pooled(name, size):
-        return lambda x: getattr(js.view(x).unfold((1, 2), size, size), name)((-2, -1))
-
-    name, images = "_strided.plan.recipes.factor", ((8, 224, 224, 32),)
-    yield Trial(name, keeping(False), "2x2 means", pooled("mean", 2), images)
-    yield Trial(name, keeping(False), "4x4 variances", pooled("var", 4), ((16, 512, 512),))
-    yield Trial(name, keeping(False), "8x8 sums", pooled("sum", 8), ((16, 512, 512),))
-    pulled = jax.grad(lambda x: (pooled("max", 2)(x) ** 2).sum())
-    yield Trial(name, keeping(True), "the gradient of 2x2 maxima", pulled, images)
-
     def smoothed(x, bell):
         return js.fold(js.view(x).unfold((1, 2), 7) * bell, (1, 2), 256)
 

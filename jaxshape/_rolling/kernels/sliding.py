@@ -155,7 +155,7 @@ def slide(how: Reduction[Summary], run: Run[Summary], axis: Axis) -> Run[Summary
     length = size // group
     if axis.step == 1 and _leaves_taps(size):
         # As in Horner's rule, each pass reads just the one before, and the cells themselves. The
-        # other way round, a gradient of variances of 127 takes 3 times as long.
+        # other way round, means of 499 with gaps take 1.2 times as long, and lose to numbagg.
         inner = replace(axis, count=axis.count + (group - 1) * length * dilation, size=length)
         runs = how.stored(slide(how, run, inner))
         whole = [how.take(runs, axis, k * length * dilation) for k in range(group)]

@@ -79,12 +79,7 @@ def plan(how: Statistic, reduced: Axes, layout: Layout) -> ReductionPlan | None:
     for axis, start in enumerate(box.cells.origin):
         if start != 0:
             before.slice(axis, fixed(start), box.cells.shape[axis])
-    lines = lines_of(box.inside)
-    # Blocks that touch are fastest as windows, unless their positions are reduced. But the gradient
-    # of 2x2 maxima then takes twice as long as if the taps have an axis of their own.
-    pairs = (line for line in lines if len(line.labels) == 2)
-    pools = all(line.labels[0].number not in reduced for line in pairs)
-    lines = recipes.factor(before, lines, keeps_pairs=pools and not how.reducer.picks_cell)
+    lines = recipes.factor(before, lines_of(box.inside))
     for axis, line in enumerate(lines):
         numbers = {label.number for label in line.labels}
         taps = numbers.intersection(reduced)
