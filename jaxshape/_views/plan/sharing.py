@@ -52,22 +52,6 @@ def _lines(layout: Layout) -> list[_Steps]:
     return lines
 
 
-def _reading(layouts: Sequence[Layout]) -> tuple[list[_Steps], Layout]:
-    """The lines of all `layouts`, and the view that has each as an axis."""
-    each = sorted(map(_lines, layouts), key=len, reverse=True)
-    windows = {label: line for own in each for line in own if len(line) > 1 for label in line}
-    lines: list[_Steps] = []
-    # A label that is alone in one operand takes the line of another that has windows there.
-    for line in (windows.get(min(line), line) for own in each for line in own):
-        if line not in lines:
-            lines.append(line)
-    sizes = layouts[0].shape
-    strides = (Stride(n, tuple(line.get(k, 0) for line in lines)) for k, n in enumerate(sizes))
-    origin = (sum((sizes[k] - 1) * max(-step, 0) for k, step in line.items()) for line in lines)
-    base = (_length(line, layouts[0]) for line in lines)
-    return lines, Layout(tuple(base), tuple(strides), tuple(origin))
-
-
 def _cells(layout: Layout, lines: Sequence[_Steps], reading: Layout) -> Layout:
     """The cells of which `layout` is `reading`, if it is. One label tells where each line runs."""
     strides = []
@@ -82,5 +66,16 @@ def _cells(layout: Layout, lines: Sequence[_Steps], reading: Layout) -> Layout:
 
 def shared(layouts: Sequence[Layout]) -> Shared:
     """For one layout, or several of one shape that take the same windows. No step is symbolic."""
-    lines, reading = _reading(layouts)
+    each = sorted(map(_lines, layouts), key=len, reverse=True)
+    windows = {label: line for own in each for line in own if len(line) > 1 for label in line}
+    lines: list[_Steps] = []
+    # A label that is alone in one operand takes the line of another that has windows there.
+    for line in (windows.get(min(line), line) for own in each for line in own):
+        if line not in lines:
+            lines.append(line)
+    sizes = layouts[0].shape
+    strides = (Stride(n, tuple(line.get(k, 0) for line in lines)) for k, n in enumerate(sizes))
+    origin = (sum((sizes[k] - 1) * max(-step, 0) for k, step in line.items()) for line in lines)
+    base = (_length(line, layouts[0]) for line in lines)
+    reading = Layout(tuple(base), tuple(strides), tuple(origin))  # with an axis for each line
     return Shared([_cells(layout, lines, reading) for layout in layouts], reading)

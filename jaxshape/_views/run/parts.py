@@ -59,7 +59,7 @@ def _index_dtype(operands: Sequence[Viewed]) -> DType:
     return index_dtype(*(n for view in operands for n in view.layout.base))
 
 
-def _by_parts(
+def by_parts(
     work: Work, operands: Sequence[Viewed], labels: Labels, parting: parts.Parting | None
 ) -> jax.Array:
     """The work, parted as `parting` says. Each part may be parted again."""
@@ -85,7 +85,7 @@ def _by_parts(
 
 def _run(work: Work, operands: Sequence[Viewed], labels: Labels) -> jax.Array:
     operands = [Viewed(view.x, cropped(view.stages)) for view in operands]
-    return _by_parts(work, operands, labels, parts.find([view.stages for view in operands], labels))
+    return by_parts(work, operands, labels, parts.find([view.stages for view in operands], labels))
 
 
 def run(work: Work, operands: Sequence[Viewed], labels: Labels) -> jax.Array:
@@ -95,14 +95,6 @@ def run(work: Work, operands: Sequence[Viewed], labels: Labels) -> jax.Array:
     # Parts are uneven, so only the compiler may split them over devices.
     spec = split_of(operands, labels).spec
     return entry.run(lambda *views: _run(work, views, labels), spec, *operands)
-
-
-def in_blocks(compute: Compute, operands: Sequence[Viewed], labels: Labels) -> jax.Array:
-    """`compute`, for a few blocks of the result, one at a time.
-
-    This is for a statistic of narrow floats, which keeps several wide arrays between its passes.
-    """
-    return _by_parts(Work(compute, merge=None), operands, labels, parts.evenly(labels))
 
 
 def _in_turn(add: Compute, views: Sequence[Viewed], labels: Labels) -> jax.Array:

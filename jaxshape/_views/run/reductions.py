@@ -10,6 +10,7 @@ from jaxshape._jax.stand_in import stand_in
 from jaxshape._rolling import table
 from jaxshape._rolling.types import Statistic
 from jaxshape._types.dtypes import accumulator, cast, is_inexact
+from jaxshape._views.plan.parts import evenly
 from jaxshape._views.run import parts, sliding
 from jaxshape._views.run.cells import Cells, in_parts
 from jaxshape._views.run.formula_statistics import FormulaGroups
@@ -35,7 +36,8 @@ def _of_part(how: Statistic, cells: Cells) -> jax.Array:
         return cast(table.reduce(FormulaGroups(how, given), dtype), dtype)
 
     def in_blocks(given: Cells) -> jax.Array:
-        return parts.in_blocks(given.for_parts(at_once), given.operands, given.labels)
+        work = parts.Work(given.for_parts(at_once), merge=None)
+        return parts.by_parts(work, given.operands, given.labels, evenly(given.labels))
 
     def on_target(target: Target, given: Cells) -> jax.Array:
         is_short = _is_short_of_memory(how, given, is_sliding, target.gpu)
