@@ -137,18 +137,16 @@ class _Output(NamedTuple):
 
         return Running(*entry.run(add, [jax.P(*self.spec), jax.P()], before, batch, self.factors))
 
-    def with_batch(
-        self, blended: _Blended, tiles: jax.Array, numbers: jax.Array, is_genuine: jax.Array | None
-    ) -> _Blended:
-        """With the `tiles` that have `numbers`. If some may only be fillers, `is_genuine` tells."""
-        batch = Batch(tiles, self._weights_of(numbers, is_genuine), numbers)
+    def with_batch(self, blended: _Blended, given: Numbered) -> _Blended:
+        """With some more tiles."""
+        batch = Batch(given.tiles, self._weights_of(given.numbers, given.is_genuine), given.numbers)
         sums = Sums(
             total=self._run(blending.add_weighted, self.spec, blended.sums.total, batch),
             weight=self._run(blending.add, (), blended.sums.weight, batch.weights, batch.numbers),
         )
         if self.blend.method == "running":
             before = Running(blended.values, blended.weight)
-            after = self._with_running(before, Numbered(tiles, numbers, is_genuine))
+            after = self._with_running(before, given)
             return _Blended(sums, after.mean, after.weight)
         kernel = running.place if self.blend.method == "placed" else blending.add_votes
         return _Blended(sums, self._run(kernel, self.spec, blended.values, batch), blended.weight)
@@ -189,7 +187,7 @@ def map_tiles(
         numbers = numbers_at(order, turns.numbers)
         each = zip(outputs, before, jax.tree.leaves(of_batch(numbers)), strict=True)
         after = [
-            output.with_batch(blended, tiles, numbers, turns.is_genuine)
+            output.with_batch(blended, Numbered(tiles, numbers, turns.is_genuine))
             for output, blended, tiles in each
         ]
         return after, None
