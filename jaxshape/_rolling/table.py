@@ -35,10 +35,6 @@ def _real(dtype: DType) -> DType:
     return jnp.finfo(inexact(dtype)).dtype
 
 
-def _boolean(_: DType) -> DType:
-    return jnp.dtype(bool)
-
-
 def by_monoid(
     name: str, monoid: MonoidName, dtype: Callable[[DType], DType], **fields: Any
 ) -> Reducer:
@@ -52,6 +48,7 @@ _by_moments = partial(Reducer, merge=methodcaller("variance"), dtype=_real, empt
 _picking = partial(Reducer, needs_reals=True, picks_cell=True)
 _by_rank = partial(_picking, merge=methodcaller("quantile"), dtype=inexact, empty=np.nan)
 _by_place = partial(_picking, dtype=lambda _: widest(), empty=-1, gives_places=True)
+_truth = methodcaller("astype", bool)
 _true = partial(jnp.ones_like, dtype=bool)
 _OF_PAIRS: dict[str, Any] = {"takes_pair": True, "needs_reals": True}
 
@@ -65,8 +62,8 @@ _RECORDS = [
     by_monoid("prod", "prod", _summed),
     by_monoid("min", "min", _same, picks_cell=True),
     by_monoid("max", "max", _same, picks_cell=True),
-    by_monoid("any", "max", _boolean, prepare=methodcaller("astype", bool)),
-    by_monoid("all", "min", _boolean, prepare=methodcaller("astype", bool)),
+    by_monoid("any", "max", lambda _: np.dtype(bool), prepare=_truth),
+    by_monoid("all", "min", lambda _: np.dtype(bool), prepare=_truth),
     by_monoid("count", "sum", lambda _: widest(), prepare=_true, counts=True),
     Reducer("mean", methodcaller("mean"), inexact, empty=np.nan, is_linear=True),
     Reducer("logsumexp", methodcaller("logsumexp"), inexact, empty=None),

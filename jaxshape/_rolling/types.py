@@ -25,10 +25,6 @@ class Groups(Protocol):
     how: "Statistic"  # what is wanted of them
 
     @property
-    def dtype(self) -> DType:
-        """That of the cells."""
-
-    @property
     def count(self) -> Count:
         """How many cells are present. It broadcasts to the results."""
 

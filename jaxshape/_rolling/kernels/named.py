@@ -36,6 +36,7 @@ class SlidingGroups(Groups):
 
     @property
     def dtype(self) -> DType:
+        """That of the cells."""
         return self.arrays[0].dtype
 
     @functools.cached_property

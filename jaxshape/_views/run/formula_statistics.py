@@ -17,7 +17,7 @@ from jaxshape._jax.stand_in import stand_in
 from jaxshape._rolling.types import Groups, Statistic
 from jaxshape._sharding import entry
 from jaxshape._types.dims import symbolic
-from jaxshape._types.dtypes import DType, accumulator, index_dtype, inexact, is_inexact
+from jaxshape._types.dtypes import accumulator, index_dtype, inexact, is_inexact
 from jaxshape._types.values import Count
 from jaxshape._views.on_mesh.specs import split_of
 from jaxshape._views.run import formula_moments, formula_quantiles, winners
@@ -32,10 +32,6 @@ class FormulaGroups(Groups):
     how: Statistic
     cells: Cells
 
-    @property
-    def dtype(self) -> DType:
-        return self.cells.dtype
-
     @functools.cached_property
     def count(self) -> Count:
         size = self.cells.group_size
@@ -49,7 +45,7 @@ class FormulaGroups(Groups):
 
     def combined(self, name: MonoidName) -> jax.Array:
         if name != "max" and name != "min":
-            return reduce(self.cells, name, accumulator(self.how.dtype(self.dtype)))
+            return reduce(self.cells, name, accumulator(self.how.dtype(self.cells.dtype)))
         extreme, dtype = name, self.cells.number_dtype
 
         def at_winner(given: Cells) -> jax.Array:
