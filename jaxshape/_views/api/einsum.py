@@ -6,18 +6,14 @@ from jax.typing import ArrayLike, DTypeLike
 
 from jaxshape._contraction.plan.subscripts import labels as labels_of
 from jaxshape._core.call import Call
-from jaxshape._jax.dispatch import compiled
 from jaxshape._jax.weak_types import weakly
 from jaxshape._types.dtypes import cast
 from jaxshape._views.api.arithmetic import as_expression
 from jaxshape._views.api.view import View
-from jaxshape._views.kernels.indices import settled
 from jaxshape._views.plan import einsum as plan
 from jaxshape._views.plan import expressions
-from jaxshape._views.run import einsum as run
-from jaxshape._views.run import evaluation, products
+from jaxshape._views.run import evaluation, products, programs
 from jaxshape._views.run.programs import as_data
-from jaxshape._views.types.chain import Viewed
 from jaxshape._views.types.expression import Expression
 
 
@@ -58,7 +54,8 @@ def einsum(
     given = [as_expression("einsum", "operands", operand) for operand in operands]
     settings = optimize, precision, preferred_element_type, out_sharding
     if all(map(expressions.may_be_built, given)):
-        return _einsum([as_data(evaluation.as_chain(one)) for one in given], subscripts, *settings)
+        chains = [as_data(evaluation.as_chain(one)) for one in given]
+        return programs.einsum(chains, subscripts, *settings)
     return _of_computed(given, subscripts, *settings)
 
 
@@ -74,21 +71,4 @@ def _of_computed(
     call, types = Call("einsum", given[0].shape), [one.type.scalar for one in given]
     wanted = plan.result_type(call, types, precision, preferred, optimize)
     result = products.summed(call, given, labels, wanted.dtype)
-    return plan.resharded(call, weakly(cast(result, wanted.dtype), wanted), out_sharding)
-
-
-@compiled
-def _einsum(
-    data: list[Viewed],
-    subscripts: str,
-    optimize: object,
-    precision: PrecisionLike,
-    preferred: DTypeLike | None,
-    out_sharding: object,
-) -> jax.Array:
-    views = list(map(settled, data))
-    labels = labels_of(subscripts, [view.shape for view in views])
-    call, arrays = Call("einsum", views[0].shape), [view.x for view in views]
-    wanted = plan.result_type(call, arrays, precision, preferred, optimize)
-    result = run.einsum(views, labels, plan.product_dtypes(wanted.dtype, arrays), precision)
     return plan.resharded(call, weakly(cast(result, wanted.dtype), wanted), out_sharding)

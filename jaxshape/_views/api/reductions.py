@@ -1,6 +1,9 @@
 """The part of `View` that reduces, which gives an array."""
 
+from string import ascii_letters
+
 import jax
+from jax import lax
 
 from jaxshape._core.fills import check_numbers
 from jaxshape._rolling.plan.statistics import check_where, with_settings
@@ -176,11 +179,13 @@ class ViewReductions(ViewArithmetic):
         check_numbers(call, self.dtype)
         how = with_settings(call, REDUCERS[name], ddof, q, method)
         reduced = reductions.reduced_labels(call, how, axis, self.dtype, where is not None)
-        mask = None
+        kept, mask = tuple(label for label in range(self.ndim) if label not in reduced), None
         if where is not None:
             mask = as_expression(call.name, "where", where)
             check_where(call.arg("where", where), mask.type.dtype, mask.shape, [self.shape])
         elif name == "sum" and (pair := reductions.factors(how, reduced, expression)):
-            return programs.sum_of_product(list(map(as_data, pair)), reduced, bool(keepdims))
-        kept = tuple(label for label in range(self.ndim) if label not in reduced)
+            every, left = ascii_letters[: self.ndim], "".join(ascii_letters[k] for k in kept)
+            chains, subscripts = list(map(as_data, pair)), f"{every},{every}->{left}"
+            total = programs.einsum(chains, subscripts, "auto", "highest", None, None)
+            return lax.expand_dims(total, reduced) if keepdims else total
         return evaluation.reduce(expression, Wanted(how, kept, reduced if keepdims else ()), mask)

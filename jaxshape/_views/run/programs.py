@@ -5,20 +5,20 @@ import typing
 from dataclasses import replace
 
 import jax
-from jax import lax
 from jax.lax import PrecisionLike
+from jax.typing import DTypeLike
 
-from jaxshape._contraction.types import Labels, ProductDtypes
+from jaxshape._contraction.plan.subscripts import labels as labels_of
 from jaxshape._core.call import Call
 from jaxshape._jax.dispatch import compiled, number, static
 from jaxshape._jax.weak_types import weakly
-from jaxshape._types.dims import Axes
 from jaxshape._types.dtypes import accumulator, cast
 from jaxshape._views.kernels.indices import settled
-from jaxshape._views.plan import einsum as einsum_plan
+from jaxshape._views.plan import einsum as plan
 from jaxshape._views.plan.normal_form import cells_read
 from jaxshape._views.plan.stages import builds_windows
-from jaxshape._views.run import access, einsum
+from jaxshape._views.run import access
+from jaxshape._views.run import einsum as sums
 from jaxshape._views.run.picked import added
 from jaxshape._views.types.chain import Stage, Viewed
 from jaxshape._views.types.expression import Number
@@ -85,22 +85,29 @@ def add_einsum(data: list[Viewed], subscripts: str, precision: PrecisionLike) ->
     """The first view's array, with a sum of products of the others added through that view."""
     view, operands = data[0], list(map(settled, data[1:]))
     arrays, shapes = [one.x for one in operands], [one.shape for one in operands]
-    labels = einsum_plan.labels_added(view, subscripts, shapes, arrays, precision)
+    labels = plan.labels_added(view, subscripts, shapes, arrays, precision)
 
     def add_through(through: Viewed) -> jax.Array:
-        dtypes = einsum_plan.added_dtypes(through.x.dtype, arrays)
-        total = einsum.add_einsum(through, operands, labels, dtypes, precision)
+        dtypes = plan.added_dtypes(through.x.dtype, arrays)
+        total = sums.add_einsum(through, operands, labels, dtypes, precision)
         return cast(total, through.x.dtype)
 
     return weakly(added(add_through, settled(view)), view.x)
 
 
 @compiled
-def sum_of_product(pair: list[Viewed], reduced: Axes, keepdims: bool) -> jax.Array:
-    """The sum of the product of two views of one shape and dtype, as exact as cell by cell."""
-    operands, sizes, dtype = list(map(settled, pair)), pair[0].shape, pair[0].x.dtype
-    every = tuple(range(len(sizes)))
-    labels = Labels((every, every), tuple(k for k in every if k not in reduced), sizes)
-    total = einsum.einsum(operands, labels, ProductDtypes(dtype, dtype), lax.Precision.HIGHEST)
-    result = weakly(total, *(view.x for view in operands))
-    return lax.expand_dims(result, reduced) if keepdims else result
+def einsum(
+    data: list[Viewed],
+    subscripts: str,
+    optimize: object,
+    precision: PrecisionLike,
+    preferred: DTypeLike | None,
+    out_sharding: object,
+) -> jax.Array:
+    """A sum of products."""
+    views = list(map(settled, data))
+    labels = labels_of(subscripts, [view.shape for view in views])
+    call, arrays = Call("einsum", views[0].shape), [view.x for view in views]
+    wanted = plan.result_type(call, arrays, precision, preferred, optimize)
+    result = sums.einsum(views, labels, plan.product_dtypes(wanted.dtype, arrays), precision)
+    return plan.resharded(call, weakly(cast(result, wanted.dtype), wanted), out_sharding)
