@@ -48,7 +48,7 @@ _by_moments = partial(Reducer, merge=methodcaller("variance"), dtype=_real, empt
 _picking = partial(Reducer, needs_reals=True, picks_cell=True)
 _by_rank = partial(_picking, merge=methodcaller("quantile"), dtype=inexact, empty=np.nan)
 _by_place = partial(_picking, dtype=lambda _: widest(), empty=-1, gives_places=True)
-_truth = methodcaller("astype", bool)
+_truth = partial(jnp.asarray, dtype=bool)
 _true = partial(jnp.ones_like, dtype=bool)
 _OF_PAIRS: dict[str, Any] = {"takes_pair": True, "needs_reals": True}
 
