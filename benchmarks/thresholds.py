@@ -26,6 +26,7 @@ from jaxshape._jax.fences import end_pass
 from jaxshape._jax.lowering import ANYWHERE
 from jaxshape._rolling.kernels import window_means
 from jaxshape._rolling.kernels.windows import Windows
+from jaxshape.nn._attention.plan.blocks import ACCELERATOR, CPU
 
 NEVER, NO_LIMIT = range(0), 10**9
 DEVICES = 32
@@ -57,6 +58,8 @@ class Trial(NamedTuple):
 
     @property
     def moved_to(self):
+        if isinstance(self.other, type(CPU)):
+            return "see the case"
         return "off" if callable(self.other) else self.other
 
     def moved(self):
@@ -357,35 +360,24 @@ def meshes():
 
 
 def layers():
-    def attention(name, other, case, shape, size, keys=None, **options):
+    def attention(name, other, case, shape, size, **options):
         def fn(query, key, value):
             return js.nn.local_attention(query, key, value, size, **options)
 
-        shapes = shape, keys or shape, keys or shape
-        return Trial(f"nn._attention.plan.blocks.{name}", other, case, fn, shapes)
+        return Trial(f"nn._attention.plan.blocks.{name}", other, case, fn, (shape,) * 3)
+
+    def on_cpu(changes, case, *args, **options):
+        return attention("CPU", CPU._replace(**changes), f"{case}: {changes}", *args, **options)
 
     image, text = (8, 56, 56, 2, 32), (1, 4096, 4, 64)
-    yield attention("LEAST_QUERIES", 1, "3x3", image, 3)
-    yield attention("LEAST_QUERIES", 64, "7x7", image, 7)
     yield attention("KEYS_PER_QUERY", 1, "13x13", image, 13)
     yield attention("KEYS_PER_QUERY", 64, "causal 1,024", text, 1024, causal=True)
-    yield attention("MOST_QUERIES", 64, "causal 1,024", text, 1024, causal=True)
-    yield attention("SHARE_OF_ARRAYS", 0.1, "causal 1,024", text, 1024, causal=True)
-    yield attention("SHARE_OF_ARRAYS", 1.6, "13x13", image, 13)
-    yield attention("_FEW_BYTES", 0, "5 in 40 positions", (1, 40, 1, 4), 5)
-    cube = 1, 16, 16, 16, 2, 32
-    yield attention("_MOST_PADDED_GROWTH", NO_LIMIT, "16x16x16, by 15", cube, 2, dilation=15)
-    options = {"size": 2, "dilation": (4, 2, 4)}
-    odd = attention("_MOST_NARROW_GROWTH", NO_LIMIT, "26x10x20", (2, 26, 10, 20, 2, 64), **options)
-    yield odd._replace(dtype="bfloat16")
-    small = attention("_GROWTH_BESIDE_KEYS", 0, "3x3 in 13x13", (8, 13, 13, 8, 64), 3)
-    yield small._replace(dtype="bfloat16")
-    cache = {"size": 4096, "causal": True, "keys": (1, 4096, 1, 128)}
-    few = attention("_MOST_HELD", NO_LIMIT, "4 on 4,096 keys", (1, 4, 32, 128), **cache)
-    yield few._replace(dtype="bfloat16")
-    yield attention("_MOST_HELD", 1, "1 on 4,096 keys", (1, 1, 32, 128), **cache)
-    short = attention("_MOST_IN_BLOCKS", NO_LIMIT, "4,096 by 4,096", text, 2, dilation=4096)
-    yield short._replace(dtype="float8_e4m3fn")
+    yield on_cpu({"least_queries": 1}, "3x3", image, 3)
+    yield on_cpu({"least_queries": 64}, "7x7", image, 7)
+    yield on_cpu({"most_queries": 32}, "causal 1,024", text, 1024, causal=True)
+    yield on_cpu({"cache": 2**20}, "7x7", image, 7)
+    yield on_cpu({"cache": NO_LIMIT}, "7x7", (64, 56, 56, 2, 32), 7)
+    yield on_cpu(ACCELERATOR._asdict(), "7x7", image, 7)._replace(case="7x7, as on a GPU")
     halos = attention("_MOST_HALO_GROWTH", NO_LIMIT, "13x13 on 8 devices", (1, 56, 56, 2, 32), 13)
     yield halos._replace(devices=8)
 

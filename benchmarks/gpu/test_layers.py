@@ -4,13 +4,14 @@ import re
 from functools import partial
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from jax import lax
 
 import jaxshape as js
 from benchmarks.gpu.case import Case
-from benchmarks.gpu.compiler import compile_for_h100
+from benchmarks.gpu.compiler import compile_for_h100, lower_for_h100
 from benchmarks.layer_cases import LAYERS
 
 
@@ -35,6 +36,15 @@ def test_a_convolution_is_that_of_lax(layer, gradient):
     assert ours == theirs
 
 
+def check_scratch(fn, *types, most):
+    """The program, whose scratch is at `most` so many times its arrays, and 512 MiB."""
+    program = compile_for_h100(fn, *types)
+    arrays = jax.tree.leaves((types, jax.eval_shape(fn, *types)))
+    assert program.scratch <= most + 2**29 / sum(x.size * x.dtype.itemsize for x in arrays)
+    assert program.conditionals == 0
+    return program
+
+
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
 @pytest.mark.parametrize("gradient", [False, True])
 @pytest.mark.parametrize(
@@ -57,6 +67,42 @@ def test_the_scratch_of_attention(shape, size, options, gradient, dtype):
 
     bias = shape[-2], *np.broadcast_to(2 * np.array(size) - 1, len(shape) - 3)
     case = Case("", (shape, shape, shape, bias, jax.ShapeDtypeStruct(shape[:-2], bool)), None, {})
-    program = compile_for_h100(*case.program(attend, dtype, gradient))
-    assert program.scratch <= (4 if gradient else 3)
-    assert program.conditionals == 0
+    check_scratch(*case.program(attend, dtype, gradient), most=4 if gradient else 3)
+
+
+@pytest.mark.parametrize("has_extras", [False, True])
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+@pytest.mark.parametrize(
+    ("shape", "size"),
+    [((2, 4096, 8, 64), 1024), ((4, 8192, 16, 128), 1024), ((64, 56, 56, 2, 32), 7)],
+)
+def test_the_launches_of_attention(shape, size, dtype, has_extras):
+    def attend(query, key, value):
+        ids = key[..., 0, 0].astype(int)
+        extras = {"soft_cap": 30, "sinks": jnp.ones(shape[-2]), "segment_ids": ids}
+        options = {"causal": len(shape) == 4} | (extras if has_extras else {})
+        return js.nn.local_attention(query, key, value, size, **options)
+
+    def with_gradient(cotangent, *arrays):
+        result, pull = jax.vjp(attend, *arrays)
+        return result, pull(cotangent)
+
+    x = jax.ShapeDtypeStruct(shape, dtype)
+    assert check_scratch(attend, x, x, x, most=3).launches <= 100
+    assert check_scratch(with_gradient, x, x, x, x, most=4).launches <= 200
+    lines = lower_for_h100(with_gradient, x, x, x, x).as_text().splitlines()
+    factors = [line.split(" : ")[1].split("->")[0] for line in lines if "dot_general" in line]
+    assert factors
+    assert all(types.count("xbf16>" if dtype == "bfloat16" else "xf32>") == 2 for types in factors)
+
+
+@pytest.mark.parametrize("starts", [(), (4,)])
+def test_a_step_of_decoding_copies_no_cache(starts):
+    def step(query, key, value, start):
+        return js.nn.local_attention(query, key, value, 512, causal=True, query_start=start)
+
+    query, cache = (jax.ShapeDtypeStruct((4, n, 8, 128), "bfloat16") for n in (1, 2**16))
+    program = compile_for_h100(step, query, cache, cache, jax.ShapeDtypeStruct(starts, "int32"))
+    assert program.scratch < 0.02
+    assert program.loops == 0
+    assert program.launches <= 16

@@ -141,7 +141,11 @@ def test_attention(seed):
 
     def with_gradients(attention):
         def loss(query, key, value, bias):
-            out = attention(query, key, value, size, dilation=dilation, bias=bias)
+            row = bias.reshape(shape[-2], -1)
+            extras = {"sinks": row[:, 0], "soft_cap": 5, "scale": row[0, 1]}
+            extras["score_fn"] = lambda score, batch, head, *_: score * row[head, 2] + row[0, 3]
+            options = {"dilation": dilation, "bias": bias} | (extras if seed % 4 > 1 else {})
+            out = attention(query, key, value, size, **options)
             return out.sum() if seed % 2 else (out**2).sum()
 
         return jax.vmap(jax.value_and_grad(loss, (0, 1, 2, 3)), (0, 0, 0, None))

@@ -344,10 +344,10 @@ def test_windows_that_shift_send_no_more_than_others():
 
 @pytest.mark.parametrize("seed", range(24))
 def test_random_arguments_in_parts(seed, monkeypatch):
-    def as_split(axis, k, inputs):
-        return dataclasses.replace(axis, parts=2 + (seed + k) % 4)
+    def in_parts(axes, _):
+        return [dataclasses.replace(axis, parts=2 + (seed + k) % 4) for k, axis in enumerate(axes)]
 
-    monkeypatch.setattr(attention_blocks, "_as_split", as_split)
+    monkeypatch.setattr(attention_blocks, "in_parts", in_parts)
     test_random_arguments(3000 + seed)
 
 
@@ -376,17 +376,9 @@ def test_one_query_with_many_heads(kind):
 
 
 @pytest.mark.parametrize("seed", range(20))
-def test_keys_in_several_spans(seed, monkeypatch):
-    monkeypatch.setattr(attention_blocks, "_MOST_HELD", 0)
-    monkeypatch.setattr(attention_blocks, "_FEW_BYTES", 0)
+def test_many_small_trips(seed, monkeypatch):
+    monkeypatch.setattr(attention_blocks, "CPU", attention_blocks.CPU._replace(spare=0))
     test_random_arguments(1000 + seed)  # which no cached program has
-
-
-@pytest.mark.parametrize("seed", range(8))
-def test_sequences_in_a_loop(seed, monkeypatch):
-    monkeypatch.setattr(attention_blocks, "_MOST_IN_BLOCKS", 0)
-    monkeypatch.setattr(attention_blocks, "_FEW_BYTES", 0)
-    test_random_arguments(2000 + seed)
 
 
 @pytest.mark.parametrize("queries", [1, 2, 6, 7, 12, 17])
@@ -481,8 +473,10 @@ def test_a_window_that_reaches_over_a_whole_split_axis(size, dilation):
     found = with_gradients(functools.partial(attention, **options))(split, split, split)
     all_close(found, with_gradients(functools.partial(dense.attention, **options))(x, x, x))
     assert found[0].sharding.is_equivalent_to(split.sharding, x.ndim)
-    program = jax.jit(functools.partial(attention, **options)).lower(split, split, split).compile()
-    assert program.memory_analysis().temp_size_in_bytes <= 2 * 4 * x.nbytes  # on each device
+    large = jax.ShapeDtypeStruct((1, 16 * 1024, 2, 32), np.float32, sharding=split.sharding)
+    fn = functools.partial(attention, size=size, dilation=16 * dilation, border="shift")
+    scratch = jax.jit(fn).lower(large, large, large).compile().memory_analysis().temp_size_in_bytes
+    assert scratch <= 2 * 4 * large.size * 4  # on each device
 
 
 @pytest.mark.parametrize(
@@ -501,10 +495,10 @@ def test_a_window_that_reaches_over_a_whole_split_axis(size, dilation):
         ({"dilation": -1}, ValueError, "dilation=-1 is too small"),
         ({"step": 4}, ValueError, "at most the window's size"),
         ({"causal": 1}, TypeError, "causal=1 must be True or False"),
-        ({"border": "wrap"}, ValueError, "'omit', 'shift'"),
+        ({"border": "edge"}, ValueError, "'omit', 'shift', 'wrap'"),
         ({"bias": X[0, :2, :, 0]}, ValueError, r"the shape \(2, 5\)"),
         ({"where": X[..., 0, 0]}, TypeError, "must hold booleans"),
-        ({"where": X[0, :, 0, 0] > 0}, ValueError, r"the shape \(2, 21\)"),
+        ({"where": X[0, :5, 0, 0] > 0}, ValueError, r"the shape \(2, 21\)"),
         ({"scale": X}, TypeError, "one real number"),
         ({"precision": "best"}, ValueError, "precision='best'"),
     ],

@@ -1,30 +1,28 @@
 """Rules of `nn.local_attention`'s arguments."""
 
+import math
 from collections.abc import Sequence
-from typing import Literal, NamedTuple, TypeAlias, get_args
+from typing import get_args
 
 import jax.numpy as jnp
 import numpy as np
-from jax.lax import PrecisionLike
 
 from jaxshape._core.call import Arg, Call, is_sequence
-from jaxshape._types.dims import Ints, ceil_div, symbolic
+from jaxshape._types.dims import Shape, broadcasts, ceil_div, symbolic
 from jaxshape._views.plan.einsum import check_precision
 from jaxshape.nn._attention.plan.axis import AttentionAxis
-from jaxshape.nn._attention.plan.blocks import Inputs
+from jaxshape.nn._attention.types import Asked, Border, Inputs
 
 NAME = "nn.local_attention"
-Border: TypeAlias = Literal["omit", "shift"]
-
-
-class Asked(NamedTuple):
-    """The arguments that place the windows, as the user gave them."""
-
-    size: Ints
-    dilation: Ints
-    step: Ints
-    causal: bool | Sequence[bool]
-    border: Border
+_BORDERS = get_args(Border)
+_FLOATS, _INTEGERS = (jnp.floating, "real floats; cast it"), (jnp.integer, "integers")
+_KINDS = {
+    **dict.fromkeys(["query", "key", "value", "bias", "sinks"], _FLOATS),
+    "where": (jnp.bool_, "booleans"),
+    "mask": (jnp.bool_, "booleans; in Flax, use js.nn.attention_fn"),
+    "segment_ids": _INTEGERS,
+    "query_start": _INTEGERS,
+}
 
 
 def _check_shapes(call: Call, inputs: Inputs) -> None:
@@ -47,12 +45,43 @@ def _check_shapes(call: Call, inputs: Inputs) -> None:
 
 
 def _check_dtypes(call: Call, inputs: Inputs) -> None:
-    for name in "query", "key", "value", "bias":
+    for name, (kind, wanted) in _KINDS.items():
         x = getattr(inputs, name)
-        if x is not None and not jnp.issubdtype(x.dtype, jnp.floating):
-            raise call.arg(name, x).error("must hold real floats; cast it", TypeError)
+        if x is not None and not jnp.issubdtype(x.dtype, kind):
+            raise call.arg(name, x).error(f"must hold {wanted}", TypeError)
     if inputs.scale is not None and (inputs.scale.ndim or jnp.iscomplexobj(inputs.scale)):
         raise call.arg("scale", inputs.scale).error("must be one real number", TypeError)
+
+
+def _check_extras(call: Call, inputs: Inputs, sizes: Sequence[int]) -> None:
+    def check(name: str, shape: Shape, meaning: str) -> None:
+        x, is_weight = getattr(inputs, name), name in ("bias", "sinks")
+        if x is not None and not (x.shape == shape if is_weight else broadcasts(x.shape, shape)):
+            verb = "have" if is_weight else "broadcast to"
+            raise call.arg(name, x).error(f"must {verb} the shape {shape}: {meaning}")
+
+    batch, queries, *_, heads, _ = inputs.query.shape
+    table = heads, *(2 * size - 1 for size in sizes)
+    check("bias", table, "the query's heads, and 2 * size - 1 offsets on each axis")
+    check("sinks", (heads,), "the query's heads")
+    for name in "where", "segment_ids":
+        check(name, inputs.key.shape[:-2], "the key's batch and positions")
+    for name in "mask", "query_start":
+        if len(sizes) > 1 and (x := getattr(inputs, name)) is not None:
+            raise call.arg(name, x).error("is only for one axis of positions")
+    check("mask", (batch, heads, queries, inputs.key.shape[1]), "(batch, heads, queries, keys)")
+    check("query_start", (batch,), "the batch")
+    if inputs.mask is not None and inputs.query_start is None and queries != inputs.key.shape[1]:
+        problem = "needs query_start, for fewer queries than keys; in Flax, use js.nn.attention_fn"
+        raise call.arg("mask", inputs.mask).error(problem)
+
+
+def number(arg: Arg) -> float:
+    """The value as one static real number."""
+    arg.check_static(arg.value, "a Python number")
+    if np.ndim(arg.value) or np.asarray(arg.value).dtype.kind not in "iuf":
+        raise arg.error("must be one real number", TypeError)
+    return float(arg.value)
 
 
 def _for_each_axis(arg: Arg) -> tuple[object, ...]:
@@ -78,51 +107,45 @@ def _flags(arg: Arg) -> list[bool]:
 
 
 def _axes(call: Call, inputs: Inputs, asked: Asked, sizes: Sequence[int]) -> list[AttentionAxis]:
+    of_step, of_border = call.arg("step", asked.step), call.arg("border", asked.border)
     dilations = _positive(call.arg("dilation", asked.dilation))
-    steps = _positive(call.arg("step", asked.step))
+    borders: list[Border] = [of_border.pick(one, *_BORDERS) for one in _for_each_axis(of_border)]
     flags = _flags(call.arg("causal", asked.causal))
-    border = call.arg("border", asked.border).choice(*get_args(Border))
+    each = zip(sizes, dilations, _positive(of_step), flags, borders, strict=True)
     axes = []
-    for k, (size, step, causal) in enumerate(zip(sizes, steps, flags, strict=True)):
-        queries, keys = inputs.query.shape[1 + k], inputs.key.shape[1 + k]
-        if queries != keys:
-            problem = f"has {keys} positions on axis {1 + k}, where the query has {queries}"
-            if not causal:
-                raise call.arg("key", inputs.key).error(f"{problem}; only a causal axis may differ")
-            call.arg("key", inputs.key).require(keys, queries, f"{problem}; it cannot have fewer")
+    for along, (size, dilation, step, causal, border) in enumerate(each, 1):
+        queries, keys = inputs.query.shape[along], inputs.key.shape[along]
+        problem = f"has {keys} positions on axis {along}, where the query has {queries}"
+        if queries != keys and not causal and inputs.query_start is None:
+            problem += "; only a causal axis may differ, unless query_start is given"
+            raise call.arg("key", inputs.key).error(problem)
+        call.arg("key", inputs.key).require(keys, queries, f"{problem}; it cannot have fewer")
         if step > size:
-            raise call.arg("step", asked.step).error("must be at most the window's size")
-        dilation = dilations[k]
-        if not symbolic(keys):  # larger ones change nothing, and might overflow
+            raise of_step.error("must be at most the window's size")
+        border = "omit" if causal or keys == 0 else border
+        if border == "wrap":
+            of_border.check_fits(2 * size * dilation)
+            # The keys of a window are distinct until it has gone once round its ring.
+            ring = ceil_div(keys, dilation) if symbolic(keys) else keys // math.gcd(keys, dilation)
+            of_border.require(ring, size, f"would meet a key twice on axis {along}, of {keys}")
+        elif not symbolic(keys):  # larger ones change nothing, and might overflow
             dilation = min(dilation, max(keys, 1))
             covers_all = 2 * ceil_div(keys, dilation) + 1
             size, step = min(size, covers_all), min(step, covers_all)
-        shifts = border == "shift" and not causal
-        axes.append(AttentionAxis(queries, keys, size, dilation, step, causal, shifts))
+        is_aligned = queries == keys and inputs.query_start is None
+        axes.append(AttentionAxis(queries, keys, size, dilation, step, causal, border, is_aligned))
     return axes
 
 
-def _check_extras(call: Call, inputs: Inputs, sizes: Sequence[int]) -> None:
-    bias, where = inputs.bias, inputs.where
-    table = (inputs.query.shape[-2], *(2 * size - 1 for size in sizes))
-    if bias is not None and bias.shape != table:
-        raise call.arg("bias", bias).error(
-            f"must have the shape {table}: the query's heads, and 2 * size - 1 offsets on each axis"
-        )
-    if where is not None and where.dtype != jnp.bool_:
-        raise call.arg("where", where).error("must hold booleans", TypeError)
-    if where is not None and where.shape != inputs.key.shape[:-2]:
-        raise call.arg("where", where).error(
-            f"must have the shape {inputs.key.shape[:-2]}: the key's batch and positions"
-        )
-
-
-def checked_axes(inputs: Inputs, asked: Asked, precision: PrecisionLike) -> list[AttentionAxis]:
+def checked_axes(inputs: Inputs, options: Asked) -> list[AttentionAxis]:
     """Each axis of positions, once the whole call has been checked."""
     call = Call(NAME, inputs.query.shape)
     _check_shapes(call, inputs)
     _check_dtypes(call, inputs)
-    check_precision(call, precision)
-    sizes = _positive(call.arg("size", asked.size))
+    check_precision(call, options.precision)
+    cap = call.arg("soft_cap", options.soft_cap)
+    if cap.value is not None and not 0 < number(cap) < math.inf:
+        raise cap.error("must be positive and finite, or None")
+    sizes = _positive(call.arg("size", options.size))
     _check_extras(call, inputs, sizes)
-    return _axes(call, inputs, asked, sizes)
+    return _axes(call, inputs, options, sizes)

@@ -1,0 +1,1 @@
+"""`local_attention`, and `attention_fn`, which fits it to Flax."""

@@ -1,0 +1,161 @@
+"""`nn.attention_fn`, against Flax's own layers under the same band."""
+
+import functools
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from flax import linen
+from helpers import normal
+from table import close, equal
+
+import jaxshape as js
+
+LENGTH, SIZE = 12, 5
+DISTANCE = np.arange(LENGTH)[:, None] - np.arange(LENGTH)
+BANDS = {True: (DISTANCE >= 0) & (DISTANCE < SIZE), False: abs(DISTANCE) <= SIZE // 2}
+KEYS = {"params": jax.random.key(0), "dropout": jax.random.key(1)}
+
+
+@pytest.fixture(autouse=True)
+def as_flax_needs():
+    with jax.numpy_rank_promotion("allow"), jax.numpy_dtype_promotion("standard"):
+        yield
+
+
+def by_linen(fn, x, mask=None, layer=(), **call):
+    options = dict(layer) | ({} if fn is None else {"attention_fn": fn})
+    attention = linen.MultiHeadDotProductAttention(2, **options)
+    return attention.init_with_output(KEYS, x, mask=mask, **call)[0]
+
+
+def nnx_layer(fn, **options):
+    nnx = pytest.importorskip("flax.nnx", exc_type=ImportError)  # which may trail the newest JAX
+    options |= {} if fn is None else {"attention_fn": fn}
+    return nnx.MultiHeadAttention(2, 4, rngs=nnx.Rngs(0), **{"decode": False} | options)
+
+
+def by_nnx(fn, x, mask=None, layer=(), **call):
+    return nnx_layer(fn, **dict(layer))(x, mask=mask, **call)
+
+
+def banded(batch, causal, mask=True):
+    return np.broadcast_to(BANDS[causal] & mask, (*batch, 2, LENGTH, LENGTH))
+
+
+LAYERS = pytest.mark.parametrize("run", [by_linen, by_nnx])
+
+
+@LAYERS
+@pytest.mark.parametrize("causal", [False, True])
+@pytest.mark.parametrize("batch", [(), (2,), (2, 3)])
+def test_masks_and_batch_axes(run, causal, batch):
+    def with_gradient(fn, mask):
+        return jax.jit(jax.value_and_grad(lambda x: jnp.sin(run(fn, x, mask)).sum()))(x)
+
+    x = normal(*batch, LENGTH, 4)
+    mask = (normal(*batch, 1, LENGTH, LENGTH, seed=1) > -0.5) | (DISTANCE == 0)
+    found = with_gradient(js.nn.attention_fn(SIZE, causal=causal), np.float32(mask))
+    for actual, wanted in zip(found, with_gradient(None, banded(batch, causal, mask)), strict=True):
+        close(actual, wanted, 1e-4)
+
+
+@LAYERS
+def test_options_that_have_batch_axes(run):
+    x, ids = normal(2, 3, LENGTH, 4), np.int32(normal(2, 1, LENGTH) > 0)
+    same = (ids[..., :, None] == ids[..., None, :])[:, :, None]
+    found = run(js.nn.attention_fn(SIZE, segment_ids=ids, where=True), x)
+    close(found, run(None, x, banded((2, 3), False, same)))
+
+
+def test_is_causal():
+    x = normal(2, LENGTH, 4)
+    found = by_nnx(js.nn.attention_fn(SIZE, causal=True), x, is_causal=True)
+    close(found, by_nnx(None, x, banded((2,), causal=True)))
+
+
+def decoded_by_linen(fn, x, is_real):
+    layer = linen.MultiHeadDotProductAttention(2, decode=True, attention_fn=fn)
+    variables = layer.init(KEYS, x)
+
+    def step(cache, token):
+        state = variables | {"cache": cache}
+        y, changed = layer.apply(state, token[..., None, :], mask=is_real, mutable="cache")
+        return changed["cache"], y[..., 0, :]
+
+    return jnp.moveaxis(jax.lax.scan(step, variables["cache"], jnp.moveaxis(x, -2, 0))[1], 0, -2)
+
+
+def decoded_by_nnx(fn, x, is_real):
+    layer = nnx_layer(fn, decode=True)
+    layer.init_cache(x.shape)
+    return jnp.concatenate([layer(x[..., k : k + 1, :], mask=is_real) for k in range(LENGTH)], -2)
+
+
+@pytest.mark.parametrize(
+    ("run", "decoded"), [(by_linen, decoded_by_linen), (by_nnx, decoded_by_nnx)]
+)
+@pytest.mark.parametrize("causal", [False, True])
+@pytest.mark.parametrize("batch", [(), (2, 2)])
+def test_decoding(run, decoded, causal, batch):
+    x, is_real = normal(*batch, LENGTH, 4), np.ones((*batch, 1, 1, LENGTH), bool)
+    if batch:
+        is_real[0, 1, ..., 3] = is_real[1, 0, ..., 7:9] = False
+    found = decoded(js.nn.attention_fn(SIZE, causal=causal), x, is_real)
+    close(found, run(None, x, banded(batch, causal, is_real & (DISTANCE >= 0))))
+
+
+@LAYERS
+@pytest.mark.parametrize("shared", [False, True])
+def test_dropout_drops(run, shared):
+    x, fn = np.repeat(normal(1, LENGTH, 4), 400, 0), js.nn.attention_fn(SIZE)
+    layer = {"dropout_rate": 0.5, "broadcast_dropout": shared}
+    dropped, whole = (run(fn, x, layer=layer, deterministic=flag) for flag in (False, True))
+    close(whole, run(None, x, banded((400,), False)))
+    assert abs(dropped - whole).max() > 0.1
+    if shared:
+        close(dropped[0], dropped[1])
+    else:
+        close(dropped.mean(0), whole[0], 0.2)
+
+
+@LAYERS
+def test_precision_and_dtype(run):
+    layer = {"precision": "highest", "dtype": jnp.bfloat16}
+    program = jax.jit(functools.partial(run, js.nn.attention_fn(SIZE), layer=layer))
+    lines = program.lower(normal(LENGTH, 4)).as_text().splitlines()
+    products = [line for line in lines if "dot_general" in line]
+    assert len(products) >= 6
+    assert all("HIGHEST" in line for line in products)
+    assert program(normal(LENGTH, 4)).dtype == jnp.bfloat16
+
+
+@pytest.mark.parametrize(
+    ("run", "options", "given", "words"),
+    [
+        (by_linen, {}, {"sow_weights": True}, "sow_weights"),
+        (by_nnx, {}, {"sow_weights": True}, "sow_weights"),
+        (by_linen, {}, {"layer": {"qk_attn_weights_einsum_cls": lambda: jnp.einsum}}, "einsums"),
+        (by_linen, {}, {"layer": {"attn_weights_value_einsum_cls": lambda: jnp.einsum}}, "einsums"),
+        (by_nnx, {}, {"is_causal": True}, "is_causal, unless it has causal=True"),
+        (by_linen, {"return_residual": True}, {}, "return_residual"),
+        (by_linen, {"dropout_rate": 0.1}, {}, "dropout_rate"),
+        (by_linen, {"mask": True}, {}, "mask"),
+    ],
+)
+def test_nothing_is_dropped_in_silence(run, options, given, words):
+    with pytest.raises((ValueError, TypeError), match=words):
+        run(js.nn.attention_fn(SIZE, **options), normal(LENGTH, 4), **given)
+
+
+def test_linen_with_local_attention_itself():
+    x, mask = normal(2, LENGTH, 4), (DISTANCE != 1)[None, None]
+    direct, fitted = functools.partial(js.nn.local_attention, size=SIZE), js.nn.attention_fn(SIZE)
+    for deterministic in False, True:
+        given = {"layer": {"dropout_rate": 0.5}, "deterministic": deterministic}
+        equal(by_linen(direct, x, mask, **given), by_linen(fitted, x, mask, **given))
+    with pytest.raises(TypeError, match="attention_fn"):
+        by_linen(direct, x, linen.make_causal_mask(x[..., 0]))
+    with pytest.raises(TypeError, match="attention_fn"):
+        decoded_by_linen(functools.partial(direct, causal=True), x, None)
