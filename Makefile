@@ -11,7 +11,7 @@ PYTEST = -m pytest -q -n auto --dist worksteal
 BENCH = MALLOC_MMAP_THRESHOLD_=4000000000 MALLOC_TRIM_THRESHOLD_=16000000000 MALLOC_ARENA_MAX=1 \
 	PYTHONPATH=examples:tests $(BIN)/python
 
-.PHONY: demo examples models gpt2 test test-all check-device gpu-programs lint docs pictures bench bench-models bench-sharding bench-thresholds
+.PHONY: demo examples models modernbert gpt_neo test test-all check-device gpu-programs lint docs pictures bench bench-models bench-sharding bench-thresholds
 
 demo: $(VENV)/.examples
 	$(BIN)/python examples/photo.py $(ARGS)
@@ -22,8 +22,8 @@ examples: demo
 models: $(VENV)/.models
 	$(BIN)/python examples/check_models.py $(ARGS)
 
-gpt2: $(VENV)/.models
-	$(BIN)/python examples/gpt2.py $(ARGS)
+modernbert gpt_neo: $(VENV)/.models
+	$(BIN)/python examples/$@.py $(ARGS)
 
 # tests/shares.py says what each SHARE of the cases is.
 SHARE ?= quick

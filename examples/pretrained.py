@@ -14,6 +14,7 @@ import whisper
 
 WHISPER, SWIN = "openai/whisper-tiny", "microsoft/swin-tiny-patch4-window7-224"
 FILES = ["config.json", "preprocessor_config.json", "model.safetensors"]
+LANGUAGE_FILES = ["config.json", "tokenizer.json", "model.safetensors"]
 
 
 def folder(model, files=FILES):

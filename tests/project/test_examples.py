@@ -4,9 +4,11 @@ import functools
 import importlib
 import re
 
-import gpt2
+import dense_attention as dense
+import gpt_neo
 import jax
 import media
+import modernbert
 import numpy as np
 import pytest
 import safetensors.numpy
@@ -112,21 +114,47 @@ def test_a_nan_spoils_one_pixel(tmp_path):
     close(media.read_photo(tmp_path / "in.tiff")[0, :, 0], [0.5, 0.75, 1])
 
 
-def test_gpt2_on_random_weights():
-    config = {"n_layer": 1, "n_head": 2, "n_positions": 32, "layer_norm_epsilon": 1e-5}
-    shapes = {"wte": (11, 8), "wpe": (32, 8), "ln_f": (8,), "h.0.ln_1": (8,), "h.0.ln_2": (8,)}
-    shapes |= {"h.0.attn.c_attn": (8, 24), "h.0.attn.c_proj": (8, 8)}
-    shapes |= {"h.0.mlp.c_fc": (8, 32), "h.0.mlp.c_proj": (32, 8)}
-    rng, weights = np.random.default_rng(0), {}
-    for name, shape in shapes.items():
-        weights[f"{name}.weight"] = rng.normal(size=shape).astype("f4") / 2
-        weights[f"{name}.bias"] = rng.normal(size=shape[-1]).astype("f4")
-    banded = functools.partial(gpt2.dense, local_window_size=(4, 0))
-    tokens = rng.integers(11, size=(2, 40))
-    programs = (
-        functools.partial(gpt2.log_likelihoods, config, fn) for fn in (gpt2.local(5), banded)
+def random_weights(shapes, biased=()):
+    rng = np.random.default_rng(0)
+    named = {f"{name}.weight": shape for name, shape in shapes.items()}
+    named |= {f"{name}.bias": shapes[name][:1] for name in biased}
+    return {name: rng.normal(size=shape).astype("f4") / 2 for name, shape in named.items()}
+
+
+def test_modernbert_packs_texts():
+    config = {"num_hidden_layers": 2, "num_attention_heads": 2, "global_attn_every_n_layers": 3}
+    config |= {"local_attention": 4, "norm_eps": 1e-5}
+    config |= {"global_rope_theta": 100.0, "local_rope_theta": 10.0}
+    shapes = {"model.embeddings.tok_embeddings": (11, 8), "decoder": (11,), "head.dense": (8, 8)}
+    shapes |= dict.fromkeys(["model.embeddings.norm", "model.final_norm", "head.norm"], (8,))
+    for layer in "model.layers.0", "model.layers.1":
+        shapes |= {f"{layer}.attn.Wqkv": (24, 8), f"{layer}.attn.Wo": (8, 8)}
+        shapes |= {f"{layer}.mlp.Wi": (12, 8), f"{layer}.mlp.Wo": (8, 6)}
+        shapes |= {f"{layer}.attn_norm": (8,), f"{layer}.mlp_norm": (8,)}
+    model = functools.partial(
+        modernbert.log_likelihoods, config, random_weights(shapes, ["decoder"])
     )
-    close(*(jax.jit(program)(weights, tokens) for program in programs), 1e-4)
+    tokens = np.random.default_rng(1).integers(11, size=(1, 30))
+    packed = jax.jit(model)(tokens, np.arange(30) // 15)
+    alone = jax.jit(lambda texts: model(texts, None, dense.attention))(tokens.reshape(2, 15))
+    close(packed.reshape(alone.shape), alone, 1e-4)
+
+
+def test_gpt_neo_generates_what_a_whole_pass_gives(monkeypatch):
+    config = {"attention_layers": ["global", "local"], "window_size": 3, "num_heads": 2}
+    config |= {"hidden_size": 8, "layer_norm_epsilon": 1e-5}
+    norms = ["ln_f", "h.0.ln_1", "h.0.ln_2", "h.1.ln_1", "h.1.ln_2"]
+    shapes = {"wte": (11, 8), "wpe": (12, 8)} | dict.fromkeys(norms, (8,))
+    for layer in "h.0", "h.1":
+        shapes |= {f"{layer}.attn.attention.{to}_proj": (8, 8) for to in ("q", "k", "v", "out")}
+        shapes |= {f"{layer}.mlp.c_fc": (16, 8), f"{layer}.mlp.c_proj": (8, 16)}
+    weights, prompt = random_weights(shapes, norms), np.int32([[1, 2], [7, 4]])
+    tokens, found = jax.jit(functools.partial(gpt_neo.generate, config, 9))(weights, prompt)
+
+    monkeypatch.setattr(gpt_neo.js.nn, "local_attention", dense.attention)
+    text, empty = np.concatenate([prompt, tokens[:-1].T], 1), np.zeros((2, 10, 2, 4), "f4")
+    whole = jax.jit(lambda w: gpt_neo.forward(config, w, [(empty, empty)] * 2, text, 0)[0])
+    close(found[-1], whole(weights), 1e-4)
 
 
 def test_stencil(run):
