@@ -1,4 +1,4 @@
-"""`nn.local_attention`, beside dense attention in JAX, cuDNN and torch."""
+"""`nn.local_attention`, beside dense attention in JAX, cuDNN and torch, and FlexAttention."""
 
 from functools import partial
 
@@ -9,6 +9,7 @@ from jax import lax
 
 import jaxshape as js
 from benchmarks import torches
+from benchmarks.harness import Jitted, Table, race, sample
 from benchmarks.jobs import Input, Job, one_example_at_a_time, table_of_jobs
 
 
@@ -79,4 +80,54 @@ def local():
     yield _job("13x13", (8, 56, 56, 2, 32), 13)
 
 
-TABLES = [local]
+def _beside_flex(name, shape, size, sees, causal=False):
+    def with_extras(query, key, value):
+        positions = jnp.arange(np.prod(shape[1:-2])).reshape(shape[1:-2])
+        sinks = query.ravel()[: shape[-2]]
+        return ours(query, key, value, segment_ids=positions // 700, soft_cap=30, sinks=sinks)
+
+    ours = partial(js.nn.local_attention, size=size, causal=causal)
+    blocks = {"flex": 128, "flex by 64": 64}  # the first is its default
+    return Job(
+        name,
+        tuple(Input(shape, partial(_normal, seed)) for seed in range(3)),
+        ours,
+        torch={peer: torches.Form(torches.flex_attention(sees, n)) for peer, n in blocks.items()},
+        extras={"ours with extras": with_extras},
+        unchecked=("ours with extras",),
+    )
+
+
+def _in_past(size, query, key):
+    return (key <= query) & (query - key < size)
+
+
+def _in_square(width, reach, query, key):
+    rows, columns = query // width - key // width, query % width - key % width
+    return (abs(rows) <= reach) & (abs(columns) <= reach)
+
+
+# On a CPU, FlexAttention has no gradient.
+@table_of_jobs("Beside FlexAttention", "flex", "flex by 64", "ours with extras", gradients=False)
+def flex():
+    for size, length, heads in (128, 8192, 8), (256, 8192, 4), (512, 4096, 6), (1024, 4096, 4):
+        shape = 1, length, heads, 64
+        yield _beside_flex(f"causal {size:,}", shape, size, partial(_in_past, size), causal=True)
+    yield _beside_flex("7x7", (8, 56, 56, 2, 32), 7, partial(_in_square, 56, 3))
+
+
+def decoding():
+    def step(query, key, value, start):
+        return js.nn.local_attention(query, key, value, 512, causal=True, query_start=start)
+
+    table = Table("A step of decoding, in a window of 512", "ten times the cache")
+    for dtype in jnp.float32, jnp.bfloat16:
+        query, long = sample(4, 1, 8, 64, dtype=dtype), sample(4, 40960, 8, 64, dtype=dtype)
+        caches = {"jaxshape": long[:, :4096], "ten times the cache": long}
+        for start in jnp.int32(3000), jnp.int32([3000, 20, 700, 4095]):
+            programs = {name: Jitted(step, query, x, -x, start) for name, x in caches.items()}
+            table.row(f"(4, 4096, 8, 64) of {query.dtype}, from {start}", race(programs))
+    table.close()
+
+
+TABLES = [local, flex, decoding]

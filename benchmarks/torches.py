@@ -65,7 +65,7 @@ def compiled(fn):
         torch.compiler.config.recompile_limit = 256
         return torch.compile(fn, dynamic=False, fullgraph=True)
 
-    return lambda *tensors: program()(*tensors)
+    return lambda *tensors, **options: program()(*tensors, **options)
 
 
 def windows(x, axes, size, step=1):
@@ -140,6 +140,24 @@ def masked_attention(make_mask):
         heads_first = (x.flatten(1, -3).transpose(1, 2) for x in arrays)
         out = F.scaled_dot_product_attention(*heads_first, mask())
         return out.transpose(1, 2).reshape(arrays[0].shape)
+
+    return attend
+
+
+def flex_attention(sees, block):
+    """Compiled FlexAttention on arrays in JAX's layout. `sees(query, key)` is of flat positions."""
+
+    @functools.cache
+    def program(length):
+        from torch.nn.attention import flex_attention as flex
+
+        lengths = {"Q_LEN": length, "KV_LEN": length, "BLOCK_SIZE": block, "device": device()}
+        mask = flex.create_block_mask(lambda _, __, i, j: sees(i, j), None, None, **lengths)
+        return functools.partial(compiled(flex.flex_attention), block_mask=mask)
+
+    def attend(*arrays):
+        heads_first = [x.flatten(1, -3).transpose(1, 2) for x in arrays]
+        return program(heads_first[0].shape[2])(*heads_first).transpose(1, 2)
 
     return attend
 
