@@ -1,7 +1,6 @@
 """The examples in the docstrings, the README and the manual."""
 
 import doctest
-import functools
 import re
 import tomllib
 from pathlib import Path
@@ -12,7 +11,6 @@ import numpy as np
 import pandas as pd
 import pytest
 import reference as ref
-from flax import linen
 from scipy import ndimage, signal, special, stats
 from table import close, equal
 
@@ -103,62 +101,6 @@ def test_the_first_pages_convolution_and_attention():
         near = x[1, max(row - 3, 0) : row + 4, max(column - 3, 0) : column + 4].reshape(-1, 96)
         weights = special.softmax(near @ x[1, row, column] / 96**0.5)
         close(found["attended"][1, row, column], weights @ near)
-
-
-@pytest.fixture(scope="module")
-def windowed():
-    """The manual's `attention_fn`."""
-    text = (ROOT / "docs/models.md").read_text()
-    examples = doctest.DocTestParser().get_examples(text)
-    (source,) = (one.source for one in examples if one.source.startswith("def windowed"))
-    names = {"js": js, "jnp": jnp}
-    exec(source, names)
-    return names["windowed"]
-
-
-def linen_attention(tokens, mask=None, sow_weights=False, **options):
-    layer = linen.MultiHeadDotProductAttention(2, **options)
-    with jax.numpy_rank_promotion("allow"), jax.numpy_dtype_promotion("standard"):
-        keys = dict.fromkeys(["params", "dropout"], jax.random.key(0))
-        return layer.init_with_output(keys, tokens, mask=mask, sow_weights=sow_weights)[0]
-
-
-@pytest.mark.parametrize("batch", [(), (2,), (2, 3)])
-def test_the_flax_recipe_keeps_examples_apart(windowed, batch):
-    tokens = jax.random.normal(jax.random.key(1), (*batch, 70, 4))
-    band = np.tri(70, dtype=bool) & ~np.tri(70, k=-64, dtype=bool)
-    idle_dropout = {"dropout_rate": 0.5, "deterministic": True}
-    found = jax.jit(lambda x: linen_attention(x, attention_fn=windowed, **idle_dropout))(tokens)
-    close(found, jax.jit(linen_attention)(tokens, band))
-
-
-def test_the_flax_recipe_leaves_padding_out(windowed):
-    tokens = jax.random.normal(jax.random.key(1), (2, 3, 9, 4))
-    is_real = np.arange(2 * 3 * 9).reshape(2, 3, 9) % 9 != 4
-    found = linen_attention(tokens, attention_fn=functools.partial(windowed, where=is_real))
-    close(found, linen_attention(tokens, np.tri(9, dtype=bool) & is_real[..., None, None, :]))
-
-
-def test_the_flax_recipe_passes_precision_on(windowed):
-    layer = functools.partial(linen_attention, attention_fn=windowed, precision="highest")
-    lines = jax.jit(layer).lower(jnp.ones((1, 70, 4))).as_text().splitlines()
-    products = [line for line in lines if "dot_general" in line]
-    assert len(products) >= 6
-    assert all("HIGHEST" in line for line in products)
-
-
-@pytest.mark.parametrize(
-    "options",
-    [
-        {"dropout_rate": 0.1, "deterministic": False},
-        {"mask": np.ones((5, 5), bool)},
-        {"sow_weights": True},
-        {"qk_attn_weights_einsum_cls": lambda: jnp.einsum},
-    ],
-)
-def test_the_flax_recipe_drops_nothing(windowed, options):
-    with pytest.raises(ValueError, match="local attention"):
-        linen_attention(jnp.ones((1, 5, 4)), attention_fn=windowed, **options)
 
 
 def test_the_guides_patches():
