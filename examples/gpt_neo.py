@@ -37,6 +37,7 @@ def forward(config, weights, caches, tokens, start):
         pairs = zip(cache, new, strict=True)
         key, value = (lax.dynamic_update_slice_in_dim(old, y, start, 1) for old, y in pairs)
         size = config["window_size"] if is_local else key.shape[1]
+        # GPT-Neo does not scale its scores.
         y = js.nn.local_attention(query, key, value, size, causal=True, query_start=start, scale=1)
         return linear(f"{layer}.out_proj", y.reshape(x.shape)), (key, value)
 

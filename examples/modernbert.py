@@ -90,7 +90,7 @@ def main():
     text_ids = np.repeat(np.arange(len(each)), list(map(len, each)))
     packed = np.asarray(run(np.concatenate(each)[None], text_ids[None])[0])
     for number, tokens in enumerate(each):
-        ours, alone = packed[text_ids == number], run(tokens[None], 0)[0]
+        ours, alone = packed[text_ids == number], run(tokens[None], None)[0]
         with torch.no_grad():
             theirs = reference(torch.tensor(tokens[None])).logits[0].log_softmax(-1).numpy()
         is_masked = tokens == tokenizer.convert_tokens_to_ids("[MASK]")

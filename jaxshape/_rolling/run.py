@@ -52,6 +52,8 @@ class Data(NamedTuple):
 
 
 def _where_mask(geometry: Geometry, where: jax.Array) -> Windowed:
+    """`where`, as an operand. Constant padding is present, so it varies along an axis with any."""
+
     def varies(axis: Axis) -> bool:
         has_constants = axis.pad != (0, 0) and not axis.copies
         return where.shape[axis.array_axis] != 1 or has_constants or axis.length == 1

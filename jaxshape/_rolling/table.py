@@ -97,7 +97,7 @@ def valid_groups(groups: Groups) -> jax.Array | None:
 def reduce(groups: Groups, dtype: DType, fill: Fill = None) -> jax.Array:
     """The statistic of each of `groups`, in `dtype`, or in float32 if that is a narrower float.
 
-    With too few cells, an integer that is no place cannot be NaN, and so is `fill`.
+    With too few cells, a place is -1, and any other result that is no float is `fill` or 0.
     """
     how, reducer = groups.how, groups.how.reducer
     if reducer.prepare:

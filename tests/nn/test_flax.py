@@ -2,12 +2,14 @@
 
 import functools
 
+import dense_attention as dense
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 from flax import linen
 from helpers import normal
+from meshes import mesh, place
 from table import close, equal
 
 import jaxshape as js
@@ -100,10 +102,38 @@ def decoded_by_nnx(fn, x, is_real):
 @pytest.mark.parametrize("batch", [(), (2, 2)])
 def test_decoding(run, decoded, causal, batch):
     x, is_real = normal(*batch, LENGTH, 4), np.ones((*batch, 1, 1, LENGTH), bool)
+    is_real[..., 6] = is_real[..., 10:] = False  # so some queries' own keys are hidden from all
     if batch:
-        is_real[0, 1, ..., 3] = is_real[1, 0, ..., 7:9] = False
+        is_real[0, 1, ..., 3] = is_real[1, 0, ..., 7] = False
     found = decoded(js.nn.attention_fn(SIZE, causal=causal), x, is_real)
     close(found, run(None, x, banded(batch, causal, is_real & (DISTANCE >= 0))))
+
+
+@pytest.mark.parametrize("mask", [np.ones((1, 1, 1, 1)), np.arange(LENGTH) != LENGTH - 1])
+def test_a_lone_query_on_a_full_cache_is_the_last(mask):
+    x = normal(2, LENGTH, 2, 4)
+    found = js.nn.attention_fn(SIZE, causal=True)(x[:, -1:], x, x, mask=mask)
+    close(found, dense.attention(x[:, -1:], x, x, SIZE, causal=True, mask=mask > 0))
+
+
+def test_examples_that_have_filled_their_caches_unequally():
+    starts = np.array([2, 9])
+    is_written = np.arange(LENGTH) <= starts[:, None]
+    x = normal(2, LENGTH, 2, 4) * is_written[..., None, None]
+    found = js.nn.attention_fn(SIZE, causal=True)(x[:, :1], x, x, mask=is_written[:, None, None])
+    close(found, dense.attention(x[:, :1], x, x, SIZE, causal=True, query_start=starts))
+
+
+@pytest.mark.parametrize("queries", [1, LENGTH])
+@pytest.mark.parametrize("spec", [(None, "a"), ("a", "b"), ("b", None, "a")])
+def test_batch_axes_keep_their_sharding(spec, queries):
+    x, mask = normal(4, 2, LENGTH, 2, 4), normal(4, 1, 1, 1, LENGTH) > -1
+    split = place(x, mesh("Explicit", (2, 2)), *spec)
+    query = split if queries > 1 else place(x[:, :, :1], split.sharding.mesh, *spec[:2])
+    fn = jax.jit(functools.partial(js.nn.attention_fn(SIZE, causal=True), mask=mask))
+    found = fn(query, split, split)
+    assert found.sharding.is_equivalent_to(query.sharding, x.ndim)
+    close(found, fn(x[:, :, :queries], x, x))
 
 
 @LAYERS
@@ -140,12 +170,12 @@ def test_precision_and_dtype(run):
         (by_linen, {}, {"layer": {"attn_weights_value_einsum_cls": lambda: jnp.einsum}}, "einsums"),
         (by_nnx, {}, {"is_causal": True}, "is_causal, unless it has causal=True"),
         (by_linen, {"return_residual": True}, {}, "return_residual"),
-        (by_linen, {"dropout_rate": 0.1}, {}, "dropout_rate"),
-        (by_linen, {"mask": True}, {}, "mask"),
+        (by_linen, {"dropout_rate": 0.1}, {}, "dropout_rate, which is the layer's"),
+        (by_linen, {"mask": True}, {}, "mask, which is the layer's"),
     ],
 )
 def test_nothing_is_dropped_in_silence(run, options, given, words):
-    with pytest.raises((ValueError, TypeError), match=words):
+    with pytest.raises(ValueError, match=words):
         run(js.nn.attention_fn(SIZE, **options), normal(LENGTH, 4), **given)
 
 

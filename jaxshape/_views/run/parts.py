@@ -114,7 +114,7 @@ def _in_turn(add: Compute, views: Sequence[Viewed], labels: Labels) -> jax.Array
 def added(add: Compute, views: Sequence[Viewed], labels: Labels) -> jax.Array:
     """`add`, which gives the first view's array with something added through it, by a transpose.
 
-    Workaround `integer_loops_do_not_transpose`, for every release: it gets one part at a time.
+    Workaround `integer_loops_do_not_transpose`, for every release: integers go part by part.
     """
     x = views[0].x
     if is_inexact(x.dtype) or not is_parted(views, labels):

@@ -6,6 +6,7 @@ All of this runs inside `entry.run`.
 
 import functools
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -32,15 +33,9 @@ def _of_keys(axis: AttentionAxis, along: int, whole: Place, x: jax.Array) -> jax
     before, after = axis.edges
     width, filled = before + axis.per_part + after, axis.parts * axis.per_part
     if axis.is_aligned and not symbolic(axis.keys):
-        return js.unfold(
-            x,
-            along,
-            width,
-            axis.per_part,
-            padding=(before, filled - axis.keys + after),
-            pad_mode="wrap" if axis.border == "wrap" else "constant",
-            window_axis="adjacent",
-        )
+        placed: dict[str, Any] = {"padding": (before, filled - axis.keys + after)}
+        placed["pad_mode"] = "wrap" if axis.border == "wrap" else "constant"
+        return js.unfold(x, along, width, axis.per_part, window_axis="adjacent", **placed)
 
     def taken(first: Dim, count: Dim) -> jax.Array:
         """Of a split axis, XLA sends just the positions that indices name, but to every device."""

@@ -82,7 +82,7 @@ def _by_plan(plan: Schedule, options: Asked, inputs: Inputs, score_fn: _ScoreFn)
 def _on_back_end(
     axes: Sequence[AttentionAxis], options: Asked, inputs: Inputs, score_fn: _ScoreFn
 ) -> list[jax.Array]:
-    plans = blocks.loop(blocks.CPU, axes, inputs), blocks.loop(blocks.ACCELERATOR, axes, inputs)
+    plans = [blocks.schedule(kind, axes, inputs) for kind in (blocks.CPU, blocks.ACCELERATOR)]
     on_cpu, elsewhere = (functools.partial(_by_plan, plan, options) for plan in plans)
     return lax.platform_dependent(inputs, score_fn, cpu=on_cpu, default=elsewhere)
 

@@ -1,6 +1,7 @@
 """`local_attention`."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, Literal
 
 import jax
@@ -53,8 +54,8 @@ def local_attention(
 
     This is sliding-window attention in 1-D, and neighbourhood attention in 2-D and 3-D. Time
     follows the windows, and scratch stays within a few times the arrays, in the gradient too. The
-    softmax is taken in float32 or wider. As in dense attention, a NaN in a key or a value may reach
-    queries outside its window, unless `where` leaves it out.
+    softmax is taken in float32 or wider. As in dense attention, a NaN or an infinity in a key or a
+    value may reach queries outside its window, unless `where` leaves it out.
 
     Args:
         query: `(batch, *positions, heads, features)`, as in `jax.nn.dot_product_attention`. On a
@@ -74,7 +75,7 @@ def local_attention(
         bias: `(heads, *(2 * size - 1))`, added to the scaled scores. It has an entry for each
             offset of the key from the query, in steps of the dilation, with 0 in the middle.
         where: Booleans that broadcast to the key's `(batch, *positions)`. A false key has no part,
-            even if it is NaN. A query with no key gives 0, and finite gradients.
+            even if it is NaN. A query with no key gives 0, and if it is finite, finite gradients.
         segment_ids: Integers that broadcast likewise. A query sees only the keys that have the id
             of its own position, as in packed documents.
         mask: On one axis, booleans that broadcast to `(batch, heads, queries, keys)`. With fewer
@@ -92,9 +93,9 @@ def local_attention(
         dropout_rate: The static share of the weights to drop. The rest are scaled up to match.
         dropout_rng: The key for that. It gives the same draw on any device or mesh.
         broadcast_dropout: Whether all examples and heads share one draw.
-        deterministic: Whether to drop nothing, whatever the rate.
+        deterministic: A static flag, to drop nothing whatever the rate.
         return_residual: Whether to return a pair: the result, and the logsumexp of each query's
-            scores and sink. That is `(batch, *positions, heads)`, in float32 or wider.
+            scores and sink (-inf for none), as `(batch, *positions, heads)` in float32 or wider.
         precision: Of the two matrix products, as in `jnp.einsum`. On an accelerator, only
             `"highest"` keeps all the digits of float32.
         implementation: `"cudnn"` hands a plain causal window of 16-bit floats on one axis to JAX's
@@ -122,16 +123,10 @@ def local_attention(
 
     if call.arg("implementation", implementation).choice(None, "cudnn"):
         size = arguments.cudnn_window(call, inputs, options, score_fn)
+        factor = None if scale is None else number(call.arg("scale", scale))
         # Without `is_causal`, its window sees the future: github.com/jax-ml/jax/issues/39576.
-        return jax.nn.dot_product_attention(
-            inputs.query,
-            inputs.key,
-            inputs.value,
-            scale=None if scale is None else number(call.arg("scale", scale)),
-            is_causal=True,
-            local_window_size=(size - 1, 0),
-            implementation="cudnn",
-        )
+        by_jax = partial(jax.nn.dot_product_attention, is_causal=True, implementation="cudnn")
+        return by_jax(query, key, value, scale=factor, local_window_size=(size - 1, 0))
     if score_fn is None:
         results = _local_attention(inputs, options)
     else:

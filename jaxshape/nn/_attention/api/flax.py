@@ -6,12 +6,34 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 from jax.lax import PrecisionLike
-from jax.typing import DTypeLike
+from jax.typing import ArrayLike, DTypeLike
 
+from jaxshape._jax import meshes
+from jaxshape._sharding import entry
+from jaxshape._types.dims import Shape
 from jaxshape.nn._attention.api.attention import local_attention
 from jaxshape.nn._attention.plan.arguments import check_from_flax
+
+
+def _as_one(batch: Shape, given: ArrayLike, own_axes: int) -> jax.Array:
+    """An array that broadcasts to the axes of `batch`, with those as one, and then its own."""
+    x, count = lax.broadcast_to_rank(jnp.asarray(given), len(batch) + own_axes), len(batch)
+    shape = x.shape if math.prod(x.shape[:count]) == 1 else (*batch, *x.shape[count:])
+    spec = [tuple(jax.tree.leaves(meshes.spec_of(x)[:count])) or None, *meshes.spec_of(x)[count:]]
+    return entry.run(lambda y: lax.collapse(jnp.broadcast_to(y, shape), 0, count), spec, x)
+
+
+def _decoding_position(key: jax.Array, shown: jax.Array, reach: int) -> jax.Array:
+    """For each example, the last slot that Flax has written in its cache, which starts as zeros."""
+    slots = lax.iota(jnp.int32, key.shape[1])[None]
+    last_shown = jnp.where(shown.any((1, 2)), slots, 0).max(1)
+    # The user's own mask may hide the newest. Past the window's reach, their number is no matter.
+    later = last_shown[:, None] + 1 + slots[:, :reach]
+    probes = jnp.take_along_axis(key[:, :, 0, 0], later, 1, mode="fill", fill_value=0)
+    return last_shown + (abs(probes) > 0).sum(1, jnp.int32)
 
 
 def attention_fn(size: int, **options: Any) -> Callable[..., jax.Array]:
@@ -19,13 +41,14 @@ def attention_fn(size: int, **options: Any) -> Callable[..., jax.Array]:
 
     It honours the layer's mask, dropout, dtype, precision and `decode=True`. It raises for
     `sow_weights`, for other products, and for `is_causal` unless the window is `causal`. A query
-    with no key gives 0. In decoding, Flax tells the query's position only by its mask: it is the
-    last key that any example is shown. If your mask hides that key from all, give `query_start`.
+    with no key gives 0. A lone query with a mask is taken to be decoding, at the last key that is
+    shown or is not 0. So if you rewind a cache, clear its later keys, or give `query_start`.
 
     Args:
         size: The positions in a window, on the one axis.
         options: Those of [`local_attention`][jaxshape.nn.local_attention] that Flax does not give.
-            Arrays have the layer's batch axes, which `score_fn` counts row by row.
+            `where`, `segment_ids` and `query_start` have the layer's batch axes, which `score_fn`
+            counts row by row.
 
     Examples:
         >>> x = jnp.arange(4.0).reshape(4, 1, 1)
@@ -50,32 +73,23 @@ def attention_fn(size: int, **options: Any) -> Callable[..., jax.Array]:
         qk_attn_weights_einsum: object = None,
         attn_weights_value_einsum: object = None,
     ) -> jax.Array:
-        *batch, queries, heads, _ = query.shape
         has_einsums = bool(qk_attn_weights_einsum or attn_weights_value_einsum)
         check_from_flax(query.shape, options, is_causal, module is not None, has_einsums)
-
-        def in_one_batch(x: Any, own_axes: int) -> jax.Array:
-            x = lax.broadcast_to_rank(jnp.asarray(x), len(batch) + own_axes)
-            own = x.shape[len(batch) :]
-            lengths = batch if math.prod(x.shape[: len(batch)]) != 1 else [1] * len(batch)
-            return jnp.broadcast_to(x, (*lengths, *own)).reshape(math.prod(lengths), *own)
-
-        given = dict(options)
-        if precision is not None:
-            given["precision"] = precision
+        batch, spec = query.shape[:-3], meshes.whole_along(query, [query.ndim - 1])
+        query, key, value = (_as_one(batch, jnp.asarray(x, dtype), 3) for x in (query, key, value))
+        shown = None if mask is None else _as_one(batch, mask, 3).astype(bool)
+        given: dict[str, Any] = {"dropout_rng": dropout_rng, "dropout_rate": dropout_rate}
+        given |= {"broadcast_dropout": broadcast_dropout, "deterministic": deterministic}
+        given["precision"] = options.get("precision") if precision is None else precision
         for name, own_axes in ("where", 1), ("segment_ids", 1), ("query_start", 0):
             if options.get(name) is not None:
-                given[name] = in_one_batch(options[name], own_axes)
-        shown = None if mask is None else in_one_batch(mask, 3).astype(bool)
-        if shown is not None and queries == 1 and key.shape[-3] != 1:
-            positions = lax.iota(jnp.int32, shown.shape[-1])
-            given.setdefault("query_start", positions.max(where=shown.any((0, 1, 2)), initial=0))
-        if is_causal and queries != key.shape[-3]:  # Flax then counts both from the first
+                given[name] = _as_one(batch, options[name], own_axes)
+        if shown is not None and query.shape[1] == 1 and key.shape[1] != 1:
+            reach = np.prod(size) * np.prod(options.get("dilation", 1))
+            given.setdefault("query_start", entry.run(_decoding_position, (), key, shown, reach))
+        if is_causal and query.shape[1] != key.shape[1]:  # Flax then counts both from the first
             given.setdefault("query_start", 0)
-        dropout: dict[str, Any] = {"dropout_rng": dropout_rng, "dropout_rate": dropout_rate}
-        dropout |= {"broadcast_dropout": broadcast_dropout, "deterministic": deterministic}
-        query, key, value = (in_one_batch(jnp.asarray(x, dtype), 3) for x in (query, key, value))
-        result = local_attention(query, key, value, size, mask=shown, **dropout, **given)
-        return result.reshape(*batch, queries, heads, value.shape[-1])
+        result = local_attention(query, key, value, size, mask=shown, **options | given)
+        return entry.run(lambda y: y.reshape(*batch, *y.shape[1:]), spec, result)
 
     return attend

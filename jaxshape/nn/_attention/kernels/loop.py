@@ -8,7 +8,7 @@ of rows 4 and 5 meets rows 3 to 6:
     query 5    .  x  x  x
 
 That is two matrix products, which suit every back end. Each trip of a loop takes some blocks, and
-the gradient computes each again, so no score outlives its trip. No other key is ever read.
+the gradient computes each again, so no score outlives its trip.
 """
 
 import math
@@ -44,7 +44,7 @@ def _seen(block: Block, queries: Queries, keys: Keys) -> jax.Array:
         seen &= own[:, None, :, None] == other[:, None, None, :]
     if queries.mask is not None:
         at = queries.mask.at[:, block.query_index[:, None], :, block.key_positions[0][None]]
-        seen &= at.get(mode="clip").transpose(2, 3, 0, 1)
+        seen &= at.get(mode="clip").transpose(2, 3, 0, 1)  # it has the indexed axes first
     return seen
 
 

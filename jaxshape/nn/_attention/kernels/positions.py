@@ -67,11 +67,11 @@ def _grid(earlier: Sequence[jax.Array], position: jax.Array) -> list[jax.Array]:
 
 
 def _extended(so_far: Block, axis: AttentionAxis, place: Place, number: jax.Array) -> Block:
-    """With one more axis, along which it has that `number`. Sequences take turns in those."""
+    """The block `so_far`, with one more axis. There, its `number` counts sequences first."""
     in_sequence, sequence = jnp.divmod(number, axis.sequences)
-    steps = in_sequence * axis.block + lax.iota(jnp.int32, axis.block)
+    own_rows = in_sequence * axis.block + lax.iota(jnp.int32, axis.block)
     first_row, phase = jnp.divmod(place.first_query + sequence, axis.dilation)
-    rows, length = first_row + steps, (axis.keys - phase + axis.dilation - 1) // axis.dilation
+    rows, length = first_row + own_rows, (axis.keys - phase + axis.dilation - 1) // axis.dilation
     starts, stops = _window(axis, rows, length)
     key_rows = starts[0] + lax.iota(jnp.int32, axis.span)
     seen = (key_rows[None] >= starts[:, None]) & (key_rows[None] < stops[:, None])
@@ -83,7 +83,7 @@ def _extended(so_far: Block, axis: AttentionAxis, place: Place, number: jax.Arra
     if axis.border == "wrap":  # a part's first edge may be the far end of the axis
         key_index %= axis.keys
     return Block(
-        query_index=_flat(so_far.query_index, sequence + steps * axis.dilation, axis.per_part),
+        query_index=_flat(so_far.query_index, sequence + own_rows * axis.dilation, axis.per_part),
         own_index=_flat(so_far.own_index, query_position - place.first_key, place.held_keys),
         key_index=_flat(so_far.key_index, key_index, place.held_keys),
         query_positions=_grid(so_far.query_positions, query_position),

@@ -38,18 +38,14 @@ class Scoring(NamedTuple):
 def _bias(table: jax.Array, axes: Sequence[AttentionAxis], block: Block) -> jax.Array:
     """The bias of a block, as (heads, queries, keys). Each query's is a window of the table."""
     for k, (axis, offset) in enumerate(zip(axes, block.offsets, strict=True), 1):
-        offsets = offset + jnp.arange(1 - axis.block, axis.reach, dtype=jnp.int32)
+        offsets = offset + jnp.arange(1 - axis.block, axis.most_span, dtype=jnp.int32)
         # An offset that the table lacks is in no window, so any entry will do for it.
         table = jnp.take(table, offsets + table.shape[k] // 2, k, mode="clip")
     along = tuple(range(1, table.ndim))
-    windows = js.view(table).unfold(along, [axis.reach for axis in axes])  # (heads, *block, *span)
-    by_query = windows.flip(along).get()  # since the last query has the lowest offsets
+    windows = js.view(table).unfold(along, [axis.most_span for axis in axes])
+    by_query = windows.flip(along).get()  # (heads, *block, *span); the last has the lowest offsets
     fitted = by_query[(..., *(slice(axis.span) for axis in axes))]
     return fitted.reshape(len(table), math.prod(axis.block for axis in axes), -1)
-
-
-def _of_each(fn: Callable[..., jax.Array], *arrays: jax.Array) -> jax.Array:
-    return ynnpack.out_of_reach(jnp.vectorize(fn), *arrays)
 
 
 def _dropped(
@@ -77,7 +73,7 @@ def _product(subscripts: str, x: jax.Array, y: jax.Array, **options: Any) -> jax
 
 
 def _raw_scores(options: Asked, query: jax.Array, key: jax.Array) -> jax.Array:
-    """The first product. Narrow factors give it in float32, yet their gradient's stay narrow."""
+    """The first product, in float32 or wider. Narrow factors stay narrow in its gradient too."""
     product = functools.partial(_product, "bhqf,bhkf->bhqk", precision=options.precision)
     if query.dtype.itemsize > 2:
         return product(query, key)
@@ -95,7 +91,7 @@ def attend(
     vectors: Sequence[jax.Array],
     seen: jax.Array,
 ) -> tuple[jax.Array, jax.Array]:
-    """Each query's result, and the logsumexp of its scores. With no key, they are 0 and -inf."""
+    """Each query's result, and the logsumexp of its scores. With none, they are 0 and -inf."""
     query, key, value = vectors
     batch = scoring.examples[:, None, None, None]
     head = lax.iota(jnp.int32, query.shape[1])[None, :, None, None]
@@ -108,7 +104,8 @@ def attend(
     if scoring.bias is not None:
         scores += _bias(scoring.bias, axes, block)[None]
     if scoring.score_fn is not None:
-        edited = unvarying(_of_each, scoring.score_fn, scores, batch, head, *positions)
+        args = scoring.score_fn, scores, batch, head, *positions
+        edited = unvarying(lambda fn, *xs: ynnpack.out_of_reach(jnp.vectorize(fn), *xs), *args)
         scores = edited.astype(scores.dtype)
     # They are stored, or a CPU would edit them once for the maximum, and again for the weights.
     scores = end_pass(jnp.where(seen, scores, -jnp.inf), of="value")

@@ -15,6 +15,8 @@ from jaxshape._types.dtypes import accumulator
 from jaxshape.nn._attention.plan.checks import checked_axes, number
 from jaxshape.nn._attention.types import Asked, Inputs
 
+_OF_THE_LAYER = "mask", "dropout_rate", "dropout_rng", "broadcast_dropout", "deterministic"
+
 
 def dropout_key(rate: Arg, rng: object, deterministic: bool) -> jax.Array | None:
     """The key to drop by, if anything is to be dropped."""
@@ -83,6 +85,6 @@ def check_from_flax(
         "sow_weights": sows,
         "other einsums": has_einsums,
         "return_residual": options.get("return_residual"),
-    }
+    } | {f"{name}, which is the layer's to give": name in options for name in _OF_THE_LAYER}
     if unmet := [name for name, is_asked in asked.items() if is_asked]:
         raise Call("nn.attention_fn", shape).error(f"cannot honour {', or '.join(unmet)}")

@@ -60,7 +60,7 @@ class AttentionAxis:
         return ceil_div(self.rows, self.block)
 
     @property
-    def reach(self) -> int:
+    def most_span(self) -> int:
         """The length of a span, or at a symbolic length, the most that it may be."""
         rows = self.block + self.size - 1 + self.step - 1
         if rows > _LONG_SPAN:
@@ -72,8 +72,8 @@ class AttentionAxis:
     def span(self) -> Dim:
         """How many keys each block meets."""
         if self.border == "wrap":  # where a key may stand at both ends, for different queries
-            return self.reach
-        return min_dim(self.reach, ceil_div(self.keys, self.dilation))
+            return self.most_span
+        return min_dim(self.most_span, ceil_div(self.keys, self.dilation))
 
     @property
     def edges(self) -> tuple[Dim, Dim]:

@@ -78,7 +78,7 @@ def _room(back_end: BackEnd, inputs: Inputs) -> float:
     return back_end.share * cells * inputs.dtype.itemsize + back_end.spare / rough(result[0])
 
 
-def loop(back_end: BackEnd, parted: Sequence[AttentionAxis], inputs: Inputs) -> Schedule:
+def schedule(back_end: BackEnd, parted: Sequence[AttentionAxis], inputs: Inputs) -> Schedule:
     """Double the block along whichever axis adds the fewest bytes, until it is large enough."""
     wide, (*_, heads, features) = accumulator(inputs.dtype), inputs.query.shape
     is_narrow = back_end.multiplies_narrow and inputs.dtype in (jnp.bfloat16, jnp.float16)
@@ -87,7 +87,7 @@ def loop(back_end: BackEnd, parted: Sequence[AttentionAxis], inputs: Inputs) -> 
 
     def held(axes: Sequence[AttentionAxis]) -> int:
         """The bytes of a block in every part, for one of the batch."""
-        queries, keys = math.prod(a.block for a in axes), math.prod(a.reach for a in axes)
+        queries, keys = math.prod(a.block for a in axes), math.prod(a.most_span for a in axes)
         scores = heads * queries * keys * wide.itemsize
         vectors = (heads * queries + inputs.key.shape[-2] * keys) * per_head
         return math.prod(axis.parts for axis in axes) * (scores + vectors)
@@ -100,8 +100,8 @@ def loop(back_end: BackEnd, parted: Sequence[AttentionAxis], inputs: Inputs) -> 
     most = max(room, held(axes) + room / 2)
     wanted = max(math.prod(axis.size for axis in axes) / KEYS_PER_QUERY, back_end.least_queries)
     while math.prod(axis.block for axis in axes) < min(wanted, back_end.most_queries):
-        options = [doubled(k) for k, axis in enumerate(axes) if axis.block < rough(axis.rows)]
-        best = min(options, key=held, default=None)
+        larger = [doubled(k) for k, axis in enumerate(axes) if axis.block < rough(axis.rows)]
+        best = min(larger, key=held, default=None)
         if best is None or held(best) > most:
             break
         axes = best

@@ -72,8 +72,7 @@ def _check_extras(call: Call, inputs: Inputs, sizes: Sequence[int]) -> None:
     check("mask", (batch, heads, queries, inputs.key.shape[1]), "(batch, heads, queries, keys)")
     check("query_start", (batch,), "the batch")
     if inputs.mask is not None and inputs.query_start is None and queries != inputs.key.shape[1]:
-        problem = "needs query_start, for fewer queries than keys; in Flax, use js.nn.attention_fn"
-        raise call.arg("mask", inputs.mask).error(problem)
+        raise call.arg("mask", inputs.mask).error("needs query_start, for fewer queries than keys")
 
 
 def number(arg: Arg) -> float:
