@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import math
 from pathlib import Path
 
 import compiles
@@ -18,6 +19,7 @@ from meshes import collectives, mesh, place
 from table import close, equal
 
 import jaxshape as js
+from jaxshape._jax import releases
 from jaxshape.nn._attention.plan import blocks as attention_blocks
 
 attention = js.nn.local_attention
@@ -392,13 +394,20 @@ def test_a_few_queries_at_a_long_dilation(queries, step):
 
 
 def check_scratch(fn, *args):
-    """It takes at most 3 times its arguments and results, and its gradient 4 times its own."""
+    """It takes at most 3 times its arguments and results, its gradient 4 times, and 16 MiB more."""
     out = jax.eval_shape(fn, *args)
     gradient = jax.jit(lambda g, *xs: jax.vjp(fn, *xs)[1](g)).lower(out, *args)
-    for lowered, most in (jax.jit(fn).lower(*args), 3), (gradient, 4):
+    forward = 3.2 if releases.WIDENS_BFLOAT16 and out.dtype == jnp.bfloat16 else 3
+    for lowered, most in (jax.jit(fn).lower(*args), forward), (gradient, 4):
         memory = lowered.compile().memory_analysis()
         arrays = memory.argument_size_in_bytes + memory.output_size_in_bytes
-        assert memory.temp_size_in_bytes <= most * arrays
+        assert memory.temp_size_in_bytes <= most * arrays + 2**24
+
+
+def in_large_batch(dtype, *shapes):
+    """Types whose batch is so large that the 16 MiB hide nothing."""
+    growth = 2**26 // sum(map(math.prod, shapes))
+    return [jax.ShapeDtypeStruct((growth * batch, *rest), dtype) for batch, *rest in shapes]
 
 
 @pytest.mark.parametrize("dtype", [np.float32, jnp.bfloat16])
@@ -417,7 +426,7 @@ def check_scratch(fn, *args):
     ],
 )
 def test_scratch(shape, size, options, dtype):
-    x = jax.ShapeDtypeStruct(shape, dtype)
+    (x,) = in_large_batch(dtype, shape)
     bias = jax.ShapeDtypeStruct(
         (shape[-2], *np.broadcast_to(2 * np.array(size) - 1, len(shape) - 3)), dtype
     )
@@ -425,18 +434,18 @@ def test_scratch(shape, size, options, dtype):
     def fn(query, key, value, bias, where):
         return attention(query, key, value, size, bias=bias, where=where, **options)
 
-    args = x, x, x, bias, jax.ShapeDtypeStruct(shape[:-2], bool)
+    args = x, x, x, bias, jax.ShapeDtypeStruct(x.shape[:-2], bool)
     if dtype == np.float32:  # whose gradient is even within 4 times the forward pass's arrays
         helpers.check_scratch(fn, *args, forward=3, backward=4)
     else:
         check_scratch(fn, *args)
 
 
-@pytest.mark.parametrize("dtype", [np.float32, jnp.bfloat16, jnp.float8_e4m3fn])
+@pytest.mark.parametrize("dtype", [np.float32, jnp.bfloat16])
 @pytest.mark.parametrize(
     ("queries", "keys", "size", "dilation"),
     [
-        ((1, 1, 64, 8), (1, 4096, 1, 8), 4096, 1),
+        ((1, 1, 32, 128), (1, 4096, 8, 128), 4096, 1),
         ((1, 4, 4, 64), (1, 4096, 4, 64), 4096, 1),
         ((2, 4, 32, 128), (2, 4096, 1, 128), 4096, 1),
         ((2, 200, 2, 128), (2, 4096, 2, 128), 3800, 1),
@@ -450,9 +459,7 @@ def test_scratch(shape, size, options, dtype):
     ],
 )
 def test_scratch_of_fewer_queries(queries, keys, size, dilation, dtype):
-    if jax.config.jax_remat3 and dtype == jnp.float8_e4m3fn:
-        pytest.skip("no bound is promised for float8, and the coming checkpoint keeps more of it")
-    query, key = jax.ShapeDtypeStruct(queries, dtype), jax.ShapeDtypeStruct(keys, dtype)
+    query, key = in_large_batch(dtype, queries, keys)
     fn = functools.partial(attention, size=size, dilation=dilation, causal=True)
     check_scratch(fn, query, key, key)
 

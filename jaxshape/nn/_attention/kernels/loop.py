@@ -20,6 +20,7 @@ from jax import lax
 
 from jaxshape._core.arrays import cut
 from jaxshape._core.carries import each_summed_wide, summed_wide
+from jaxshape._core.moves import move
 from jaxshape._jax.fences import end_pass
 from jaxshape._types.dims import ceil_div
 from jaxshape.nn._attention.kernels import positions, scores
@@ -74,7 +75,7 @@ def attend(
     queries, keys = jax.tree.map(lambda x: lax.collapse(x, 1, 1 + rank), (queries, keys))
 
     def vectors(x: jax.Array, index: jax.Array) -> jax.Array:
-        heads_first = _take(x, index).swapaxes(1, 2).astype(plan.factor_dtype)
+        heads_first = move(_take, x, index, shares=False).swapaxes(1, 2).astype(plan.factor_dtype)
         return end_pass(heads_first, of="value")  # or a CPU's gradient would copy them twice
 
     key_at, value_at = summed_wide(keys.key, vectors), summed_wide(keys.value, vectors)
@@ -92,10 +93,9 @@ def attend(
         results = [result.astype(dtype).swapaxes(1, 2)]
         return [*results, residual.swapaxes(1, 2)] if options.return_residual else results
 
-    count = math.prod(axis.blocks * axis.sequences for axis in plan.axes)
-    trips = ceil_div(count, plan.blocks_per_trip)
+    count, together = math.prod(a.blocks * a.sequences for a in plan.axes), plan.blocks_per_trip
     # The last block is repeated, to fill the last trip.
-    numbers = jnp.minimum(lax.iota(jnp.int32, trips * plan.blocks_per_trip), count - 1)
-    trip = jax.checkpoint(jax.vmap(of_block), prevent_cse=False)
-    stacks = lax.map(trip, numbers.reshape(trips, plan.blocks_per_trip))
-    return [_untiled(plan.axes, cut(lax.collapse(y, 0, 2), 0, 0, count)) for y in stacks]
+    numbers = jnp.minimum(lax.iota(jnp.int32, ceil_div(count, together) * together), count - 1)
+    recomputed = jax.checkpoint(of_block, prevent_cse=False)
+    stacks = lax.map(recomputed, numbers, batch_size=together if together > 1 else None)
+    return [_untiled(plan.axes, cut(y, 0, 0, count)) for y in stacks]
