@@ -26,6 +26,7 @@ from jaxshape._jax.fences import end_pass
 from jaxshape._jax.lowering import ANYWHERE
 from jaxshape._rolling.kernels import window_means
 from jaxshape._rolling.kernels.windows import Windows
+from jaxshape._strided.plan import recipes
 from jaxshape.nn._attention.plan.blocks import ACCELERATOR, CPU
 
 NEVER, NO_LIMIT = range(0), 10**9
@@ -324,6 +325,19 @@ def stages():
 
 
 def views():
+    def keeping(keeps_pairs, factor=recipes.factor):
+        return lambda *args, **options: factor(*args, **options | {"keeps_pairs": keeps_pairs})
+
+    def soft_maxima(x):
+        return js.view(x).unfold(1, 50, 50).logsumexp(-1)
+
+    def energy(x):
+        return ((js.view(x).unfold((1, 2), 2, 2) ** 2).max((-2, -1)) ** 2).sum()
+
+    name, image = "_strided.plan.recipes.factor", (8, 224, 224, 32)
+    yield Trial(name, keeping(False), "logsumexps of 50, by 50", soft_maxima, ((6, 200000),))
+    yield Trial(name, keeping(True), "the gradient of 2x2 maxima", jax.grad(energy), (image,))
+
     def smoothed(x, bell):
         return js.fold(js.view(x).unfold((1, 2), 7) * bell, (1, 2), 256)
 

@@ -79,7 +79,11 @@ def plan(how: Statistic, reduced: Axes, layout: Layout) -> ReductionPlan | None:
     for axis, start in enumerate(box.cells.origin):
         if start != 0:
             before.slice(axis, fixed(start), box.cells.shape[axis])
-    lines = recipes.factor(before, lines_of(box.inside))
+    lines = lines_of(box.inside)
+    # Blocks that touch stay windows, unless their positions are reduced: as rows, a logsumexp
+    # takes twice as long. But the gradient of 2x2 maxima is 1.6 times as fast on rows.
+    pools = all(line.labels[0].number not in reduced for line in lines if len(line.labels) == 2)
+    lines = recipes.factor(before, lines, keeps_pairs=pools and not how.reducer.picks_cell)
     for axis, line in enumerate(lines):
         numbers = {label.number for label in line.labels}
         taps = numbers.intersection(reduced)
