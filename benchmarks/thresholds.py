@@ -389,6 +389,7 @@ def layers():
     yield on_cpu({"least_queries": 1}, "3x3", image, 3)
     yield on_cpu({"least_queries": 64}, "7x7", image, 7)
     yield on_cpu({"most_queries": 32}, "causal 1,024", text, 1024, causal=True)
+    yield on_cpu({"cache": NO_LIMIT}, "causal 1,024", (1, 16384, 4, 64), 1024, causal=True)
     yield on_cpu({"share": 0}, "7x7", image, 7)
     yield on_cpu(ACCELERATOR._asdict(), "7x7", image, 7)._replace(case="7x7, as on a GPU")
     halos = attention("_MOST_HALO_GROWTH", NO_LIMIT, "13x13 on 8 devices", (1, 56, 56, 2, 32), 13)

@@ -31,7 +31,7 @@ def _of_queries(axis: AttentionAxis, along: int, x: jax.Array) -> jax.Array:
 def _of_keys(axis: AttentionAxis, along: int, whole: Place, x: jax.Array) -> jax.Array:
     """The same, but each part has its edges too."""
     before, after = axis.edges
-    width, filled = before + axis.per_part + after, axis.parts * axis.per_part
+    width, filled = axis.held_keys, axis.parts * axis.per_part
     if axis.is_aligned and not symbolic(axis.keys):
         placed: dict[str, Any] = {"padding": (before, filled - axis.keys + after)}
         placed["pad_mode"] = "wrap" if axis.border == "wrap" else "constant"
@@ -67,8 +67,8 @@ def over_parts(
 
     def of_part(own_queries: Queries, own_keys: Keys, first: jax.Array) -> list[jax.Array]:
         before, _ = axis.edges
-        place = Place(first, first - before, whole.last_key, own_keys.key.shape[along])
-        own_places = [*places[:k], place, *places[k + 1 :]]
+        own_places = list(places)
+        own_places[k] = Place(first, first - before, whole.last_key, axis.held_keys)
         return over_parts(attend, axes, own_queries, own_keys, own_places, k + 1)
 
     results = jax.vmap(of_part, (along, along, 0), along)(

@@ -90,5 +90,9 @@ class AttentionAxis:
             rows = [min(max(count, lacking), self.size - 1) for count in rows]
         has_ends = self.is_aligned and self.border != "wrap"
         most = (self.parts - 1) * self.per_part if has_ends else self.keys
-        before, after = (min_dim(count * self.dilation, most) for count in rows)
-        return before, after
+        return min_dim(rows[0] * self.dilation, most), min_dim(rows[1] * self.dilation, most)
+
+    @property
+    def held_keys(self) -> Dim:
+        """How many keys each part has, with its edges."""
+        return self.per_part + sum(self.edges)

@@ -30,13 +30,14 @@ class BackEnd(NamedTuple):
     # A trip of the loop may hold this share of the arrays and the result, and `spare` bytes more.
     share: float
     spare: int
+    cache: float  # it takes several blocks only while they fit so many bytes
     multiplies_narrow: bool  # whether it has matrix products of 16-bit floats
 
 
-# With no least number of queries, 3x3 takes 1.6 times as long.
-CPU = BackEnd(16, 128, share=0.4, spare=2 * _MIB, multiplies_narrow=False)
+# With no least block, 3x3 takes 1.6 times as long. Past the cache, texts take 1.1 times.
+CPU = BackEnd(16, 128, share=0.4, spare=2 * _MIB, cache=12 * _MIB, multiplies_narrow=False)
 # Each trip launches its kernels again, so trips are as large as the bound on scratch lets them be.
-ACCELERATOR = BackEnd(64, 256, share=1.8, spare=192 * _MIB, multiplies_narrow=True)
+ACCELERATOR = BackEnd(64, 256, share=1.8, spare=192 * _MIB, cache=math.inf, multiplies_narrow=True)
 
 
 class Schedule(NamedTuple):
@@ -45,10 +46,6 @@ class Schedule(NamedTuple):
     axes: tuple[AttentionAxis, ...]
     blocks_per_trip: int
     factor_dtype: DType  # in which arrays reach the matrix products
-
-
-def _held_keys(axis: AttentionAxis) -> int:
-    return axis.parts * (axis.per_part + sum(axis.edges))
 
 
 def in_parts(axes: Sequence[AttentionAxis], inputs: Inputs) -> list[AttentionAxis]:
@@ -62,7 +59,7 @@ def in_parts(axes: Sequence[AttentionAxis], inputs: Inputs) -> list[AttentionAxi
         chosen = replace(axis, parts=math.lcm(*(meshes.shards(x, along) for x in deciding)))
         for split in [] if symbolic(axis.queries, axis.keys) else meshes.auto_splits(*arrays):
             possible = replace(chosen, parts=chosen.parts * split)
-            growth = _held_keys(possible) / _held_keys(axis)
+            growth = possible.parts * possible.held_keys / axis.held_keys
             if growth <= growth_left and possible.parts <= axis.queries:
                 chosen, growth_left = possible, growth_left / max(growth, 1)
                 break
@@ -110,7 +107,7 @@ def schedule(back_end: BackEnd, parted: Sequence[AttentionAxis], inputs: Inputs)
         return Schedule(tuple(axes), 1, factor_dtype)
     # As many blocks and trips, but with the least left over.
     axes = [replace(axis, block=ceil_div(axis.rows, axis.blocks)) for axis in axes]
-    fitting = room // held(axes)
+    fitting = min(room, back_end.cache / rough(inputs.query.shape[0])) // held(axes)
     # An odd number of them is not shared among a CPU's cores, and takes 1.3 times as long.
     unit = 2 if min(fitting, count) >= 2 else 1
     trips = ceil_div(count, max(int(fitting // unit), 1) * unit)
