@@ -22,7 +22,7 @@ from jaxshape._rolling.kernels import extremes, moments, products, window_means,
 from jaxshape._rolling.kernels.quantiles import quantile
 from jaxshape._rolling.kernels.windows import Windows
 from jaxshape._rolling.types import Groups, Statistic
-from jaxshape._types.dtypes import DType, accumulator, cast, inexact
+from jaxshape._types.dtypes import accumulator, cast, inexact
 from jaxshape._types.values import Count
 
 
@@ -33,11 +33,6 @@ class SlidingGroups(Groups):
     how: Statistic
     windows: Windows
     arrays: Sequence[jax.Array]
-
-    @property
-    def dtype(self) -> DType:
-        """That of the cells."""
-        return self.arrays[0].dtype
 
     @functools.cached_property
     def count(self) -> Count:
@@ -62,8 +57,8 @@ class SlidingGroups(Groups):
             work = functools.partial(extremes.extreme, name)
         else:
             work = window_sums.total if name == "sum" else products.product
-        (x,) = self.filled(missing=from_zero(name, self.dtype).identity)
-        wide = cast(x, accumulator(self.how.dtype(self.dtype)))
+        (x,) = self.filled(missing=from_zero(name, self.arrays[0].dtype).identity)
+        wide = cast(x, accumulator(self.how.dtype(x.dtype)))
         return self._sealed(self.windows.phased_on_gpu(work, wide))
 
     def mean(self) -> jax.Array:
@@ -95,7 +90,7 @@ class SlidingGroups(Groups):
         return products.logsumexp(self.windows, *floats.filled(missing=-np.inf))
 
     def place(self, extreme: Extreme) -> jax.Array:
-        (x,) = self.filled(missing=from_zero(extreme, self.dtype).identity)
+        (x,) = self.filled(missing=from_zero(extreme, self.arrays[0].dtype).identity)
         return extremes.place_of_extreme(extreme, self.windows, cast(x, accumulator(x.dtype)))
 
     def quantile(self) -> jax.Array:

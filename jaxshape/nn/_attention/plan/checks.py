@@ -15,13 +15,12 @@ from jaxshape.nn._attention.types import Asked, Border, Inputs
 
 NAME = "nn.local_attention"
 _BORDERS = get_args(Border)
-_FLOATS, _INTEGERS = (jnp.floating, "real floats; cast it"), (jnp.integer, "integers")
+_FLOATS = jnp.floating, "real floats; cast it"
 _KINDS = {
     **dict.fromkeys(["query", "key", "value", "bias", "sinks"], _FLOATS),
     "where": (jnp.bool_, "booleans"),
     "mask": (jnp.bool_, "booleans; in Flax, use js.nn.attention_fn"),
-    "segment_ids": _INTEGERS,
-    "query_start": _INTEGERS,
+    **dict.fromkeys(["segment_ids", "query_start"], (jnp.integer, "integers")),
 }
 
 
