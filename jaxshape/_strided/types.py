@@ -142,7 +142,7 @@ class Layout:
     def bounds(self, along: int) -> Bounds:
         """What the view spans along one axis of the array."""
         strides = [self.strides[label] for label in self.running_along(along)]
-        distances = [(stride.size - 1) * stride.steps[along] for stride in strides]
+        distances = [(one.size - 1) * one.steps[along] for one in strides if one.size != 0]
         before = -sum(jax.core.min_dim(distance, 0) for distance in distances)
         return Bounds(before, extent=1 + sum(distances) + 2 * before)
 
