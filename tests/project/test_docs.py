@@ -81,6 +81,13 @@ def test_the_recipes():
     close(found["skew"][3:] * np.sqrt(count * (count - 1)) / (count - 2), rolling.skew()[3:])
     close(found["expanding"], series.expanding().mean())
     close(found["exponential"], series.ewm(alpha=0.3, ignore_na=True).mean())
+    timed = series.set_axis(pd.to_datetime(found["seconds"], unit="s"))
+    close(found["by_span"], timed.rolling("5s").mean())
+    grouped = series.groupby(found["ids"]).rolling(4, min_periods=1).mean()
+    close(found["by_group"], grouped.droplevel(0).sort_index())
+    square = np.indices((3, 3))[:, None] - 1 + found["points"][:, :, None, None]
+    bilinear = ndimage.map_coordinates(found["image"], square, order=1, mode="grid-constant")
+    close(found["looked_up"], bilinear)
     for n, window in enumerate(rolling):
         window = window.dropna()
         close(found["weighted"][n], np.average(window, weights=window.index - n + 4))
