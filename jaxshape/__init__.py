@@ -6,6 +6,7 @@ import importlib.metadata
 from jaxshape import nn, shapes
 from jaxshape._axes.api import expand_dims, squeeze
 from jaxshape._coordinates.api import ravel_multi_index, unravel_index
+from jaxshape._ports.api import diag_embed, sliding_window_view
 from jaxshape._roll.api import roll, roll_along_axis
 from jaxshape._rolling.api import reduce_windows
 from jaxshape._slices.api import narrow, select
@@ -22,6 +23,7 @@ with contextlib.suppress(importlib.metadata.PackageNotFoundError):  # a clone, n
 __all__ = [
     "View",
     "as_strided",
+    "diag_embed",
     "diagonal",
     "einsum",
     "expand_dims",
@@ -36,6 +38,7 @@ __all__ = [
     "roll_along_axis",
     "select",
     "shapes",
+    "sliding_window_view",
     "squeeze",
     "unfold",
     "unravel_index",

@@ -16,7 +16,7 @@ from jaxshape._axes import plan as axes
 from jaxshape._contraction.plan.subscripts import labels
 from jaxshape._coordinates.plan import checks as coordinates
 from jaxshape._core import fills
-from jaxshape._core.call import Call, is_sequence, parse_mode
+from jaxshape._core.call import Call, hints_at_torch, is_sequence, parse_mode
 from jaxshape._core.host import as_integers
 from jaxshape._core.inputs import as_array
 from jaxshape._geometry.plan.arguments import (
@@ -28,6 +28,7 @@ from jaxshape._geometry.plan.arguments import (
     Windowing,
 )
 from jaxshape._jax.meshes import ArrayType
+from jaxshape._ports import plan as ports
 from jaxshape._roll import plan as rolls
 from jaxshape._rolling.plan import statistics
 from jaxshape._rolling.table import ReducerName
@@ -43,6 +44,7 @@ from jaxshape._windows.plan.weights import Weights, as_weights
 
 __all__ = [
     "as_strided",
+    "diag_embed",
     "diagonal",
     "einsum",
     "expand_dims",
@@ -55,6 +57,7 @@ __all__ = [
     "roll",
     "roll_along_axis",
     "select",
+    "sliding_window_view",
     "squeeze",
     "unfold",
     "unravel_index",
@@ -71,6 +74,7 @@ def _floats(name: str, shape: PyTree, fill_value: object) -> PyTree:
     return ArrayType(call.shape, jnp.dtype(jnp.float32))
 
 
+@hints_at_torch
 def unfold(
     input_shape: Sequence[int],
     axis: Ints,
@@ -96,6 +100,7 @@ def unfold(
     return windows.unfold(call, asked).unfolded(call.shape)
 
 
+@hints_at_torch
 def fold(
     input_shape: Sequence[int],
     axis: Ints,
@@ -124,6 +129,7 @@ def fold(
     return geometry.folded(call.shape) if call.rank > 1 else ()
 
 
+@hints_at_torch
 def reduce_windows(
     input_shape: Any,
     axis: Ints,
@@ -174,6 +180,7 @@ def reduce_windows(
     return results[0] if takes_pair else jax.tree.unflatten(tree, results)
 
 
+@hints_at_torch
 def map_windows(
     fn: Callable[..., object],
     input_shape: Sequence[int] | Mapping[str, object],
@@ -204,6 +211,7 @@ def map_windows(
     return jax.tree.map(lambda y: mapped.geometries[0].counts + y.shape, mapped.fn.results)
 
 
+@hints_at_torch
 def map_tiles(
     fn: Callable[..., object],
     input_shape: Sequence[int] | Mapping[str, object],
@@ -257,6 +265,7 @@ def einsum(
     return labels(subscripts, shapes).result_shape
 
 
+@hints_at_torch
 def diagonal(input_shape: Sequence[int], offset: int = 0, axis1: int = 0, axis2: int = 1) -> Shape:
     """The shape that [`diagonal`][jaxshape.diagonal] returns.
 
@@ -267,6 +276,34 @@ def diagonal(input_shape: Sequence[int], offset: int = 0, axis1: int = 0, axis2:
     return strided.diagonal(Call.parse("diagonal", input_shape), offset, axis1, axis2).shape
 
 
+@hints_at_torch
+def diag_embed(
+    input_shape: Sequence[int], offset: int = 0, axis1: int = -2, axis2: int = -1
+) -> Shape:
+    """The shape that [`diag_embed`][jaxshape.diag_embed] returns.
+
+    Examples:
+        >>> js.shapes.diag_embed((5, 3), 1)
+        (5, 4, 4)
+    """
+    return ports.diag_embed(Call.parse("diag_embed", input_shape), offset, axis1, axis2).shape
+
+
+@hints_at_torch
+def sliding_window_view(
+    input_shape: Sequence[int], window_shape: Ints, axis: Ints | None = None
+) -> Shape:
+    """The shape of what [`sliding_window_view`][jaxshape.sliding_window_view] returns.
+
+    Examples:
+        >>> js.shapes.sliding_window_view((5, 8), 3, 1)
+        (5, 6, 3)
+    """
+    call = Call.parse("sliding_window_view", input_shape)
+    return ports.sliding_window_view(call, window_shape, axis).shape
+
+
+@hints_at_torch
 def as_strided(input_shape: Sequence[int], shape: Ints, strides: Ints, offset: int = 0) -> Shape:
     """The shape that [`as_strided`][jaxshape.as_strided] returns.
 
@@ -277,6 +314,7 @@ def as_strided(input_shape: Sequence[int], shape: Ints, strides: Ints, offset: i
     return strided.as_strided(Call.parse("as_strided", input_shape), shape, strides, offset).shape
 
 
+@hints_at_torch
 def select(input_shape: Sequence[int], axis: int, index: ArrayLike, *, mode: Mode = None) -> Shape:
     """The shape that [`select`][jaxshape.select] returns.
 
@@ -288,6 +326,7 @@ def select(input_shape: Sequence[int], axis: int, index: ArrayLike, *, mode: Mod
     return replaced(call.shape, slices.select(call, axis, index, mode).span.axis)
 
 
+@hints_at_torch
 def narrow(
     input_shape: Sequence[int], axis: int, start: ArrayLike, length: int, *, mode: Mode = None
 ) -> Shape:
@@ -302,6 +341,7 @@ def narrow(
     return replaced(call.shape, span.axis, span.length)
 
 
+@hints_at_torch
 def roll(
     input_shape: Sequence[int], shift: ArrayLike | Sequence[ArrayLike], axis: Ints | None = None
 ) -> Shape:
@@ -316,6 +356,7 @@ def roll(
     return call.shape
 
 
+@hints_at_torch
 def roll_along_axis(
     input_shape: Sequence[int],
     shifts: ArrayLike | Sequence[object],
@@ -336,6 +377,7 @@ def roll_along_axis(
     return call.shape
 
 
+@hints_at_torch
 def expand_dims(input_shape: Sequence[int], axis: Ints) -> Shape:
     """The shape that [`expand_dims`][jaxshape.expand_dims] returns.
 
@@ -350,6 +392,7 @@ def expand_dims(input_shape: Sequence[int], axis: Ints) -> Shape:
     return tuple(shape)
 
 
+@hints_at_torch
 def squeeze(input_shape: Sequence[int], axis: Ints | None = None) -> Shape:
     """The shape that [`squeeze`][jaxshape.squeeze] returns.
 

@@ -71,6 +71,12 @@ def _set_reference(x):
     return out
 
 
+def _diag_embed_reference(x):
+    out = np.zeros_like(x, shape=(*x.shape[:2], 4, 4))
+    out[..., [0, 1, 2], [1, 2, 3]] = x
+    return out
+
+
 def _add_reference(x):
     sources = ref.unfold(ref.cells(x.shape), 1, 3, 2)
     return x + ref.scatter(x.shape, sources, x[:, :1, :, None])
@@ -123,6 +129,24 @@ OPS = [
         _map_tiles_reference,
     ),
     _same("diagonal", -1, 1, 2, reference=np.diagonal, moves=True),
+    Op("diag_embed", lambda x: js.diag_embed(x, 1), _diag_embed_reference),
+    Op(
+        "sliding_window_view",
+        lambda x: js.sliding_window_view(x, (3, 2), (1, 1)).get(),
+        lambda x: np.lib.stride_tricks.sliding_window_view(x, (3, 2), (1, 1)),
+        moves=True,
+    ),
+    Op(
+        "nn.unfold",
+        lambda x: js.nn.unfold(x[:, None], (4, 3), stride=2),
+        lambda x: ref.unfold(x, 1, 4, 2).transpose(0, 3, 2, 1).reshape(len(x), 12, -1),
+        moves=True,
+    ),
+    Op(
+        "nn.fold",
+        lambda x: js.nn.fold(x.swapaxes(1, 2), (2 * x.shape[1] + 1, 1), (3, 1), stride=2),
+        lambda x: ref.fold(x, (len(x), 2 * x.shape[1] + 1), 1, 3, 2)[:, None, :, None],
+    ),
     Op(
         "as_strided",
         lambda x: js.as_strided(x, (3, 4, 2), (-6, 2, 0), 20),

@@ -99,7 +99,12 @@ def _masked(name):
     return _reflected(lambda windows, x: getattr(windows(x), name)(-1, where=ENDS, **options))
 
 
+def _columns(x):
+    return lax.collapse(plain.gathered(x, (1,), 4, 2).transpose(0, 3, 2, 1), 1, 3)
+
+
 def _exact_forms():
+    twice = np.arange(LENGTH - 3)[:, None, None] + np.arange(3)[:, None] + np.arange(2)
     taps, usual_mean = np.float32([1, 0, 1]), partial(_fold_mean, exact=False)
     strided = 20 - 6 * np.arange(3)[:, None, None] + 2 * np.arange(4)[:, None] + np.zeros(2, int)
     return {
@@ -119,6 +124,10 @@ def _exact_forms():
         ),
         "map_tiles": plain.looped_tiles(lambda tile: tile[:, ::-1], (1,), 5, 3)[0],
         "diagonal": lambda x: jnp.diagonal(x, -1, 1, 2),
+        "diag_embed": lambda x: jnp.vectorize(partial(jnp.diag, k=1), signature="(n)->(m,m)")(x),
+        "sliding_window_view": lambda x: x[:, twice].transpose(0, 1, 4, 2, 3),
+        "nn.unfold": _columns,
+        "nn.fold": lambda x: _spread(x, lax.add, 0.0)[:, None, :, None],
         "as_strided": lambda x: x.ravel()[strided],
         "select": lambda x: x[:, -2],
         "select-traced": lambda x: x[:, jnp.int8(-2).astype(int)],

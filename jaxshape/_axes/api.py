@@ -7,7 +7,7 @@ from jax import lax
 from jax.typing import ArrayLike
 
 from jaxshape._axes import plan
-from jaxshape._core.call import Call
+from jaxshape._core.call import Call, hints_at_torch
 from jaxshape._core.inputs import as_array
 from jaxshape._jax.dispatch import compiled
 from jaxshape._types.dims import Ints
@@ -22,6 +22,7 @@ def _plainly_distinct(axis: object, rank: int) -> bool:
     return len({a + rank if a < 0 else a for a in axis}) == len(axis)
 
 
+@hints_at_torch
 def expand_dims(x: ArrayLike, axis: Ints) -> jax.Array:
     """Add axes of length 1. Under `jit` with a donated input, nothing is copied.
 
@@ -45,6 +46,7 @@ def _expand_dims(x: jax.Array, axis: Ints | None) -> jax.Array:
     return lax.expand_dims(x, plan.expand_dims(Call("expand_dims", x.shape), axis))
 
 
+@hints_at_torch
 def squeeze(x: ArrayLike, axis: Ints | None = None) -> jax.Array:
     """Drop axes of length 1: the inverse of `expand_dims`.
 

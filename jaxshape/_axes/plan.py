@@ -14,7 +14,7 @@ def _some_axes(arg: Arg) -> Axes:
 
 def _warn_if_repeated(arg: Arg, axes: Axes) -> None:
     if len(set(axes)) < len(axes):
-        warnings.warn(str(arg.error("has a repeated axis, which counts once")), stacklevel=4)
+        warnings.warn(str(arg.error("has a repeated axis, which counts once")), stacklevel=5)
 
 
 def expand_dims(call: Call, axis: object) -> Axes:

@@ -1,9 +1,11 @@
 """Parsing of arguments, and the one format of every error."""
 
+import functools
+import inspect
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import jax
 import jax.numpy as jnp
@@ -19,6 +21,21 @@ from jaxshape._types.values import Array, Index, Mode
 MOST_CELLS = 2**48
 
 Option = TypeVar("Option", bound=str | None)
+Function = TypeVar("Function", bound=Callable[..., Any])
+Class = TypeVar("Class", bound=type)
+
+# For each of torch's keywords, those that may stand for it here.
+_TORCHS_KEYWORDS = {
+    "dim": ["axis", "axes"],
+    "dims": ["axis", "axes"],
+    "dimension": ["axis"],
+    "dim1": ["axis1"],
+    "dim2": ["axis2"],
+    "keepdim": ["keepdims"],
+    "shifts": ["shift"],
+    "stride": ["strides", "step"],
+    "storage_offset": ["offset"],
+}
 
 
 def is_sequence(value: object) -> bool:
@@ -232,3 +249,25 @@ class Call:
 def parse_mode(call: Call, mode: object) -> Mode:
     """The rule for indices that are out of range."""
     return call.arg("mode", mode).choice(None, "fill", "clip", "wrap")
+
+
+def hints_at_torch(fn: Function) -> Function:
+    """`fn`, with an error for a keyword of torch's that names the one to write."""
+
+    @functools.wraps(fn)
+    def checked(*args: object, **keywords: object) -> object:
+        for theirs in filter(_TORCHS_KEYWORDS.__contains__, keywords):
+            taken = inspect.signature(fn).parameters
+            if ours := next((name for name in _TORCHS_KEYWORDS[theirs] if name in taken), None):
+                raise TypeError(f"{fn.__name__}: {theirs}= is torch's spelling; write {ours}=")
+        return fn(*args, **keywords)
+
+    return cast(Function, checked)
+
+
+def methods_hint_at_torch(cls: Class) -> Class:
+    """`cls`, each of whose own public methods `hints_at_torch`."""
+    for name, member in list(vars(cls).items()):
+        if inspect.isfunction(member) and not name.startswith("_"):
+            setattr(cls, name, hints_at_torch(member))
+    return cls

@@ -17,6 +17,8 @@ from jaxshape._types.dims import Dim, symbolic
 PadModeName: TypeAlias = Literal["constant", "reflect", "symmetric", "edge", "wrap"]
 # Integers, in an array of NumPy's or of JAX's.
 _Integers: TypeAlias = Any
+# Ours, for each that torch calls otherwise.
+TORCHS = {"replicate": "edge", "circular": "wrap", "zeros": "constant"}
 
 
 class CopyRule(NamedTuple):

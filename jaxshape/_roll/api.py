@@ -11,7 +11,7 @@ from jax.typing import ArrayLike
 
 from jaxshape._core import fills, integers
 from jaxshape._core.arrays import iota, where
-from jaxshape._core.call import Call
+from jaxshape._core.call import Call, hints_at_torch
 from jaxshape._core.host import as_integers, fitted_to_device
 from jaxshape._core.inputs import as_array
 from jaxshape._jax import meshes, ops
@@ -24,6 +24,7 @@ from jaxshape._types.dims import Axes, Dim, Ints, symbolic
 from jaxshape._types.values import Fill, Index
 
 
+@hints_at_torch
 def roll(
     x: ArrayLike, shift: ArrayLike | Sequence[ArrayLike], axis: Ints | None = None
 ) -> jax.Array:
@@ -69,6 +70,7 @@ def _roll(data: tuple[jax.Array, list[Index]], axes: Axes) -> jax.Array:
     return entry.run_move(run, meshes.spec_of(x), x, *shifts)
 
 
+@hints_at_torch
 def roll_along_axis(
     x: ArrayLike,
     shifts: ArrayLike | Sequence[object],

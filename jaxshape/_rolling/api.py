@@ -6,6 +6,7 @@ from typing import Any, TypedDict, Unpack, overload
 import jax
 from jax.typing import ArrayLike
 
+from jaxshape._core.call import hints_at_torch
 from jaxshape._core.fills import fill_of_each
 from jaxshape._core.inputs import as_array
 from jaxshape._geometry.plan.arguments import Padding, PadModeOrOmit, Tail, WindowAxis, Windowing
@@ -59,6 +60,7 @@ def reduce_windows(
 ) -> dict[str, Any]: ...
 
 
+@hints_at_torch
 def reduce_windows(
     x: object,
     axis: Ints,

@@ -6,7 +6,7 @@ from collections.abc import Callable
 import jax
 from jax.typing import ArrayLike
 
-from jaxshape._core.call import Call
+from jaxshape._core.call import Call, hints_at_torch
 from jaxshape._core.inputs import as_array
 from jaxshape._jax import meshes
 from jaxshape._jax.dispatch import compiled, number, remembered
@@ -20,6 +20,7 @@ _selected = remembered(lambda shape, *rest: plan.select(Call("select", shape), *
 _narrowed = remembered(lambda shape, *rest: plan.narrow(Call("narrow", shape), *rest))
 
 
+@hints_at_torch
 def select(x: ArrayLike, axis: int, index: ArrayLike, *, mode: Mode = None) -> jax.Array:
     """One slice of `x`, with `axis` dropped.
 
@@ -51,6 +52,7 @@ def _select(data: tuple[jax.Array, Index | None], span: Span) -> jax.Array:
     return _read(kernels.select, spec, span, x, start)
 
 
+@hints_at_torch
 def narrow(
     x: ArrayLike, axis: int, start: ArrayLike, length: int, *, mode: Mode = None
 ) -> jax.Array:

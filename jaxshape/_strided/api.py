@@ -3,7 +3,7 @@
 import jax
 from jax.typing import ArrayLike
 
-from jaxshape._core.call import Call
+from jaxshape._core.call import Call, hints_at_torch
 from jaxshape._core.inputs import as_array
 from jaxshape._jax import meshes
 from jaxshape._jax.dispatch import compiled, number, remembered
@@ -17,6 +17,7 @@ from jaxshape._types.values import Index
 _strides = remembered(lambda shape, *rest: checks.as_strided(Call("as_strided", shape), *rest))
 
 
+@hints_at_torch
 def diagonal(x: ArrayLike, offset: int = 0, axis1: int = 0, axis2: int = 1) -> jax.Array:
     """The diagonal of two axes, as the last axis of the result.
 
@@ -40,6 +41,7 @@ def _diagonal(x: jax.Array, offset: int, axis1: int, axis2: int) -> jax.Array:
     return _read(x, layout)
 
 
+@hints_at_torch
 def as_strided(x: ArrayLike, shape: Ints, strides: Ints, offset: int = 0) -> jax.Array:
     """The array whose cell `(i, j, ...)` is `x.ravel()[offset + i * strides[0] + ...]`.
 

@@ -6,6 +6,7 @@ from typing import TypeVar
 from jax.typing import ArrayLike
 
 from jaxshape._core import fills
+from jaxshape._core.call import hints_at_torch
 from jaxshape._geometry.plan.arguments import (
     Padding,
     PadMode,
@@ -28,6 +29,7 @@ from jaxshape._windows.plan.weights import Weights, as_weights
 Result = TypeVar("Result")
 
 
+@hints_at_torch
 def map_windows(
     fn: Callable[..., Result],
     x: ArrayLike | Mapping[str, PyTree],
@@ -75,6 +77,7 @@ def map_windows(
     return mapped.fn.run(run_maps.map_windows, inputs, mapped.geometries, mapped.batch)
 
 
+@hints_at_torch
 def map_tiles(
     fn: Callable[..., Result],
     x: ArrayLike | Mapping[str, PyTree],

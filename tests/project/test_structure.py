@@ -16,6 +16,7 @@ FOLDERS = [
     "__init__",
     "nn",
     "shapes",
+    "_ports",
     "_tiles",
     "_views",
     "_contraction",

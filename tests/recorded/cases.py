@@ -11,6 +11,23 @@ POOLS = [
     ((6, 6), 2, 3, 0, True),
     ((7, 5), 2, 2, 1, True),
 ]
+# The image's shape, then the kernel's size, the dilation, the padding and the stride.
+COLUMNS = [
+    ((2, 3, 7, 9), 3, 1, 0, 1),
+    ((2, 3, 7, 9), (2, 3), (2, 1), (0, 2), (1, 3)),
+    ((3, 7, 9), 2, 3, 1, 2),
+    ((1, 2, 8, 8), 4, 1, 0, 4),
+    ((1, 1, 2, 3), (4, 1), 1, (1, 4), (5, 2)),
+]
+# The shape, then the offset and the two axes.
+DIAGONALS = [
+    ((4,), 0, -2, -1),
+    ((2, 3), 2, -2, -1),
+    ((2, 3), -1, 2, 0),
+    ((2, 5, 3), 1, 0, 2),
+    ((2, 5, 3), -2, -1, 1),
+    ((2, 0), 2, 1, 0),
+]
 # The volume's shape, the tile, the step, the blending, and the scale of each result.
 TILINGS = [
     ((21, 26), (8, 8), 4, "constant", [1]),

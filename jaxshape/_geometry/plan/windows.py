@@ -157,6 +157,8 @@ def windows(
     if omits:
         modes.append("omit")
     for k, entry in enumerate(per_axis(pad_mode, len(axes), "string")):
+        if isinstance(entry, str) and entry in pad_modes.TORCHS:
+            raise pad_mode.error(f"has torch's spelling; write {pad_modes.TORCHS[entry]!r}")
         axes[k] = replace(axes[k], mode=pad_mode.pick(entry, *modes))
         _check_pad_source(pad_mode, axes[k])
     if not call.shape and axes[0].count != 1:

@@ -71,7 +71,7 @@ def inputs(x: object, reduce: object) -> PyTree:
         raise arg.error("takes one array; only a function combines a dict of them", TypeError)
     arrays = as_arrays(NAME, x)
     if holds_arrays(x):
-        warnings.warn(f"{NAME}: except for 'cov' and 'corr', {STACKED}", stacklevel=3)
+        warnings.warn(f"{NAME}: except for 'cov' and 'corr', {STACKED}", stacklevel=4)
     return arrays
 
 

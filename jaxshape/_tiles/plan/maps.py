@@ -74,7 +74,7 @@ def mapped(
                 error.add_note(f"{name}: {STACKED}")
         raise
     if holds_arrays(given):
-        warnings.warn(f"{name}: {STACKED}", stacklevel=3)
+        warnings.warn(f"{name}: {STACKED}", stacklevel=4)
     return checked
 
 

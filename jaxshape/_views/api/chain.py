@@ -12,7 +12,7 @@ from jax.typing import ArrayLike
 
 from jaxshape._axes import plan as axis_plan
 from jaxshape._core import fills
-from jaxshape._core.call import Call
+from jaxshape._core.call import Call, methods_hint_at_torch
 from jaxshape._geometry.plan import windows
 from jaxshape._geometry.plan.arguments import Padding, PadMode, ViewTail, WindowAxis, Windowing
 from jaxshape._geometry.types import Geometry
@@ -31,6 +31,7 @@ from jaxshape._views.types.chain import Viewed
 from jaxshape._views.types.expression import Expression, Number
 
 
+@methods_hint_at_torch
 class ViewSteps:
     """An expression, and the steps that rearrange its cells."""
 

@@ -5,6 +5,7 @@ from string import ascii_letters
 import jax
 from jax import lax
 
+from jaxshape._core.call import methods_hint_at_torch
 from jaxshape._core.fills import check_numbers
 from jaxshape._rolling.plan.statistics import check_where, with_settings
 from jaxshape._rolling.table import REDUCERS
@@ -17,6 +18,7 @@ from jaxshape._views.run.evaluation import Wanted
 from jaxshape._views.run.programs import as_data
 
 
+@methods_hint_at_torch
 class ViewReductions(ViewArithmetic):
     """The reductions. None builds the whole view, and nor does any gradient."""
 

@@ -33,6 +33,16 @@ _INSTEAD = (
     "whole windows, such as jnp.median, use a method such as v.median(axis), or give the array to "
     "js.reduce_windows or js.map_windows; or call .get() for its values"
 )
+# For each of torch's methods that has another name here, what to write.
+_TORCHS_METHODS = {
+    "unsqueeze": ".expand_dims(axis)",
+    "permute": ".transpose(axes)",
+    "contiguous": ".get(), if you need an array; a view reshapes without it",
+    "view": ".reshape(shape)",
+    "expand": ".broadcast_to(shape)",
+    "amax": ".max(axis)",
+    "amin": ".min(axis)",
+}
 
 
 def view(x: "ArrayLike | View") -> "View":
@@ -185,6 +195,8 @@ class View(ViewReductions, LazyWindows, metaclass=_NamesTheWayOut):
         def __getattr__(self, name: str) -> object:
             if name in REDUCERS and not REDUCERS[name].takes_pair:  # which has no method of its own
                 return functools.partial(self._reduced, name)
+            if name in _TORCHS_METHODS:
+                raise AttributeError(f"{name} is torch's spelling; write {_TORCHS_METHODS[name]}")
             if isinstance(vars(np).get(name), np.ufunc):
                 raise AttributeError(f"a View has no method {name}(): {_INSTEAD}")
             return object.__getattribute__(self, name)  # which raises its own error again

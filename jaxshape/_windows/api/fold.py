@@ -7,7 +7,7 @@ import jax
 from jax.typing import ArrayLike
 
 from jaxshape._core import fills
-from jaxshape._core.call import Call
+from jaxshape._core.call import Call, hints_at_torch
 from jaxshape._core.inputs import as_array, dtype_of
 from jaxshape._geometry.plan.arguments import Padding, Tail, WindowAxis, Windowing
 from jaxshape._jax.dispatch import compiled, static
@@ -27,6 +27,7 @@ class LazyWindows:
     _folded: Callable[[FoldData, FoldSettings], jax.Array]
 
 
+@hints_at_torch
 def fold(
     windows: ArrayLike | LazyWindows,
     axis: Ints,

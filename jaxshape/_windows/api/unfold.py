@@ -4,7 +4,7 @@ import jax
 from jax.typing import ArrayLike
 
 from jaxshape._core import fills
-from jaxshape._core.call import Call
+from jaxshape._core.call import Call, hints_at_torch
 from jaxshape._core.inputs import as_array
 from jaxshape._geometry.operands import Windowed
 from jaxshape._geometry.plan.arguments import Padding, PadMode, Tail, WindowAxis, Windowing
@@ -18,6 +18,7 @@ from jaxshape._windows.kernels import ops
 from jaxshape._windows.plan import checks
 
 
+@hints_at_torch
 def unfold(
     x: ArrayLike,
     axis: Ints,
