@@ -106,6 +106,14 @@ def test_transforms(name):
     close(compile_(TRANSFORMS[name](ours))(X), jax.jit(TRANSFORMS[name](plain))(X), 1e-4)
 
 
+def test_it_is_linear_in_the_values():
+    def transposed(fn):
+        of_values = functools.partial(fn, X, X + 1, size=5, sinks=X[0, 0, :, 0], soft_cap=2)
+        return jax.linear_transpose(of_values, X)(X[::-1])[0]
+
+    close(transposed(attention), transposed(dense.attention))
+
+
 @pytest.mark.parametrize("platform", ["cuda", "tpu"])
 def test_other_back_ends(platform):
     all_close(interpret(platform, with_gradients(ours), X), with_gradients(plain)(X))
