@@ -14,7 +14,7 @@ from jaxshape.nn._attention.plan.axis import AttentionAxis
 from jaxshape.nn._attention.types import Inputs
 
 _MIB = 2**20
-# A block has a query for every so many keys of a window. At 64, 1,024 take 1.5 times as long.
+# A block has a query for so many keys of a window. At 64, a window of 1,024 is 1.5 times as slow.
 KEYS_PER_QUERY = 6
 # An Auto mesh does not tell what it splits. So an axis is cut into parts for it, but only while
 # their edges leave the keys at most so many times as large. With no limit, 13x13 on 8 devices that
@@ -34,7 +34,7 @@ class BackEnd(NamedTuple):
     multiplies_narrow: bool  # whether it has matrix products of 16-bit floats
 
 
-# With no least block, 3x3 takes 1.6 times as long. Past the cache, texts take 1.1 times.
+# With a least of 1 query, 3x3 takes 1.6 times as long. With no `cache`, long texts take 1.1.
 CPU = BackEnd(16, 128, share=0.4, spare=2 * _MIB, cache=12 * _MIB, multiplies_narrow=False)
 # Each trip launches its kernels again, so trips are as large as the bound on scratch lets them be.
 ACCELERATOR = BackEnd(64, 256, share=1.8, spare=192 * _MIB, cache=math.inf, multiplies_narrow=True)
@@ -108,7 +108,7 @@ def schedule(back_end: BackEnd, parted: Sequence[AttentionAxis], inputs: Inputs)
     # As many blocks and trips, but with the least left over.
     axes = [replace(axis, block=ceil_div(axis.rows, axis.blocks)) for axis in axes]
     fitting = min(room, back_end.cache / rough(inputs.query.shape[0])) // held(axes)
-    # An odd number of them is not shared among a CPU's cores, and takes 1.3 times as long.
+    # An odd number of blocks in a trip is not shared among a CPU's cores: 1.3 times as long.
     unit = 2 if min(fitting, count) >= 2 else 1
     trips = ceil_div(count, max(int(fitting // unit), 1) * unit)
     return Schedule(tuple(axes), ceil_div(count, trips * unit) * unit, factor_dtype)
