@@ -184,7 +184,9 @@ def statistics():
         return window_means._exact(ANYWHERE, windows, x)
 
     yield trial("window_means._in_doubles", by_consensus, "means of 499, with gaps", gappy_mean)
-    yield trial("sliding._leaves_taps", never, "means of 499, with gaps", gappy_mean)
+    for phases in 1, 2:
+        name = "_rolling.kernels.sliding.CPU_PHASES"
+        yield Trial(name, phases, "means of 499, with gaps", gappy_mean, ((16, 100_000),))
     causal = rolling(1, 250, reduce="var", padding="causal", pad_mode="omit")
     name = "_rolling.plan.statistics.LEAST_INNER_WINDOWS"
     yield Trial(name, NO_LIMIT, "causal variances of 250", causal, ((200, 5000),))

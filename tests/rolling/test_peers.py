@@ -180,3 +180,13 @@ def test_monai(k):
     )
     for j, out in enumerate(outs):
         close(out, RECORDED[f"tiles {k} {j}"])
+
+
+@pytest.mark.parametrize("size", [33, 34, 35, 36, 150, 499])
+@pytest.mark.parametrize("length", [1100, 1103])
+def test_long_means_with_gaps_in_every_phase(size, length):
+    rng = np.random.default_rng(size)
+    x = np.where(rng.random(length) < 0.2, np.nan, rng.integers(-9, 10, length)).astype(np.float32)
+    expected = np.array(pd.Series(x).rolling(size, min_periods=1).mean(), np.float32)
+    x[301], expected[301 : 301 + size] = np.inf, np.inf
+    equal(rolling(x, size, 1, "mean"), expected)

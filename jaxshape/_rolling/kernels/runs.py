@@ -60,7 +60,7 @@ class Reduction(Generic[Summary]):
     ends_passes: bool = False  # `merge` does so itself, so it takes any number of runs
     # All cells of each window are equal. The summary has one entry for each window from the start.
     uniform: bool = False
-    phased: bool = False  # long windows go by phases. `Windows.reduce` sets this.
+    phases: int = 1  # long windows go by so many: see `sliding`. `Windows.reduce` sets this.
 
     def take(self, run: Run[Summary], axis: Axis, start: Dim) -> Run[Summary]:
         """The run at `start` in each window of `axis`."""

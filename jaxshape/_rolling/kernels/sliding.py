@@ -9,21 +9,21 @@ runs, and the next merges those into longer ones. For windows of 9 cells:
 Nothing is ever subtracted, so a sum is as exact as a pairwise one, and a NaN stays in the windows
 that hold it.
 
-Each pass writes the whole array again, which is what a GPU pays for. There, long windows that lie
-one cell apart may go by phases: aligned blocks are reduced once, and all later passes but the last
-are over those alone.
+Each pass writes the whole array again, which is what a GPU pays for, as does a CPU in float64.
+There, long windows that lie one cell apart may go by phases: aligned blocks are reduced once, and
+all later passes but the last are over those alone.
 """
 
 import math
-from collections.abc import Sequence
 from dataclasses import replace
 
 import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jaxshape._core.arrays import cut, split
+from jaxshape._core.arrays import cut, iota, split
 from jaxshape._geometry.types import Axis
+from jaxshape._jax.lowering import Target
 from jaxshape._rolling.kernels.runs import Reduction, Run, Summary
 from jaxshape._types.dims import at_least, ceil_div, replaced
 from jaxshape._types.values import Count
@@ -39,15 +39,19 @@ _WORTH_OF_DIVIDING = 2
 # Blocks at least this long, which no window splits, are reduced as an axis of their own. Otherwise,
 # maxima of 256 by 256 take 1.7 times as long.
 LONG_BLOCK = 16
-# The length of a block, by phases. At 2, 4 and 8, XLA's estimates for sums of 250 on an H100 are
-# 338, 319 and 358 µs.
-PHASES = 4
-# Each phase needs so many windows, since an axis of length 1 is taken not to vary.
-_LEAST_ROWS = 2
-# Up to this size, a GPU does without phases, and reads each cell again from its cache. Phases halve
-# XLA's estimate for sums of 250. For sums of 20 they take it from 328 to 234 µs, so this may be too
-# high.
+# The length of a block, by phases: a power of two. At 4, XLA's estimate for sums of 250 on an H100
+# is 1.3 times as long. At 2, a CPU's means of 499 with gaps take 2.4 times as long.
+GPU_PHASES, CPU_PHASES = 2, 4
+# So many windows make two blocks of any length. An axis of length 1 is taken not to vary.
+_LEAST_WINDOWS = 2 * max(GPU_PHASES, CPU_PHASES)
+# Up to this size there are no phases: each cell is read again from the cache. They halve XLA's
+# estimate for sums of 250.
 MOST_REREADS = 32
+
+
+def phases_on(target: Target) -> int:
+    """The `Reduction.phases` of a summary in 32 bits."""
+    return GPU_PHASES if target.gpu else 1
 
 
 def _group_size(size: int, step: int) -> int:
@@ -58,12 +62,6 @@ def _group_size(size: int, step: int) -> int:
         return math.gcd(group, step), bonus - abs(group - BEST_MERGED)
 
     return max(range(MOST_MERGED, 1, -1), key=merit)
-
-
-def _leaves_taps(size: int) -> bool:
-    """Whether some pass leaves taps over, in windows that lie one cell apart."""
-    group = _group_size(size, step=1)
-    return size > MOST_MERGED and (size % group != 0 or _leaves_taps(size // group))
 
 
 def _blocks(how: Reduction[Summary], run: Run[Summary], axis: Axis, block: int) -> Run[Summary]:
@@ -83,55 +81,47 @@ def _blocks(how: Reduction[Summary], run: Run[Summary], axis: Axis, block: int) 
 def has_phases(axis: Axis) -> bool:
     """Whether there are many windows, one cell apart, and too long for one pass."""
     dense = axis.step == 1 and axis.dilation == 1
-    return dense and axis.size > MOST_REREADS and bool(at_least(axis.count, _LEAST_ROWS * PHASES))
-
-
-def _interleaved(phases: Sequence[Run[Summary]], axis: Axis) -> Run[Summary]:
-    """A run for each window of `axis`, taken from each of `phases` in turn."""
-    along = axis.array_axis
-
-    def in_turn(*parts: Count) -> Count:
-        if not isinstance(parts[0], jax.Array) or parts[0].shape[along] == 1:
-            return parts[0]  # it does not vary here
-        return cut(
-            lax.collapse(jnp.stack(parts, along + 1), along, along + 2), along, 0, axis.count
-        )
-
-    summary = jax.tree.map(in_turn, *(phase.summary for phase in phases))
-    return Run(summary, in_turn(*(phase.count for phase in phases)), phases[0].cells)
+    return dense and axis.size > MOST_REREADS and bool(at_least(axis.count, _LEAST_WINDOWS))
 
 
 def _by_phases(how: Reduction[Summary], run: Run[Summary], axis: Axis) -> Run[Summary]:
-    """Merge each window from a few cells, a middle of whole blocks, and a few more cells.
+    """Merge each window from a middle of whole blocks, and a few loose cells, in any order.
 
-    Its phase, where it starts in a block, says how many go first. For windows of 11:
+    Its phase, where it starts in a block, says which of those lie before it. For a size of 12:
 
-        blocks     [0 1 2 3] [4 5 6 7] [8 9 10 11] [12 13 14 15]
-        phase 0    [0 1 2 3   4 5 6 7]  8 9 10
-        phase 1       1 2 3  [4 5 6 7   8 9 10 11]
-        phase 2         2 3  [4 5 6 7   8 9 10 11]  12
-        phase 3           3  [4 5 6 7   8 9 10 11]  12 13
+        phase 0    0 1 2  [3 4 5 6   7 8 9 10]  11
+        phase 1      1 2  [3 4 5 6   7 8 9 10]  11 12
+        phase 2        2  [3 4 5 6   7 8 9 10]  11 12 13
+        phase 3           [3 4 5 6   7 8 9 10]  11 12 13 14
     """
-    whole = (axis.size - (PHASES - 1)) // PHASES  # how many blocks follow the longest head
-    rows = ceil_div(axis.count, PHASES)  # how many windows each phase has
-    blocks = slide(how, run, replace(axis, count=rows + whole, size=PHASES, step=PHASES))
-    middles = slide(how, how.stored(blocks), replace(axis, count=rows + 1, size=whole))
-    middles = how.stored(middles)
+    along, phases = axis.array_axis, how.phases
+    most_before = phases - 1
+    whole = (axis.size - most_before) // phases  # how many blocks a middle has
+    rows = ceil_div(axis.count, phases)  # how many middles there are
+    each_block = replace(axis, count=rows + whole - 1, step=phases)
+    blocks = how.merged([how.take(run, each_block, most_before + k) for k in range(phases)])
+    middles = how.stored(slide(how, how.stored(blocks), replace(axis, count=rows, size=whole)))
 
-    def cells(start: int, stop: int) -> list[Run[Summary]]:
-        each = replace(axis, count=rows, step=PHASES)
-        return [how.take(run, each, cell) for cell in range(start, stop)]
+    def for_each_phase(x: jax.Array) -> jax.Array:
+        if how.uniform or x.shape[along] == 1:  # it does not vary here
+            return x
+        return cut(jnp.repeat(x, phases, along), along, 0, axis.count)
 
-    def windows(phase: int) -> Run[Summary]:
-        block = ceil_div(phase, PHASES)
-        head = cells(phase, block * PHASES)
-        middle = how.take(middles, replace(axis, count=rows), block)
-        tail = cells((block + whole) * PHASES, phase + axis.size)
-        return how.merged([*head, middle, *tail])
+    def loose(cell: int) -> Run[Summary]:
+        def pick(early: Count, late: Count) -> Count:
+            if early is late:
+                return early
+            phase = iota(jnp.ndim(early), along, axis.count) & (phases - 1)
+            return jnp.where(phase + cell < most_before, early, late)
 
-    if how.uniform:
-        return windows(0)
-    return _interleaved([windows(phase) for phase in range(PHASES)], axis)
+        before, after = (how.take(run, axis, cell + skip) for skip in (0, whole * phases))
+        if cell >= most_before:
+            return after
+        summary = jax.tree.map(pick, before.summary, after.summary)
+        return Run(summary, pick(before.count, after.count), run.cells)
+
+    cells = map(loose, range(axis.size - whole * phases))
+    return how.merged([middles.mapped(for_each_phase), *cells])
 
 
 def slide(how: Reduction[Summary], run: Run[Summary], axis: Axis) -> Run[Summary]:
@@ -145,7 +135,7 @@ def slide(how: Reduction[Summary], run: Run[Summary], axis: Axis) -> Run[Summary
     if how.merge_axis and run.present is None and dilation == 1 and block >= LONG_BLOCK:
         of_blocks = replace(axis, size=size // block, step=axis.step // block)
         return slide(how, _blocks(how, run, axis, block), of_blocks)
-    if how.phased and has_phases(axis):
+    if how.phases > 1 and has_phases(axis):
         return _by_phases(how, run, axis)
     if size <= MOST_MERGED:
         return how.merged(taps_from(0))
@@ -153,19 +143,11 @@ def slide(how: Reduction[Summary], run: Run[Summary], axis: Axis) -> Run[Summary
     # A window is a `group` of equal runs, and any taps left over.
     group = _group_size(size, axis.step)
     length = size // group
-    if axis.step == 1 and _leaves_taps(size):
-        # As in Horner's rule, each pass reads just the one before, and the cells themselves. The
-        # other way round, means of 499 with gaps take 1.2 times as long, and lose to numbagg.
-        inner = replace(axis, count=axis.count + (group - 1) * length * dilation, size=length)
-        runs = how.stored(slide(how, run, inner))
-        whole = [how.take(runs, axis, k * length * dilation) for k in range(group)]
-    else:
-        apart = math.gcd(axis.step, group * dilation)  # only runs this far apart are ever read
-        outer = replace(axis, size=length, step=axis.step // apart)
-        outer = replace(outer, dilation=group * dilation // apart)
-        inner = replace(axis, count=outer.reach, size=group, step=apart)
-        whole = [slide(how, how.stored(slide(how, run, inner)), outer)]
-    return how.merged([*whole, *taps_from(length * group)])
+    apart = math.gcd(axis.step, group * dilation)  # only runs this far apart are ever read
+    outer = replace(axis, size=length, step=axis.step // apart, dilation=group * dilation // apart)
+    inner = replace(axis, count=outer.reach, size=group, step=apart)
+    whole = slide(how, how.stored(slide(how, run, inner)), outer)
+    return how.merged([whole, *taps_from(length * group)])
 
 
 def _with_repeats(how: Reduction[Summary], run: Run[Summary], axis: Axis) -> Run[Summary]:

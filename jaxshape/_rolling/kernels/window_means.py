@@ -71,14 +71,18 @@ def _in_doubles(windows: Windows, x: jax.Array, count: Count) -> jax.Array:
     """In float64, equal float32s add up exactly, and no sum overflows.
 
     That spares windows with gaps their consensus, with which they take 1.7 times as long.
+    Without phases, means of 499 take twice as long.
     """
+    # Each addition widens. If all cells are widened first, JAX 0.10 takes 1.6 times as long.
+    add = pairwise(lambda a, b: a.astype(jnp.float64) + b.astype(jnp.float64))
     with jax.enable_x64():
-        total = windows.total(x.astype(jnp.float64))
+        total = replace(windows, phases=sliding.CPU_PHASES).reduce(add, x)
         return (total / jnp.asarray(count, total.dtype)).astype(jnp.float32)
 
 
 def _exact(target: Target, windows: Windows, x: jax.Array) -> jax.Array:
-    plan, windows = ExactMean.of(x.dtype, windows.cells), replace(windows, phased=target.gpu)
+    plan = ExactMean.of(x.dtype, windows.cells)
+    windows = replace(windows, phases=sliding.phases_on(target))
     count = at_least_one(windows.counts())
     has_gaps = windows.present is not None
     if target.cpu and target.local and has_gaps and plan.compares and plan.dtype == jnp.float32:

@@ -19,6 +19,7 @@ from jaxshape._geometry.types import Geometry
 from jaxshape._jax import ops
 from jaxshape._jax.fences import end_pass, seal
 from jaxshape._jax.lowering import Target
+from jaxshape._rolling.kernels.sliding import phases_on
 from jaxshape._rolling.kernels.windows import Windows
 from jaxshape._rolling.types import Footprint
 from jaxshape._types.dims import Shape
@@ -57,7 +58,7 @@ class WindowSum(ops.LinearOp):
         return self.geometry.put(shape, self.geometry.counts)
 
     def run(self, target: Target, x: jax.Array, /, *_: jax.Array) -> jax.Array:
-        return Windows(self.geometry, self.footprint, phased=target.gpu).total(x)
+        return Windows(self.geometry, self.footprint, phases=phases_on(target)).total(x)
 
     def pull(self, operand: int, cotangent: jax.Array, /, *_: jax.Array) -> jax.Array:
         if all(axis.step == 1 for axis in self.geometry.axes):

@@ -37,7 +37,7 @@ class Windows:
     geometry: Geometry = field(metadata=STATIC)
     footprint: Footprint = field(default=None, metadata=STATIC)
     present: jax.Array | None = None
-    phased: bool = field(default=False, metadata=STATIC)  # see `sliding`
+    phases: int = field(default=1, metadata=STATIC)  # see `sliding`
 
     @property
     def cells(self) -> int:
@@ -54,7 +54,7 @@ class Windows:
         return footprints.at_place(x, self.geometry, place)
 
     def _run(self, how: Reduction[Summary], summary: Summary) -> Run[Summary]:
-        how, run = replace(how, phased=self.phased), Run(summary)
+        how, run = replace(how, phases=self.phases), Run(summary)
         if self.present is not None:
             run = Run(summary, self.present.astype(jnp.uint8))
         if self.footprint:
@@ -79,16 +79,23 @@ class Windows:
 
     def counts(self) -> Count:
         """How many cells are present in each window."""
-        return self._run(Reduction(lambda parts: None), None).count
+        how: Reduction[None] = Reduction(lambda parts: None)
+        run = self._run(how, None)
+        # In one loop with a sum by phases, a CPU takes 1.7 times as long over means of 499.
+        return (how.stored(run) if self._has_phases else run).count
+
+    @property
+    def _has_phases(self) -> bool:
+        return any(map(sliding.has_phases, self.geometry.axes))
 
     def phased_on_gpu(self, work: Callable[..., Result], *arrays: object) -> Result:
         """`work(self, *arrays)`, by phases where they pay."""
         # A stand-in has no transpose for integers, which `jax.linear_transpose` may ask for.
         floats = all(is_inexact(x.dtype) for x in jax.tree.leaves(arrays))
-        if not floats or not any(map(sliding.has_phases, self.geometry.axes)):
+        if not floats or not self._has_phases:
             return work(self, *arrays)
 
         def on_target(target: Target, windows: Windows, *given: object) -> Result:
-            return work(replace(windows, phased=target.gpu), *given)
+            return work(replace(windows, phases=sliding.phases_on(target)), *given)
 
         return stand_in(work, on_target, self, *arrays, transposes=True)
