@@ -3,7 +3,16 @@
 import importlib
 
 # Those with jobs, which `make check-device` times too. They load with nothing but JAX installed.
-SUITES_WITH_JOBS = ["attention", "einsum", "arithmetic", "rolling", "core", "windows", "tiles"]
+SUITES_WITH_JOBS = [
+    "attention",
+    "einsum",
+    "arithmetic",
+    "rolling",
+    "images",
+    "core",
+    "windows",
+    "tiles",
+]
 USUAL_SUITES = [*SUITES_WITH_JOBS, "layers", "patches", "views"]
 SUITES = [*USUAL_SUITES, "sweep", "models"]
 

@@ -9,7 +9,7 @@ import jaxshape as js
 from benchmarks import arithmetic_cases as cases
 from benchmarks import idioms, torches
 from benchmarks.harness import sample
-from benchmarks.jobs import Input, Job, one_example_at_a_time, table_of_jobs, weights
+from benchmarks.jobs import HostForm, Input, Job, one_example_at_a_time, table_of_jobs, weights
 
 IMAGES = (4, 512, 512)
 
@@ -40,9 +40,19 @@ def _job(name, line, size, **options):
     )
 
 
-@table_of_jobs("Arithmetic on windows", "built", "torch", "torch.compile")
+def _bilateral_by_opencv(images, shape):
+    """It does less work: its window is a disk, and it looks its exponentials up in a table."""
+    import cv2
+
+    return [cv2.bilateralFilter(image, len(shape), 0.1, 2.0) for image in images]
+
+
+@table_of_jobs("Arithmetic on windows", "built", "torch", "torch.compile", "opencv")
 def filters():
-    yield _job("bilateral filter", cases.bilateral, 7, is_narrow_too=True, is_headline=True)
+    opencv = {"on_host": {"opencv": HostForm(_bilateral_by_opencv)}, "unchecked": ("opencv",)}
+    yield _job(
+        "bilateral filter", cases.bilateral, 7, is_narrow_too=True, is_headline=True, **opencv
+    )
     yield _job("sum of absolute differences", cases.absolute_differences, 7, has_gradient=False)
     yield _job("dilation by a shaped element", cases.dilation, 7, has_gradient=False)
     yield _job("rank", cases.rank, 7, has_gradient=False)

@@ -93,15 +93,16 @@ def checked_cells(result):
     return np.asarray(_thinned(leaves))
 
 
-def race(contenders, unchecked=(), rounds=7, tolerance=1e-3):
+def race(contenders, unchecked=(), rounds=7, tolerance=1e-3, to_array=None):
     """The best time of each contender, in seconds.
 
     Results must agree with the first contender's, but for those `unchecked`, which do other work.
+    `to_array` has a function for each contender whose result comes in another form.
     A turn starts on idle cores and is several calls in a row. Every other round runs backwards.
     """
     expected, best = None, {}
     for name, fn in contenders.items():  # the first call may fault in new pages
-        result = checked_cells(fn())
+        result = checked_cells(to_array[name](fn()) if name in (to_array or ()) else fn())
         expected = result if expected is None else expected
         if name not in ("copy", "read", *unchecked):
             np.testing.assert_allclose(result, expected, tolerance, tolerance, err_msg=name)

@@ -58,6 +58,14 @@ def one_example_at_a_time(fn, *arrays):
     return jax.lax.map(of_one, arrays)
 
 
+class HostForm(NamedTuple):
+    """A library of NumPy's arrays or of tables, which has no gradient. Only `fn` is timed."""
+
+    fn: Callable
+    prepare: Callable = np.array  # each argument
+    to_array: Callable = np.asarray  # the result, to compare it with jaxshape's
+
+
 @dataclass(frozen=True)
 class Job:
     """Each form takes the `inputs`. It goes by the name of its column, as in `peer_of`."""
@@ -68,9 +76,9 @@ class Job:
     plain: dict[str, Callable] = field(default_factory=dict)  # a device skips a job with none
     torch: dict[str, torches.Form] = field(default_factory=dict)
     cudnn: dict[str, Callable] = field(default_factory=dict)  # for 16-bit floats on a GPU
-    # These two are for `make bench` alone: more forms in JAX, and functions of NumPy's arrays.
+    # These two are for `make bench` alone: more forms in JAX, and other libraries.
     extras: dict[str, Callable] = field(default_factory=dict)
-    on_host: dict[str, Callable] = field(default_factory=dict)
+    on_host: dict[str, HostForm] = field(default_factory=dict)
     # A device checks each result against this, or else against the first plain form. Give one if
     # that form calls jaxshape, or may not fit the memory.
     reference: Callable | None = None
@@ -156,13 +164,15 @@ class JobTable:
         forms = {"jaxshape": job.ours} | self._shown(job.plain | job.extras)
         contenders = {name: work.in_jax(fn) for name, fn in forms.items()}
         contenders |= {name: work.in_torch(form) for name, form in self._shown(job.torch).items()}
-        for name, fn in job.on_host.items():
-            contenders[name] = functools.partial(fn, *map(np.array, work.arrays))
+        on_host = {} if gradient else job.on_host
+        for name, form in on_host.items():
+            contenders[name] = functools.partial(form.fn, *map(form.prepare, work.arrays))
         if "copy" in self.peers:
             contenders["copy"] = work.copy()
 
         unchecked = contenders if gradient and job.has_ties else job.unchecked
-        times = race(contenders, unchecked, tolerance=job.tolerance)
+        to_array = {name: form.to_array for name, form in on_host.items()}
+        times = race(contenders, unchecked, tolerance=job.tolerance, to_array=to_array)
         ours = contenders["jaxshape"]
         notes = f"scratch {ours.scratch / work.nbytes:.1f}, or {ours.scratch / MIB:.0f} MiB"
         if "built" in contenders:

@@ -12,10 +12,13 @@ import jax.numpy as jnp
 import numpy as np
 import pretrained
 import swin
+import torch
+import transformers
 import whisper
 from jax import lax
 
 from benchmarks.harness import Jitted, Table, race, sample
+from benchmarks.torches import to_torch
 
 
 def _frames(sound):
@@ -49,7 +52,9 @@ def _relative_bias(table, size):
     return table[rows * (2 * size - 1) + columns].transpose(2, 0, 1)
 
 
-def _compare(table, case, module, plain, forward, *args):
+def _compare(table, case, module, plain, forward, *args, in_torch=None):
+    """`in_torch` has torch's contenders for "forward" and for "gradient"."""
+
     def loss(weights, x):
         return (forward(weights, x) ** 2).mean()
 
@@ -65,7 +70,11 @@ def _compare(table, case, module, plain, forward, *args):
             f"compiles in {ours.compile_seconds:.1f} s, against {theirs.compile_seconds:.1f}; "
             f"{ours.scratch / 2**20:.0f} MiB of scratch, against {theirs.scratch / 2**20:.0f}"
         )
-        table.row(f"{case}, {way}", race({"jaxshape": ours, "plain": theirs}), notes)
+        torches = in_torch[way] if in_torch else {}
+        # torch returns the whole gradients, which do not compare with their means.
+        unchecked = torches if way == "gradient" else ()
+        times = race({"jaxshape": ours, "plain": theirs} | torches, unchecked)
+        table.row(f"{case}, {way}", times, notes)
 
 
 def _depthwise(x, kernel):
@@ -78,20 +87,41 @@ def _patches(x, kernel):
     return lax.conv_general_dilated(x, kernel, kernel.shape[2:], "VALID", dimension_numbers=numbers)
 
 
+def _by_transformers(model, images):
+    """Its forward pass and its gradient, in each of torch's two layouts."""
+    given = to_torch(images).permute(0, 3, 1, 2)
+    layouts = {"torch:last": given, "torch:first": given.contiguous()}
+
+    @torch.inference_mode()
+    def forward(x):
+        return model(x).logits
+
+    def gradient(x):
+        x = x.detach().requires_grad_()
+        return torch.autograd.grad((model(x).logits ** 2).mean(), [x, *model.parameters()])
+
+    return {
+        fn.__name__: {name: partial(fn, x) for name, x in layouts.items()}
+        for fn in (forward, gradient)
+    }
+
+
 def convnext_tiny():
-    table = Table("ConvNeXt-T on a batch of two at 224x224, beside lax.conv", "plain")
+    table = Table("ConvNeXt-T on a batch of two at 224x224", "plain", "torch")
+    images = sample(2, 224, 224, 3)
     with tempfile.TemporaryDirectory() as folder:
         path = Path(check_models.random_convnext(folder))
         config, weights = pretrained.settings(path), pretrained.weights(path)
-    plain = {"depthwise": _depthwise, "patches": _patches}
+        model = transformers.ConvNextForImageClassification.from_pretrained(path)
     _compare(
         table,
         "ConvNeXt-T",
         convnext,
-        plain,
+        {"depthwise": _depthwise, "patches": _patches},
         partial(convnext.forward, config),
         weights,
-        sample(2, 224, 224, 3),
+        images,
+        in_torch=_by_transformers(model, images),
     )
 
 

@@ -1,6 +1,5 @@
-"""Rolling statistics, beside bottleneck, numbagg and SciPy; on a device, beside JAX and torch."""
+"""Rolling statistics, beside numbagg, polars and bottleneck; on a device, JAX and torch."""
 
-from dataclasses import replace
 from functools import partial
 
 import jax.numpy as jnp
@@ -9,14 +8,16 @@ import numpy as np
 import jaxshape as js
 from benchmarks import plain, torches
 from benchmarks.harness import sample
-from benchmarks.jobs import Input, Job, one_example_at_a_time, table_of_jobs
+from benchmarks.jobs import HostForm, Input, Job, one_example_at_a_time, table_of_jobs
 
 SIZES = 5, 31, 250, 1000, 5000
 SERIES, LONG_SERIES, TABLE = (8, 65536), (4, 120_000), (500, 5000)
 MOST_GATHERED = 250  # cells in a window. Gathering longer ones would take a GPU minutes.
 
-# Neither bottleneck nor SciPy has gradients.
-_forward_table = partial(table_of_jobs, gradients=False)
+
+def _forward_table(title):
+    """None of these peers has gradients."""
+    return table_of_jobs(title, "numbagg", "polars", "bottleneck", gradients=False)
 
 
 def _with_gaps(*shape):
@@ -27,11 +28,57 @@ def _present(x):
     return ~jnp.isnan(x)
 
 
-def _by_bottleneck(name, axis, size, causal, x):
+def _by_bottleneck(name, axis, size, x):
     import bottleneck
 
-    y = getattr(bottleneck, f"move_{name}")(x, size, 1, axis)
-    return y if causal else y.swapaxes(0, axis)[size - 1 :].swapaxes(0, axis)
+    return getattr(bottleneck, f"move_{name}")(x, size, 1, axis)
+
+
+def _by_numbagg(name, axis, size, x):
+    import numbagg
+
+    return getattr(numbagg, f"move_{name}")(x, window=size, min_count=1, axis=axis)
+
+
+def _by_polars(name, size, frame):
+    import polars
+
+    options = {"ddof": 0} if name in ("var", "std") else {}
+    rolling = getattr(polars.all(), f"rolling_{name}")
+    return frame.select(rolling(size, min_samples=1, **options))
+
+
+def _to_frame(axis, x):
+    """A column for each series, which polars shares among the cores. Its gaps are nulls."""
+    import polars
+
+    series = np.ascontiguousarray(np.moveaxis(x, axis, 1))
+    return polars.DataFrame({str(k): one for k, one in enumerate(series)}, nan_to_null=True)
+
+
+def _peers(name, axis, size, causal):
+    """Those that have the statistic. Their windows are always causal."""
+
+    def whole_windows(y):
+        return y if causal else np.delete(y, slice(size - 1), axis)
+
+    def from_frame(frame):
+        return whole_windows(np.moveaxis(frame.to_numpy(), 0, axis))
+
+    def of_arrays(fn):
+        return HostForm(partial(fn, name, axis, size), to_array=whole_windows)
+
+    peers = {"bottleneck": of_arrays(_by_bottleneck)}
+    if name in ("mean", "var", "std"):
+        peers["numbagg"] = of_arrays(_by_numbagg)
+    if name != "argmax":
+        by_polars = partial(_by_polars, name, size)
+        peers["polars"] = HostForm(by_polars, partial(_to_frame, axis), from_frame)
+    return peers
+
+
+# numbagg divides by one less than the count, and bottleneck counts places from the window's end.
+_OTHER_RESULTS = {"var": ("numbagg",), "std": ("numbagg",), "argmax": ("bottleneck",)}
 
 
 def _rolling(name, shape, axis, size, causal=False, gaps=False, **options):
@@ -39,10 +86,13 @@ def _rolling(name, shape, axis, size, causal=False, gaps=False, **options):
 
     def ours(x):
         where = _present(x) if gaps else None
-        return js.reduce_windows(x, axis, size, reduce=name, where=where, **padding)
+        least = 1 if gaps and name == "max" else None  # the peers give NaN for no cells
+        return js.reduce_windows(
+            x, axis, size, reduce=name, where=where, min_count=least, **padding
+        )
 
     in_jax, in_torch, reference = {}, {}, None
-    if not causal:  # only bottleneck omits the padding as jaxshape does
+    if not causal:  # only the other libraries omit the padding as jaxshape does
         exact, usual = plain.statistic(name, (axis,), size, present=_present if gaps else None)
         in_jax = usual or exact
         if size > MOST_GATHERED:
@@ -58,10 +108,10 @@ def _rolling(name, shape, axis, size, causal=False, gaps=False, **options):
         ours,
         in_jax,
         in_torch,
-        on_host={"bottleneck": partial(_by_bottleneck, name, axis, size, causal)},
+        on_host=_peers(name, axis, size, causal),
         reference=reference,
-        unchecked=("bottleneck",) if name == "argmax" else (),  # which counts from the end
-        tolerance=2e-2,  # its running sums drift in float32
+        unchecked=_OTHER_RESULTS.get(name, ()),
+        tolerance=2e-2,  # their running sums drift in float32
         has_gradient=name in ("mean", "var", "max") and not gaps,  # or `jnp`'s would be NaN
         has_ties=name == "max",
         **options,
@@ -77,37 +127,37 @@ def _statistic(name, gaps=False):
         yield _rolling(name, TABLE, axis, size, causal=True, gaps=gaps)
 
 
-@_forward_table("Rolling mean", "bottleneck")
+@_forward_table("Rolling mean")
 def mean():
     return _statistic("mean")
 
 
-@_forward_table("Rolling mean with gaps", "bottleneck")
+@_forward_table("Rolling mean with gaps")
 def mean_with_gaps():
     return _statistic("mean", gaps=True)
 
 
-@_forward_table("Rolling variance", "bottleneck")
+@_forward_table("Rolling variance")
 def variance():
     return _statistic("var")
 
 
-@_forward_table("Rolling variance with gaps", "bottleneck")
+@_forward_table("Rolling variance with gaps")
 def variance_with_gaps():
     return _statistic("var", gaps=True)
 
 
-@_forward_table("Rolling maximum", "bottleneck")
+@_forward_table("Rolling maximum")
 def maximum():
     return _statistic("max")
 
 
-@_forward_table("Rolling argmax", "bottleneck")
+@_forward_table("Rolling argmax")
 def argmax():
     return _statistic("argmax")
 
 
-@_forward_table("Rolling median", "bottleneck")
+@_forward_table("Rolling median")
 def median():
     for size in 5, 16, 31, 64, 201, 1001, 5000:
         yield _rolling("median", LONG_SERIES, 1, size, is_headline=size == 31)
@@ -115,57 +165,14 @@ def median():
         yield _rolling("median", LONG_SERIES, 1, size, causal=True, gaps=True)
 
 
-def _by_numbagg(name, size, x):
-    import numbagg
-
-    return getattr(numbagg, f"move_{name}")(x, window=size, min_count=1)
-
-
-@_forward_table("Causal statistics with 10% missing", "numbagg")
+@_forward_table("Causal statistics with 10% missing, as a data frame's")
 def causal_with_gaps():
-    for name, sizes in ("mean", (20, 63, 127, 250, 365, 499, 500)), ("std", (20, 250, 500)):
-        for size in sizes:
-            job = _rolling(name, (16, 100_000), 1, size, causal=True, gaps=True)
-            # Its deviation divides by one less than the count.
-            unchecked = ("numbagg",) if name == "std" else ()
-            on_host = {"numbagg": partial(_by_numbagg, name, size)}
-            yield replace(job, on_host=on_host, unchecked=unchecked)
-
-
-def _by_scipy(reduce, footprint, x):
-    from scipy import ndimage
-
-    fn = ndimage.median_filter if reduce == "median" else ndimage.maximum_filter
-    return fn(x, footprint=footprint)
-
-
-def _filter(name, reduce, footprint, **options):
-    size = len(footprint)
-    geometry = {"axis": (0, 1), "size": size, "padding": "centered", "pad_mode": "symmetric"}
-
-    def by_gather(x):
-        cells = plain.gathered(jnp.pad(x, size // 2, "symmetric"), (0, 1), size)
-        counted = cells if footprint.all() else cells[..., np.flatnonzero(footprint)]
-        return getattr(jnp, reduce)(counted, -1)
-
-    given = None if footprint.all() else footprint
-    return Job(
-        name,
-        (Input((700, 900)),),
-        partial(js.reduce_windows, reduce=reduce, footprint=given, **geometry),
-        plain={"gather": by_gather} if size <= 7 else {},  # larger ones would not fit a GPU
-        on_host={"scipy": partial(_by_scipy, reduce, footprint)},
-        has_gradient=False,
-        **options,
-    )
-
-
-@_forward_table("Filters of an image", "scipy")
-def images():
-    for size in 3, 5, 7, 9, 15:
-        square = np.ones((size, size), bool)
-        yield _filter(f"median of {size}x{size}", "median", square, is_headline=size == 5)
-    yield _filter("max of a disk of radius 7", "max", np.hypot(*np.ogrid[-7:8, -7:8]) <= 7)
+    job = partial(_rolling, shape=(16, 100_000), axis=1, causal=True, gaps=True)
+    for size in 20, 63, 127, 250, 365, 499, 500:
+        yield job("mean", size=size)
+    for name in "std", "max", "median":
+        for size in 20, 250, 500:
+            yield job(name, size=size)
 
 
 TABLES = [
@@ -177,5 +184,4 @@ TABLES = [
     argmax,
     median,
     causal_with_gaps,
-    images,
 ]

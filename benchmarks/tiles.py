@@ -4,7 +4,7 @@ from functools import partial
 
 import jaxshape as js
 from benchmarks import plain, torches
-from benchmarks.jobs import Input, Job, table_of_jobs
+from benchmarks.jobs import HostForm, Input, Job, table_of_jobs
 
 AXES = (2, 3, 4)
 # The side of a volume, and that of its tiles.
@@ -30,7 +30,7 @@ def volumes():
             partial(js.map_tiles, _model, axis=AXES, size=tile, step=tile // 2, weights="gaussian"),
             plain={"loop": partial(_by_loop, tile)},
             on_host={
-                f"monai:by {batch}": partial(torches.monai_tiles, _model, tile, batch)
+                f"monai:by {batch}": HostForm(partial(torches.monai_tiles, _model, tile, batch))
                 for batch in (1, 4)
             },
         )
