@@ -24,7 +24,10 @@ def _plainly_distinct(axis: object, rank: int) -> bool:
 
 @hints_at_torch
 def expand_dims(x: ArrayLike, axis: Ints) -> jax.Array:
-    """Add axes of length 1. Under `jit` with a donated input, nothing is copied.
+    """Add axes of length 1.
+
+    Under `jit` with a donated input, nothing is copied. But as for `jnp.expand_dims`, XLA:CPU
+    copies unless the new axes lead.
 
     Args:
         x: The array.

@@ -43,8 +43,8 @@ def unravel_index(
         indices: Integers of any shape. Negative ones are out of range.
         shape: An integer, a sequence or a 1-D array. It may be traced.
         mode: What an index out of range gives. `"fill"`: -1 for every coordinate. `"clip"`: the
-            first or the last cell. `"wrap"`: the cell at the remainder. With `None`, Python and
-            NumPy indices raise; a JAX array acts as `"fill"`, and is reported under `checkify`.
+            first or the last element. `"wrap"`: the element at the remainder. With `None`, Python
+            and NumPy indices raise; a JAX array acts as `"fill"`, and is reported under `checkify`.
 
     Returns:
         Shape `(len(shape), *indices.shape)`. int64 for 64-bit indices under x64; otherwise int32,

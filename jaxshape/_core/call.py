@@ -233,7 +233,9 @@ class Call:
     def result(self, shape: Shape) -> Shape:
         """`shape`, which is that of the result, if any machine could hold it."""
         if not symbolic(*shape) and math.prod(shape) > max(MOST_CELLS, self.size):
-            raise self.error(f"the result, of shape {shape}, would pass the limit of 2**48 cells")
+            raise self.error(
+                f"the result, of shape {shape}, would pass the limit of 2**48 elements"
+            )
         return shape
 
     @property

@@ -26,7 +26,7 @@ def on_host(arg: Arg, array: np.ndarray) -> np.ndarray:
     """A plain NumPy array in this machine's byte order. A masked cell is refused."""
     if np.ma.is_masked(array):
         raise arg.error(
-            "has masked cells, which JAX would read as data: pass `.filled(value)`, or give "
+            "has masked elements, which JAX would read as data: pass `.filled(value)`, or give "
             "reduce_windows `x.data` and `where=~x.mask`"
         )
     return np.asarray(array, None if array.dtype.isnative else array.dtype.newbyteorder("="))

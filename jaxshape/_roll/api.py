@@ -28,7 +28,7 @@ from jaxshape._types.values import Fill, Index
 def roll(
     x: ArrayLike, shift: ArrayLike | Sequence[ArrayLike], axis: Ints | None = None
 ) -> jax.Array:
-    """Move cells along axes; those that fall off one end come back at the other.
+    """Move elements along axes; those that fall off one end come back at the other.
 
     The gradient is the opposite roll.
 
@@ -85,7 +85,7 @@ def roll_along_axis(
         shifts: A scalar, or an array of rank `x.ndim - 1` that broadcasts to the shape of `x`
             without `axis`. It may be traced.
         axis: The axis that rows run along.
-        fill_value: If given, cells that fall off are lost, and vacated cells hold this value.
+        fill_value: If given, elements that fall off are lost, and vacated elements hold this value.
 
     Examples:
         >>> js.roll_along_axis(jnp.arange(8).reshape(2, 4), [1, 2], 1).tolist()

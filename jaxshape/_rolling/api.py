@@ -87,46 +87,55 @@ def reduce_windows(
     missing by default: see `pad_mode`. A NaN touches only the windows that hold it. Time grows with
     the logarithm of the size; see [Performance](performance.md) for quantiles and footprints.
 
-    The mean of equal cells is their value, and statistics of integers are right to the result's
+    The mean of equal elements is their value, and statistics of integers are right to the result's
     precision. A sum of integers widens as `jnp.sum`'s does and then wraps: enable x64, or cast to a
     float. With x64 off, NumPy's float64 becomes float32, which has seven digits: enable x64, or
-    subtract an offset first. Means and quantiles hold over a dtype's whole range, and variances and
-    their kin for standard deviations from 1e-15 to 1e15 in float32.
+    subtract an offset first.
 
-    The gradient of an extreme or a quantile goes to the first cell of the window that has the value
-    chosen. That of `"std"` is 0 in a window whose cells are all equal.
+    Means and quantiles hold over a dtype's whole range, but a CPU flushes numbers below the least
+    normal one (1.2e-38), so a mean may be off by 16 times that. Variances and their kin hold for
+    standard deviations of 0, or from 1e-15 to 1e15 (1e-140 to 1e140 in float64). A sum or a product
+    is `jnp`'s in another order, so it overflows if a partial one does.
+
+    The gradient of an extreme or a quantile goes to the first element of the window that has the
+    value chosen. That of `"std"` is 0 in a window whose elements are all equal. In that of
+    `"prod"`, a cotangent or an element of 0 keeps a NaN out. A quantile stores all padding that is
+    not omitted; with a mask, it also holds a table as long as one window.
 
     Args:
         x: The array. For `"cov"` and `"corr"`, a pair of one shape. For a function, it may be a
             dict of arrays that agree along `axis`.
         axis: As in [`unfold`][jaxshape.unfold], like the other arguments that place the windows.
             `window_axis` has no effect, since no window axes are left.
-        size: The cells in a window.
+        size: The elements in a window.
         step: The distance from one window to the next.
         pad_mode: As in `unfold`, or `"omit"` for padding that is missing. That is the default,
             unless `fill_value` is given. But a `"sum"` or a `"mean"` with no `min_count` pads with
             zeros by default, as a convolution and the `avg_pool` of Flax and torch do. To
-            normalise by a mean and a deviation of the same cells, give both `"omit"`.
+            normalise by a mean and a deviation of the same elements, give both `"omit"`.
         fill_value: The constant to pad with: for a dict, one for all or a dict. It is also what an
             empty window gives for a function, and for a quantile that stays an integer. Where it
             is needed and not given, it is 0.
         reduce: `"sum"`, `"prod"`, `"mean"`, `"min"`, `"max"`, `"any"`, `"all"`, `"logsumexp"`,
-            `"var"`, `"std"`, `"median"`, `"quantile"`, `"cov"` or `"corr"`. `"count"`, of the cells
-            present. `"argmax"` or `"argmin"`, for the first such cell's place in the flattened
-            window. Or an associative function that combines two values like `x` cell by cell, the
-            earlier first. Over several axes it must commute too. It is traced at each call, as `fn`
-            is in [`map_windows`][jaxshape.map_windows].
-        where: Booleans that broadcast to `x`. A false cell is missing: it has no part in the
+            `"var"`, `"std"`, `"median"`, `"quantile"`, `"cov"` or `"corr"`. `"count"`, of the
+            elements present. `"argmax"` or `"argmin"`, for the first such element's place in the
+            flattened window. Or an associative function that combines two values like `x` element
+            by element, the earlier first. Over several axes it must commute too. It is traced at
+            each call, as `fn` is in [`map_windows`][jaxshape.map_windows]. It may be called on
+            zeros where elements are missing: a NaN from those reaches only the gradient of arrays
+            that it closes over.
+        where: Booleans that broadcast to `x`. A false element is missing: it has no part in the
             result or the gradient, even if it is NaN. An empty window gives what changes no other
-            cell, where there is such a value: 0 for a sum, 1 for a product, the lowest value for a
-            maximum or a `"logsumexp"`, and so on. Else it gives -1 for a place, or NaN.
-        footprint: Static booleans of one window's shape: the cells of each window that count.
-        min_count: A window with fewer cells present gives NaN, or -1 for a place, and no gradient.
+            element, where there is such a value: 0 for a sum, 1 for a product, the lowest value for
+            a maximum or a `"logsumexp"`, and so on. Else it gives -1 for a place, or NaN.
+        footprint: Static booleans of one window's shape: the elements of each window that count.
+        min_count: A window with fewer elements present gives NaN, or -1 for a place, and no
+            gradient.
         ddof: `"var"`, `"std"` and `"cov"` divide by the count less this, and give NaN where that is
             not positive.
         q: For `"quantile"`, one static number from 0 to 1.
-        method: As in NumPy. `"linear"` and `"midpoint"` interpolate between two cells. `"lower"`,
-            `"higher"` and `"nearest"` pick one, and keep the dtype.
+        method: As in NumPy. `"linear"` and `"midpoint"` interpolate between two elements.
+            `"lower"`, `"higher"` and `"nearest"` pick one, and keep the dtype.
 
     Examples:
         >>> js.reduce_windows(jnp.array([1.0, 3.0, 2.0, 6.0]), 0, 2, reduce="mean").tolist()

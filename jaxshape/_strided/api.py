@@ -43,7 +43,7 @@ def _diagonal(x: jax.Array, offset: int, axis1: int, axis2: int) -> jax.Array:
 
 @hints_at_torch
 def as_strided(x: ArrayLike, shape: Ints, strides: Ints, offset: int = 0) -> jax.Array:
-    """The array whose cell `(i, j, ...)` is `x.ravel()[offset + i * strides[0] + ...]`.
+    """The array whose element `(i, j, ...)` is `x.ravel()[offset + i * strides[0] + ...]`.
 
     Strides that amount to slices, transposes, broadcasts, flips or windows run as those, in the
     gradient too; only what is irregular gathers. The gradient sums overlaps.

@@ -48,7 +48,13 @@ def map_windows(
 ) -> Result:
     """Call `fn` on each window of `x`, holding one batch of windows at a time.
 
-    The gradient recomputes each batch, so it holds one batch too.
+    The gradient recomputes each batch, so it holds one batch too. Stacking the results may turn a
+    bfloat16 or float8 NaN into another NaN.
+
+    An eager call traces `fn`, which takes about a millisecond for a small one. An eager gradient or
+    `vmap` also compiles each time if `fn` holds a custom derivative (such as `jax.nn.relu`'s), a
+    `jax.checkpoint` or linear algebra; so does any eager call if it holds a callback, such as
+    `jax.debug.print`. So in a hot loop, use `jit`.
 
     Args:
         fn: A pure function of one window, which is a slice of `x` with `x`'s rank. It may return a
@@ -58,7 +64,7 @@ def map_windows(
             A list or a tuple of arrays is stacked into one, with a warning.
         axis: As in [`unfold`][jaxshape.unfold], like the other arguments that place the windows.
             `window_axis` has no effect, since a window keeps the axes of `x`.
-        size: The cells in a window.
+        size: The elements in a window.
         step: The distance from one window to the next.
         batch_size: How many windows `fn` is vectorised over. By default, about as many as take
             the memory of `x`. At 1 it is not vectorised, as in `lax.map`.
@@ -100,6 +106,11 @@ def map_tiles(
 
     It holds one batch of tiles at a time, in the gradient too. The mean of integers is a float.
 
+    The blend has the range of a weighted mean in [`fold`][jaxshape.fold]: for large linear tiles,
+    cotangents overflow from 1e33. With named weights it rounds at each tile, so may also overflow
+    within a few units in the last place of the largest float. If one part of a complex number is
+    not finite, both may become NaN. A gradient of -0.0 may become 0.0.
+
     Args:
         fn: A pure function of one tile, used as in [`map_windows`][jaxshape.map_windows]. Each leaf
             of its result keeps the tiled axes in their places, and is blended on its own. A leaf
@@ -110,18 +121,18 @@ def map_tiles(
             A list or a tuple of arrays is stacked into one, with a warning.
         axis: As in [`unfold`][jaxshape.unfold], like the other arguments that place the tiles.
             `window_axis` has no effect, since a tile keeps the axes of `x`.
-        size: The cells in a tile. With `tail="shift"`, a shorter axis is padded at both ends by
+        size: The elements in a tile. With `tail="shift"`, a shorter axis is padded at both ends by
             `pad_mode`, and the result cropped. A network of several layers then differs from
             itself run whole, whatever the `crop`: use `pad_mode="omit"`.
         pad_mode: As in `unfold`, or `"omit"` to give `fn` a shorter axis as it is.
         step: The distance from one tile to the next.
         fill_value: The constant to pad with, and the result where no weight lands.
-        weights: The weight of each cell of a tile, with an entry of the shape per tiled axis; 0
+        weights: The weight of each element of a tile, with an entry of the shape per tiled axis; 0
             keeps even a NaN out. Or a name, which is never 0: `"gaussian"` has a sigma of an eighth
             of the tile and a floor of 0.001, as in MONAI, and `"linear"` is
             `2 * min(i + 1, size - i) / (size + 1)`, multiplied over the axes. Weights are those of
-            the input's whole tile. Each cell of a scaled or cropped result takes the nearest.
-        crop: The margin of each tile that `fn` gets wrong, in cells of `x`: an integer, or for
+            the input's whole tile. Each element of a scaled or cropped result takes the nearest.
+        crop: The margin of each tile that `fn` gets wrong, in elements of `x`: an integer, or for
             each axis an integer or `(low, high)`. A causal network has `(reach, 0)` on a lone
             axis, or `[(reach, 0)]` on a tuple of one. It is left out of the blend, except at the
             array's own border. If it is at least a convolutional network's reach, the result is

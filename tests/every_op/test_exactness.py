@@ -278,7 +278,7 @@ def test_arrays_as_file_readers_return_them(call):
     x = np.array([1, 2, 3], np.int32)
     equal(call(x.astype(">i4")), call(x))
     equal(call(np.ma.masked_array(x)), call(x))
-    with pytest.raises(ValueError, match=r"masked cells.*filled"):
+    with pytest.raises(ValueError, match=r"masked elements.*filled"):
         call(np.ma.masked_equal(x, 2))
     for dtype in "timedelta64[s]", np.longdouble:
         with pytest.raises(TypeError, match="input shape"):

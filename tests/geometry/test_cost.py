@@ -136,7 +136,7 @@ def test_a_step_far_longer_than_the_axis():
     ],
 )
 def test_a_result_that_no_machine_holds_is_refused(call):
-    with pytest.raises(ValueError, match=r"limit of 2\*\*48 cells"):
+    with pytest.raises(ValueError, match=r"limit of 2\*\*48 elements"):
         call(jnp.ones((2, 2)))
 
 

@@ -274,7 +274,7 @@ def test_gaps_on_a_mesh_exchange_only_edges(reduce, kind):
         ({"where": np.ones(5)}, TypeError, "must hold booleans"),
         ({"where": np.ones(4, bool)}, ValueError, "must broadcast to (5,)"),
         ({"footprint": [True]}, ValueError, "one window's, (3,)"),
-        ({"footprint": [False] * 3}, ValueError, "no true cell"),
+        ({"footprint": [False] * 3}, ValueError, "no true element"),
         ({"pad_mode": ("edge", "wrap")}, ValueError, "has 2 entries"),
     ],
 )

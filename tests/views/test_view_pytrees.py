@@ -128,8 +128,8 @@ class TestArrays:
     @pytest.mark.parametrize(
         ("use", "kind", "words"),
         [
-            (lambda w: w[[0, 1]].set(0), ValueError, r"may repeat a cell.* x\.at\[.*\]\.set"),
-            (lambda w: w[[0, 1]].apply(abs), ValueError, "may repeat a cell"),
+            (lambda w: w[[0, 1]].set(0), ValueError, r"may repeat an element.* x\.at\[.*\]\.set"),
+            (lambda w: w[[0, 1]].apply(abs), ValueError, "may repeat an element"),
             (lambda w: w[X > 0], TypeError, "booleans"),
             (lambda w: w[w > 0], TypeError, "where="),
             (lambda w: w[X], TypeError, "integers are expected"),
@@ -161,5 +161,5 @@ def test_every_reduction_of_a_constant(constant):
 
 @pytest.mark.parametrize("use", [jnp.median, np.median, jnp.sort, jnp.exp])
 def test_the_way_out_tells_cells_from_windows(use):
-    with pytest.raises(TypeError, match=r"map\(fn\) for a function of one cell.*map_windows"):
+    with pytest.raises(TypeError, match=r"map\(fn\) for a function of one element.*map_windows"):
         use(js.view(jnp.arange(5.0)).unfold(0, 3))

@@ -63,7 +63,9 @@ def checked(arg: Arg, mode: object, limits: Sequence[Limit]) -> Mode:
         for value in int(limit.values.min()), int(limit.values.max()):
             if not 0 <= value < limit.stop:
                 valid = (
-                    f"valid values are 0 to {limit.stop - 1}" if limit.stop else "it has no cells"
+                    f"valid values are 0 to {limit.stop - 1}"
+                    if limit.stop
+                    else "it has no elements"
                 )
                 problem = f"holds {value}, which is out of range for {limit.of}: {valid}"
                 raise arg.error(problem, IndexError)

@@ -46,14 +46,14 @@ def _whole_windows(axis: Axis, tail: Arg, must_fit: Arg) -> Axis:
     must_fit.require(
         axis.padded,
         axis.extent,
-        f"does not fit: a window spans {axis.extent} cells, and {where} has {axis.padded}{note}, "
-        "which is the most that it may span",
+        f"does not fit: a window spans {axis.extent} elements, and {where} has "
+        f"{axis.padded}{note}, which is the most that it may span",
     )
     left = spare % axis.step
     if left != 0 and tail.value == "error":
         hint = f", or add the constraint 'mod({spare}, {axis.step}) == 0'" if symbolic(left) else ""
         raise tail.error(
-            f"forbids the {left} cells left after the last window of {where}; use "
+            f"forbids the {left} elements left after the last window of {where}; use "
             f"tail='drop', 'pad' or 'shift'{hint}"
         )
     if left != 0 and tail.value == "shift":
@@ -71,7 +71,7 @@ def _counted(
     """
     call, length, crop = must_fit.call, axis.length, pads.crops(padding)
     call.arg("padding", asked.padding).require(
-        length, sum(crop), f"crops more than the {length} cells of axis {axis.array_axis}"
+        length, sum(crop), f"crops more than the {length} elements of axis {axis.array_axis}"
     )
     axis = replace(axis, crop=crop, pad=pads.amounts(padding, length, axis.extent, axis.step))
     if unit and asked.tail == "shift" and length != 0 and at_least(axis.extent - 1, axis.padded):
@@ -93,7 +93,7 @@ def _check_pad_source(arg: Arg, axis: Axis) -> None:
     if not axis.copies:
         return
     needed = pad_modes.least_length(axis.mode, *axis.most_pad) if symbolic(axis.kept) else 1
-    problem = f"has no cells to copy on axis {axis.array_axis}; use 'constant'"
+    problem = f"has no elements to copy on axis {axis.array_axis}; use 'constant'"
     arg.require(axis.kept, needed, problem)
 
 

@@ -53,7 +53,7 @@ def combining(fn: Callable[..., object], x: PyTree, axis: Ints) -> Traced:
         same_tree = jax.tree.structure(traced.results) == tree  # type: ignore[operator]
         if not same_tree or [y.shape for y in results] != [y.shape for y in types]:
             raise arg.error(
-                "must combine two arrays cell by cell, and return one array of their shape"
+                "must combine two arrays element by element, and return one array of their shape"
             )
         return traced, [result.dtype for result in results]
 

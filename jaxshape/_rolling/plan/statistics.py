@@ -117,7 +117,7 @@ def _footprint(call: Call, geometry: Geometry, footprint: ArrayLike | None) -> F
     if cells.shape != geometry.sizes:
         raise arg.error(f"has shape {cells.shape}; it must have one window's, {geometry.sizes}")
     if not cells.any():
-        raise arg.error("has no true cell; it needs at least one")
+        raise arg.error("has no true element; it needs at least one")
     return None if cells.all() else tuple(cells.astype(bool).ravel().tolist())
 
 

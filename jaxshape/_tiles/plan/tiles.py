@@ -37,7 +37,7 @@ def _cuts(arg: Arg, scaling: Scaling, crop: Ends) -> tuple[Fraction, Fraction]:
         cells = math.ceil(lost)
         advice = f"crop={cells // 2} if both ends lose alike, or " if cells % 2 == 0 else ""
         raise arg.error(
-            f"is less than the {lost} cells that fn cuts off axis {scaling.axis}; give "
+            f"is less than the {lost} elements that fn cuts off axis {scaling.axis}; give "
             f"{advice}(low, high) for that axis, such as ({cells}, 0) if fn is causal"
         )
     if lost == 0:
@@ -70,10 +70,10 @@ def _scaled(
     offsets = first, ticks * step, ticks * back
     if axis.dilation > 1 or any(offset % per_tick.denominator != 0 for offset in offsets):
         raise call.error(
-            f"fn scales axis {axis.array_axis} by {scale}, so some tile would land between cells: "
-            f"the step ({step}), the padding and, with tail='shift', the length ({axis.length}) "
-            f"less the size ({axis.size}) must be multiples of {scale.denominator}, "
-            "with no dilation"
+            f"fn scales axis {axis.array_axis} by {scale}, so some tile would land between "
+            f"elements: the step ({step}), the padding and, with tail='shift', the length "
+            f"({axis.length}) less the size ({axis.size}) must be multiples of "
+            f"{scale.denominator}, with no dilation"
         )
 
     def cells(amount: Dim) -> Dim:
@@ -84,7 +84,8 @@ def _scaled(
     call.arg("size", axis.size).require(
         length,
         0,
-        f"lets fn cut {sum(cuts)} cells off axis {axis.array_axis}, which has only {axis.length}",
+        f"lets fn cut {sum(cuts)} elements off axis {axis.array_axis}, which has only "
+        f"{axis.length}",
     )
     new = Axis(
         axis.array_axis,

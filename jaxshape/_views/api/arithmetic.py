@@ -30,22 +30,30 @@ def as_expression(name: str, argument: str, value: object) -> Expression:
 
 
 class ViewArithmetic(ViewSteps):
-    """The operators. Each is that of `jax.Array`, traced on one cell of each side."""
+    """The operators. Each is that of `jax.Array`, traced on one element of each side."""
 
     __slots__ = ()
     __array_priority__ = 1000  # so that NumPy leaves `array - view` to the view
 
     def map(self, fn: Callable[..., ArrayLike], *others: Operand) -> Self:
-        """`fn` of one cell of this view and of each of `others`, which broadcast together.
+        """`fn` of one element of this view and of each of `others`, which broadcast together.
 
-        `fn` sees one cell at a time, so `.map(jnp.median)` changes nothing. For a function of whole
-        windows, use [`map_windows`][jaxshape.map_windows].
+        `fn` sees one element at a time, so `.map(jnp.median)` changes nothing. For a function of
+        whole windows, use [`map_windows`][jaxshape.map_windows].
+
+        The result is lazy, with two exceptions. Constant padding builds it, if `fn` holds arrays.
+        And it is built at once if `fn` closes over an array that is typed with a mesh (by
+        `shard_map` or Explicit axes), and also has a collective or a side effect, or passes
+        something of that array to a custom derivative. To avoid that, give `fn` as a pytree, such
+        as an Equinox module or `jax.tree_util.Partial(fn, table)`.
 
         Args:
             fn: Any JAX function from scalars to one scalar. It is traced now, and arrays that it
                 closes over get gradients. It is fastest if it is plain arithmetic: one that loops,
-                or that holds or makes any array but a scalar, runs on built blocks of the view.
-                It may make no weights of its own: call a layer of Flax's linen once before.
+                or that holds or makes any array but a scalar, runs on built blocks of the view,
+                which may take twice as long as building it whole. If its own arrays are very wide,
+                a mesh may then gather a split axis. It may make no weights of its own: call a layer
+                of Flax's linen once before.
             others: Views, arrays and numbers.
 
         Examples:
@@ -59,7 +67,9 @@ class ViewArithmetic(ViewSteps):
         try:
             return type(self)(computed.applied(call, fn, [self._expression, *given]))
         except (TypeError, ValueError, IndexError) as error:  # such as for an axis of a scalar
-            error.add_note(".map gives fn one cell at a time: for whole windows, use map_windows")
+            error.add_note(
+                ".map gives fn one element at a time: for whole windows, use map_windows"
+            )
             raise
 
     def astype(self, dtype: DTypeLike) -> Self:

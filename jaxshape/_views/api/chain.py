@@ -33,7 +33,7 @@ from jaxshape._views.types.expression import Expression, Number
 
 @methods_hint_at_torch
 class ViewSteps:
-    """An expression, and the steps that rearrange its cells."""
+    """An expression, and the steps that rearrange its elements."""
 
     __slots__ = ("__weakref__", "_fresh", "_held")
 
@@ -100,9 +100,13 @@ class ViewSteps:
     ) -> Self:
         """Sliding windows, as in [`unfold`][jaxshape.unfold]. Strides cannot do `tail="shift"`.
 
-        Padding costs one padded copy of the array when the view is used. Padding an axis of
-        earlier overlapping windows also builds those near its ends. A write to constant padding is
-        dropped, and one to any other goes to the cell that it shows.
+        Padding costs one padded copy of the array when the view is used. A write to constant
+        padding is dropped, and one to any other goes to the element that it shows.
+
+        Padding an axis of earlier overlapping windows builds those near its ends, in up to about 25
+        times the memory of the arrays and the result. If over half of the new windows read padding,
+        or a traced start follows, all are built, a block at a time, and a mesh may exchange more
+        than edges. With symbolic sizes they are built whole.
         """
         call = self._call("unfold")
         call.arg("tail", tail).choice(*get_args(ViewTail))
@@ -131,8 +135,8 @@ class ViewSteps:
         """NumPy's indexing: integers and arrays of them, traced or not, slices, `None` and `...`.
 
         Arrays pick windows at places that the data decides. Using such a view costs one gather of
-        what they pick, in blocks if that is much, or one scatter. An index out of range acts as in
-        [`select`][jaxshape.select].
+        what they pick, in blocks if that is much, or one scatter; adding through it builds all that
+        they pick. An index out of range acts as in [`select`][jaxshape.select].
 
         Examples:
             >>> js.view(jnp.arange(12).reshape(3, 4))[1:, ::-2].get().tolist()

@@ -27,19 +27,20 @@ def einsum(
 ) -> jax.Array:
     """`jnp.einsum` of arrays and views, which reads the views in place.
 
-    Whatever the subscripts, scratch stays within a few times the operands' arrays plus the result,
-    in gradients of every order too. Padding takes part like any other value, so a NaN in a kernel
-    reaches the results at the border as well. Floats narrower than 32 bits are added in float32,
-    yet an accelerator's matrix product or convolution takes them as they are. As in `jnp.einsum`
-    of three operands or more, the product of a pair may be rounded to the result's dtype.
+    Whatever the subscripts, temporary memory stays within a few times the operands' arrays plus the
+    result, in gradients of every order too. Padding takes part like any other value, so a NaN in a
+    kernel reaches the results at the border as well. Floats narrower than 32 bits are added in
+    float32, yet an accelerator's matrix product or convolution takes them as they are. As in
+    `jnp.einsum` of three operands or more, the product of a pair may be rounded to the result's
+    dtype.
 
     Args:
         subscripts: As in `jnp.einsum`, with `...`, implicit results, repeated labels, and labels
             that broadcast from a size of 1.
         operands: Arrays and [`View`][jaxshape.View]s. If one is computed from windows, the products
-            are taken cell by cell, and not by a matrix product.
+            are taken element by element, and not by a matrix product.
         optimize: Any that `jnp.einsum` takes, so that this can stand in for it. It has no effect:
-            the order of the products follows their cost and the bound on scratch.
+            the order of the products follows their cost and the bound on temporary memory.
         precision: Of any matrix product or dense convolution, as in `jnp.einsum`. Other work on
             windows that overlap, such as a stencil, keeps the whole precision of its dtype.
         preferred_element_type: The result's dtype, as in `jnp.einsum`. Given that, operands may

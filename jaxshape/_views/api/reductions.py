@@ -32,9 +32,9 @@ class ViewReductions(ViewArithmetic):
         Args:
             axis: One axis or several.
             keepdims: Whether they stay, with a length of 1.
-            where: A view or an array of booleans that broadcasts to this one. A false cell has no
-                part in the result or the gradient, even if it is NaN. Where no cell is left, a
-                sum is 0, a product 1, a maximum the lowest value, and a mean, a variance or a
+            where: A view or an array of booleans that broadcasts to this one. A false element has
+                no part in the result or the gradient, even if it is NaN. Where no element is left,
+                a sum is 0, a product 1, a maximum the lowest value, and a mean, a variance or a
                 quantile NaN; or 0, if that is an integer.
 
         Examples:
@@ -49,25 +49,29 @@ class ViewReductions(ViewArithmetic):
     def prod(
         self, axis: Ints | None = None, *, keepdims: bool = False, where: Operand | None = None
     ) -> jax.Array:
-        """The product over `axis`."""
+        """The product over `axis`. Unless it slides, its gradient builds blocks of the view."""
         return self._reduced("prod", axis, keepdims=keepdims, where=where)
 
     def mean(
         self, axis: Ints | None = None, *, keepdims: bool = False, where: Operand | None = None
     ) -> jax.Array:
-        """The mean over `axis`. On a plain view, that of equal cells is their value."""
+        """The mean over `axis`.
+
+        That of equal elements is their value. After arithmetic on floats, it is as accurate as
+        `jnp`'s.
+        """
         return self._reduced("mean", axis, keepdims=keepdims, where=where)
 
     def max(
         self, axis: Ints | None = None, *, keepdims: bool = False, where: Operand | None = None
     ) -> jax.Array:
-        """The maximum over `axis`. Its gradient goes to the first cell that attains it."""
+        """The maximum over `axis`. Its gradient goes to the first element that attains it."""
         return self._reduced("max", axis, keepdims=keepdims, where=where)
 
     def min(
         self, axis: Ints | None = None, *, keepdims: bool = False, where: Operand | None = None
     ) -> jax.Array:
-        """The minimum over `axis`. Its gradient goes to the first cell that attains it."""
+        """The minimum over `axis`. Its gradient goes to the first element that attains it."""
         return self._reduced("min", axis, keepdims=keepdims, where=where)
 
     def var(
@@ -78,7 +82,11 @@ class ViewReductions(ViewArithmetic):
         ddof: int = 0,
         where: Operand | None = None,
     ) -> jax.Array:
-        """The variance over `axis`, which divides by the number of cells less `ddof`."""
+        """The variance over `axis`, which divides by the number of elements less `ddof`.
+
+        It has the range of `reduce_windows`. Unless it slides, even equal elements may overflow
+        from 1e24, as in `jnp.var`.
+        """
         return self._reduced("var", axis, keepdims=keepdims, where=where, ddof=ddof)
 
     def std(
@@ -89,19 +97,19 @@ class ViewReductions(ViewArithmetic):
         ddof: int = 0,
         where: Operand | None = None,
     ) -> jax.Array:
-        """The root of `var`. Its gradient is 0 where all cells are equal."""
+        """The root of `var`. Its gradient is 0 where all elements are equal."""
         return self._reduced("std", axis, keepdims=keepdims, where=where, ddof=ddof)
 
     def any(
         self, axis: Ints | None = None, *, keepdims: bool = False, where: Operand | None = None
     ) -> jax.Array:
-        """Whether any cell along `axis` is true, or is not 0."""
+        """Whether any element along `axis` is true, or is not 0."""
         return self._reduced("any", axis, keepdims=keepdims, where=where)
 
     def all(
         self, axis: Ints | None = None, *, keepdims: bool = False, where: Operand | None = None
     ) -> jax.Array:
-        """Whether every cell along `axis` is true, or is not 0."""
+        """Whether every element along `axis` is true, or is not 0."""
         return self._reduced("all", axis, keepdims=keepdims, where=where)
 
     def logsumexp(
@@ -113,7 +121,7 @@ class ViewReductions(ViewArithmetic):
     def count(
         self, axis: Ints | None = None, *, keepdims: bool = False, where: Operand | None = None
     ) -> jax.Array:
-        """How many cells `where` leaves along `axis`, be they true or false, padding or not."""
+        """How many elements `where` leaves along `axis`, be they true or false, padding or not."""
         return self._reduced("count", axis, keepdims=keepdims, where=where)
 
     def argmax(
@@ -121,7 +129,7 @@ class ViewReductions(ViewArithmetic):
     ) -> jax.Array:
         """The place of the first maximum. Over several axes, places count row by row.
 
-        Cells that `where` leaves out keep their places. If none is left, it is -1.
+        Elements that `where` leaves out keep their places. If none is left, it is -1.
 
         Examples:
             >>> js.view(jnp.array([[1, 5, 2], [7, 0, 9]])).unfold((0, 1), 2).argmax((2, 3)).tolist()

@@ -29,7 +29,7 @@ from jaxshape._windows.api.fold import LazyWindows
 from jaxshape._windows.run import FoldData, FoldSettings
 
 _INSTEAD = (
-    "write v.map(fn) for a function of one cell at a time, such as jnp.exp; for a function of "
+    "write v.map(fn) for a function of one element at a time, such as jnp.exp; for a function of "
     "whole windows, such as jnp.median, use a method such as v.median(axis), or give the array to "
     "js.reduce_windows or js.map_windows; or call .get() for its values"
 )
@@ -80,7 +80,13 @@ class View(ViewReductions, LazyWindows, metaclass=_NamesTheWayOut):
     and `abs` give another view, and compute nothing. Only a reduction, `get`, a write or
     [`einsum`][jaxshape.einsum] does.
 
-    A view is a pytree, so it passes through `jit`, `checkpoint` and a loop's carry.
+    A view is a pytree, so it passes through `jit`, `checkpoint` and a loop's carry. Only its arrays
+    are leaves, so `jit` traces again for each Python index or number in it, and for each `map` that
+    holds a custom derivative, such as `jax.nn.relu`'s.
+
+    For export: a view whose strides are symbolic, such as the diagonal of a matrix of symbolic
+    size, is built. A reduction over an axis of symbolic length reads each window in full, and
+    cannot be a quantile. Over such an axis, `prod` has no gradient.
 
     Examples:
         >>> x = jnp.array([1, 4, 2, 8])
@@ -101,9 +107,10 @@ class View(ViewReductions, LazyWindows, metaclass=_NamesTheWayOut):
         return evaluation.get(self._expression)
 
     def set(self, values: ArrayLike) -> jax.Array:
-        """A new array with `values` in the viewed cells. Raises if a cell is shown twice.
+        """A new array with `values` in the viewed elements. Raises if an element is shown twice.
 
-        `values` broadcast to `shape`, and their dtype is treated as `x.at[...].set` treats it.
+        `values` broadcast to `shape`, and their dtype is treated as `x.at[...].set` treats it. With
+        JAX 0.10, a CPU copies a bfloat16 array even if it is donated.
 
         Examples:
             >>> js.view(jnp.arange(5)).narrow(0, 1, 2).set(0).tolist()
@@ -113,7 +120,7 @@ class View(ViewReductions, LazyWindows, metaclass=_NamesTheWayOut):
         return programs.write((as_data(cells), self._written("set", values)))
 
     def add(self, values: "ArrayLike | View") -> jax.Array:
-        """A new array with `values` added to the viewed cells. Overlaps sum.
+        """A new array with `values` added to the viewed elements. Overlaps sum.
 
         Narrow floats add in float32. Integers wrap as `+` does, so cast to a wider type first.
         `values` may be a view, which is not built.
@@ -138,7 +145,7 @@ class View(ViewReductions, LazyWindows, metaclass=_NamesTheWayOut):
         Through windows this is a transposed convolution, or splatting. `precision` is `einsum`'s.
         Products are taken in the array's dtype if that is wider, so narrow integers do not wrap.
         A computed operand is built if it is no larger than its arrays. Otherwise the products are
-        taken cell by cell, at full precision.
+        taken element by element, at full precision.
 
         Examples:
             >>> windows = js.view(jnp.zeros(5, int)).unfold(0, 3, 2)
@@ -155,7 +162,7 @@ class View(ViewReductions, LazyWindows, metaclass=_NamesTheWayOut):
         return products.add_through(self._call("add_einsum"), chain, given, labels)
 
     def apply(self, fn: Callable[[jax.Array], ArrayLike]) -> jax.Array:
-        """A new array with the viewed cells set to `fn(values)`. Raises if a cell is shown twice.
+        """A new array with `fn` applied to the viewed elements. Raises if one is shown twice.
 
         Examples:
             >>> js.view(jnp.arange(4)).unfold(0, 1, 2).apply(lambda v: v + 10).tolist()

@@ -66,8 +66,8 @@ def cell_type(call: Call, fn: object, result: PyTree) -> CellType:
     if not isinstance(result, ArrayType) or result.shape != ():
         shapes = ", ".join(str(list(leaf.shape)) for leaf in jax.tree.leaves(result))
         raise call.arg("fn", fn).error(
-            f"must return one scalar for each cell, but returns the shape {shapes}. Give .map any "
-            "other view or array of cells after fn, and call it once for each result",
+            f"must return one scalar for each element, but returns the shape {shapes}. Give .map "
+            "any other view or array of elements after fn, and call it once for each result",
             TypeError,
         )
     return CellType(result.dtype, result.weak_type)
@@ -87,7 +87,7 @@ def check_bare(call: Call, expression: Expression) -> None:
     """Raise for a write through a computed view."""
     if not expression.is_bare:
         raise call.error(
-            "a computed view shows no cells of an array, so it cannot be written through. Write "
+            "a computed view shows no elements of an array, so it cannot be written through. Write "
             "through the view that it was computed from",
             TypeError,
         )
@@ -97,8 +97,9 @@ def distinct_cells(call: Call, chain: Viewed) -> Viewed:
     """`chain`, which must show no cell twice."""
     if chain.is_picked:
         raise call.error(
-            "the view was indexed by arrays, which may repeat a cell. Index the array itself, as "
-            "in x.at[rows, columns].set(values), which keeps any one of the values for such a cell"
+            "the view was indexed by arrays, which may repeat an element. Index the array itself, "
+            "as in x.at[rows, columns].set(values), which keeps any one of the values for such an "
+            "element"
         )
     check_distinct(call, chain.stages)
     return chain

@@ -66,6 +66,6 @@ def check_distinct(call: Call, stages: Sequence[Stage]) -> None:
     """Raise unless each cell is shown at most once."""
     if _may_repeat(stages):
         raise call.error(
-            "the view shows some cells more than once, so the result would depend on the order of "
-            "writes; use .add, which sums overlaps"
+            "the view shows some elements more than once, so the result would depend on the order "
+            "of writes; use .add, which sums overlaps"
         )

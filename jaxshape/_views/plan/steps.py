@@ -115,7 +115,7 @@ def _new_shape(arg: Arg) -> Shape:
     if sizes.count(-1) == 1 and known != 0:
         sizes = tuple(total // known if n == -1 else n for n in sizes)
     if math.prod(sizes) != total or any(at_least(-1, n) for n in sizes):
-        raise arg.error(f"must hold the view's {total} cells, and may have one -1")
+        raise arg.error(f"must hold the view's {total} elements, and may have one -1")
     return sizes
 
 
@@ -158,8 +158,8 @@ def reshaped(call: Call, stage: Stage, shape: object) -> Stage:
                 return reshaped(call, _collapsed(stage, min(joined), max(joined) + 1), sizes)
             else:
                 raise arg.error(
-                    "joins axes whose cells are not evenly spaced, which strides cannot describe; "
-                    "call .get() first",
+                    "joins axes whose elements are not evenly spaced, which strides cannot "
+                    "describe; call .get() first",
                     UnevenError,
                 )
         new.insert(0, Stride(size, rest.steps))
@@ -185,7 +185,7 @@ def strided(call: Call, expression: Expression) -> Viewed:
     """The one operand of a view that has strides."""
     if why_not := why_no_strides(expression):
         raise call.error(
-            f"a {why_not} view has none, since it is no pattern of the array's cells",
+            f"a {why_not} view has none, since it is no pattern of the array's elements",
             NoStridesError,
         )
     return expression.operands[0]

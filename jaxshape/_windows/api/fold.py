@@ -49,24 +49,32 @@ def fold(
     does: uint8 200s fold to 144, so cast to a wider type first. With x64 off, NumPy's float64
     becomes float32; enable x64 to keep it.
 
+    A weighted mean's gradient first divides the cotangent by an element's total weight, so it
+    overflows for cotangents within that factor of the largest float. And a CPU flushes numbers
+    below the least normal one, so that mean may be off by that number times the ratio of its
+    weights.
+
     Args:
         windows: As `unfold` returns them. Their size is read from the shape. They may be a
-            [`View`][jaxshape.View], which is not built whole unless it is small or symbolic.
+            [`View`][jaxshape.View], which is not built whole unless it is small or symbolic. A
+            plain sum builds none of it; with `weights`, a `fill_value`, a shifted window or another
+            `reduce`, it is built a block at a time. On an Explicit mesh, the result of a view is
+            not split along a windowed axis.
         axis: The windowed axis of the result, or a tuple of them.
         length: The result's length on each of those. It must agree with the number of windows.
         step: As in [`unfold`][jaxshape.unfold].
         dilation: As in `unfold`.
         padding: As in `unfold`. What lands in the padding is dropped.
-        fill_value: The value of cells in no window and, for `"mean"`, of cells whose weights sum
-            to 0.
+        fill_value: The value of elements in no window and, for `"mean"`, of elements whose weights
+            sum to 0.
         tail: As in `unfold`.
         window_axis: As in `unfold`.
         reduce: `"sum"`, `"mean"`, `"max"` or `"min"`. The mean of integers is a float, and
-            that of equal cells is their value. Windows that tie for a maximum or a minimum share
+            that of equal elements is their value. Windows that tie for a maximum or a minimum share
             its gradient evenly.
         weights: Factors for `"sum"` and `"mean"`, with one window's shape: an entry of the shape
-            per windowed axis. `"mean"` divides by their sum at each cell. A weight of 0 keeps even
-            a NaN out. Or `"gaussian"` or `"linear"`, as in [`map_tiles`][jaxshape.map_tiles].
+            per windowed axis. `"mean"` divides by their sum at each element. A weight of 0 keeps
+            even a NaN out. Or `"gaussian"` or `"linear"`, as in [`map_tiles`][jaxshape.map_tiles].
 
     Examples:
         >>> js.fold(jnp.array([[1, 2, 3], [10, 20, 30]]), 0, 4).tolist()

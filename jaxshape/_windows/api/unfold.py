@@ -34,25 +34,25 @@ def unfold(
 ) -> jax.Array:
     """Sliding windows of `x`.
 
-    Each windowed axis comes to count the windows, and gains an axis for the cells of one. The
+    Each windowed axis comes to count the windows, and gains an axis for the elements of one. The
     gradient is `fold`, with reflected or wrapped padding added back to its source.
 
     Args:
         x: The array. A 0-d one counts as length 1.
         axis: The axis to slide along, or a tuple of them for N-d windows. `size`, `step` and
             `dilation` then take one integer for all, or one each.
-        size: The cells in a window.
+        size: The elements in a window.
         step: The distance from one window to the next.
-        dilation: The distance from one cell of a window to the next.
-        padding: `"valid"` for none; `"same"` for `ceil(n / step)` windows, with an odd cell of
-            padding after, as in `lax`; `"centered"` for as many, with that cell before, as in
-            pandas and SciPy; `"causal"` for windows that end at each cell; an integer; or
+        dilation: The distance from one element of a window to the next.
+        padding: `"valid"` for none; `"same"` for `ceil(n / step)` windows, with an odd element of
+            padding after, as in `lax`; `"centered"` for as many, with that element before, as in
+            pandas and SciPy; `"causal"` for windows that end at each element; an integer; or
             `(low, high)`. With a tuple of axes: a string, an integer, or one string, integer or
             pair per axis. A negative amount crops, before any padding is made.
         pad_mode: `"constant"`, `"reflect"`, `"symmetric"`, `"edge"` or `"wrap"`, as in `jnp.pad`;
-            or one per axis.
+            or one per axis. Through any but the first, a gradient of -0.0 may become 0.0.
         fill_value: The constant to pad with, which `x`'s dtype must hold. It may be traced.
-        tail: What to do with cells after the last whole window. `"drop"` them; `"pad"` until a
+        tail: What to do with elements after the last whole window. `"drop"` them; `"pad"` until a
             window reaches the end; `"shift"` one more window back so that it ends at the edge; or
             raise an `"error"`.
         window_axis: Where the new axes go, in the order of `axis`: `"last"`, or `"adjacent"` to

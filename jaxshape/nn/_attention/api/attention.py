@@ -53,9 +53,9 @@ def local_attention(
     """Attention in which each position sees only the `size` around it, on one to three axes.
 
     This is sliding-window attention in 1-D, and neighbourhood attention in 2-D and 3-D. Time
-    follows the windows, and scratch stays within a few times the arrays, in the gradient too. The
-    softmax is taken in float32 or wider. As in dense attention, a NaN or an infinity in a key or a
-    value may reach queries outside its window, unless `where` leaves it out.
+    follows the windows, and temporary memory stays within a few times the arrays, in the gradient
+    too. The softmax is taken in float32 or wider. As in dense attention, a NaN or an infinity in a
+    key or a value may reach queries outside its window, unless `where` leaves it out.
 
     Args:
         query: `(batch, *positions, heads, features)`, as in `jax.nn.dot_product_attention`. On a
