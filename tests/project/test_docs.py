@@ -98,7 +98,7 @@ def test_the_recipes():
 
 
 def test_the_first_pages_convolution_and_attention():
-    found = run_page("docs/index.md", until="## Do arithmetic")
+    found = run_page("docs/index.md", until="## Compute a rolling")
     x = found["x"].astype(float)
     for channel in 0, 95:
         image, kernel = x[1, ..., channel], found["filters"][..., channel]
