@@ -28,6 +28,8 @@ class Windowed:
     value: jax.Array
     axes: tuple[Axis | None, ...] = field(metadata={"static": True})
     fill: Fill = None
+    # It is all true, and has one axis. So it only tells padding apart, which takes no halo.
+    marks_padding: bool = field(default=False, metadata={"static": True})
 
 
 def one_each(axis: Axis, along: int) -> Axis:

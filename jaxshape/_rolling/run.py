@@ -70,7 +70,7 @@ def _masks(geometry: Geometry, rank: int, where: jax.Array | None) -> list[Windo
         if axis.mode == "omit" and (axis.pad != (0, 0) or axis.repeats != (0, 0)):
             inside = jnp.ones(replaced((1,) * rank, axis.array_axis, axis.length), bool)
             axes = tuple(other if other is axis else None for other in geometry.axes)
-            masks.append(Windowed(inside, axes))
+            masks.append(Windowed(inside, axes, marks_padding=True))
     return masks
 
 

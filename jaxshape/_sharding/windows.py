@@ -87,7 +87,7 @@ def _padded(args: Args, parts: Shape) -> Args:
                 to_pad.append(axis)
                 axis = axis.after_padding()
             axes.append(axis)
-        return Windowed(pad_axes(x.value, to_pad, x.fill), tuple(axes), x.fill)
+        return replace(x, value=pad_axes(x.value, to_pad, x.fill), axes=tuple(axes))
 
     return each_windowed(one, args)
 
@@ -102,12 +102,18 @@ def with_even_spacing(axis: Axis, for_last: bool) -> Axis:
     return replace(axis, back=0, pad=(low + axis.back if for_last else low, high), mode=mode)
 
 
+def _in_parts(x: Windowed, partition: Partition) -> jax.Array:
+    if x.marks_padding:
+        return partition.inside(x.value.ndim + 1)
+    return halo.fetch(x.value, partition, x.fill)
+
+
 def over_parts(fn: Callable[[Args], Result], args: Args, k: int, parts: int, along: int) -> Result:
     """Map `fn` over the parts of each operand's `k`th axis. Its results stack on axis `along`."""
     values, mapped_axes = [], []
     for x in windowed_in(args):
         axis = x.axes[k]
-        values.append(halo.fetch(x.value, Partition(axis, parts), x.fill) if axis else x.value)
+        values.append(_in_parts(x, Partition(axis, parts)) if axis else x.value)
         mapped_axes.append(axis.array_axis if axis else None)
 
     def one(*local: jax.Array) -> Result:

@@ -259,6 +259,17 @@ def test_gaps_on_a_mesh_exchange_only_edges(reduce, kind):
     assert sum(cells for _, cells in collectives(compiled)) <= 8 * 7
 
 
+@pytest.mark.parametrize("kind", ["Auto", "Explicit"])
+@pytest.mark.parametrize("reduce", ["max", "var"])
+def test_omitted_padding_sends_no_mask(reduce, kind):
+    x = np.random.default_rng(0).normal(size=1024).astype(np.float32) - 5
+    fn = jax.jit(lambda x: js.reduce_windows(x, 0, 65, padding="same", reduce=reduce))
+    compiled = fn.lower(split := place(x, mesh(kind), "a")).compile()
+    windows = ref.unfold(x, 0, 65, padding="same", fill_value=np.nan)
+    close(compiled(split), getattr(np, f"nan{reduce}")(windows, -1), 1e-4)
+    assert collectives(compiled) == [("collective-permute", 32)] * 2
+
+
 @pytest.mark.parametrize(
     ("options", "kind", "words"),
     [
