@@ -138,7 +138,7 @@ def windows():
     name, tiled = "_tiles.kernels.running.LARGE_TILE", partial(tiled, axis=1, size=200, step=100)
     yield Trial(name, 0, "tiles of 200", tiled, ((8, 655360),))
     yield Trial(
-        "_windows.kernels.ops.LEAST_READS",
+        "_jax.fences.LEAST_READS",
         NO_LIMIT,
         "windows of 4 of a tanh",
         lambda x: js.unfold(jnp.tanh(x), 1, 4),
@@ -373,6 +373,10 @@ def meshes():
     name, shapes = "_sharding.windows._LEAST_CELLS", ((33, 2**12),)
     sums = rolling(0, 3, padding="same")
     yield Trial(name, 1, "33 cells on 32 devices", sums, shapes, devices=DEVICES)
+    name, shapes = "_jax.fences.LEAST_READS_IF_COPIED", ((16, 112, 112, 32),)
+    yield Trial(
+        name, 1.5, "3x3 maxima by 2", rolling((1, 2), 3, 2, reduce="max"), shapes, devices=2
+    )
 
 
 def layers():

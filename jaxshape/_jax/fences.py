@@ -31,6 +31,9 @@ _IdleStep: TypeAlias = Callable[[Target, jax.Array], jax.Array]
 # From so many reads of a cell, a computed input is worth an `end_pass`. Without one, windows of 4
 # of a tanh take 3 times as long.
 LEAST_READS = 1.5
+# The same on a mesh or in an export, where that also copies an input that is not computed. At 1.5,
+# 3x3 maxima by 2 take 4 times as long there.
+LEAST_READS_IF_COPIED = 4
 
 _ALL_BITS = jnp.finfo(jnp.float64)
 
@@ -86,6 +89,18 @@ def end_pass(x: jax.Array, *, of: Side = "both") -> jax.Array:
     A kernel's input wants it `of` the "value" alone, so that its gradient fuses into what made it.
     """
     return _take(_stored_but_on_gpu, x, of)
+
+
+def _stored_unless_copied(target: Target, x: jax.Array) -> jax.Array:
+    return _stored_but_on_gpu(target, x) if target.local or not target.cpu else x
+
+
+def before_reads(x: jax.Array, reads: float, *, of: Side = "both") -> jax.Array:
+    """A kernel's input, after an `end_pass` if so many `reads` of each cell pay for one."""
+    if reads < LEAST_READS:
+        return x
+    step = _stored_but_on_gpu if reads >= LEAST_READS_IF_COPIED else _stored_unless_copied
+    return _take(step, x, of)
 
 
 def _sealed(target: Target, x: jax.Array) -> jax.Array:

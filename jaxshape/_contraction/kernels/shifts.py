@@ -27,7 +27,7 @@ from jaxshape._contraction.kernels.terms import Term, monoid_of, value
 from jaxshape._contraction.plan.shifts import unrolled
 from jaxshape._contraction.types import Contraction
 from jaxshape._core.arrays import cut, iota, pad, where
-from jaxshape._jax.fences import LEAST_READS, end_pass
+from jaxshape._jax.fences import before_reads, end_pass
 from jaxshape._strided.kernels import strided
 from jaxshape._strided.types import Layout, Stride
 from jaxshape._types.dims import Dim, Shape, ceil_div, replaced
@@ -82,8 +82,7 @@ def _padded(c: Contraction, axes: Sequence[_ResultAxis], term: int, x: jax.Array
             origin[along] += room
     # Unless it is stored, the padding, and whatever made the operand, is fused into every product.
     reads = c.count(range(len(c.sizes))) / c.cells(term)
-    if reads >= LEAST_READS or any(axis.spare for axis in axes):
-        x = end_pass(x)
+    x = end_pass(x) if any(axis.spare for axis in axes) else before_reads(x, reads)
     return Term(x, Layout(x.shape, layout.strides, tuple(origin)))
 
 

@@ -16,7 +16,7 @@ from jaxshape._core.division import over
 from jaxshape._core.means import limbs
 from jaxshape._core.monoids import Extreme, MonoidName, from_zero
 from jaxshape._geometry.types import Geometry
-from jaxshape._jax.fences import LEAST_READS, end_pass, seal
+from jaxshape._jax.fences import before_reads, end_pass, seal
 from jaxshape._rolling import table
 from jaxshape._rolling.kernels import extremes, moments, products, window_means, window_sums
 from jaxshape._rolling.kernels.quantiles import quantile
@@ -116,9 +116,9 @@ def with_sealed_gradient(how: Statistic, geometry: Geometry, x: jax.Array) -> ja
 
 def _fenced(how: Statistic, geometry: Geometry, arrays: Sequence[jax.Array]) -> list[jax.Array]:
     """Padded arrays, stored where the statistic needs that, or is faster for it."""
-    if how.reducer.compares_reads or geometry.reads >= LEAST_READS:
+    if how.reducer.compares_reads:
         return [end_pass(x, of="value") for x in arrays]
-    return list(arrays)
+    return [before_reads(x, geometry.reads, of="value") for x in arrays]
 
 
 def groups_of(

@@ -14,7 +14,7 @@ from jaxshape._core.monoids import monoid
 from jaxshape._geometry.kernels import pad_axes
 from jaxshape._geometry.types import Geometry
 from jaxshape._jax import ops
-from jaxshape._jax.fences import LEAST_READS, end_pass
+from jaxshape._jax.fences import before_reads
 from jaxshape._jax.lowering import Target
 from jaxshape._types.dims import Shape
 from jaxshape._types.dtypes import accumulator, cast, is_inexact
@@ -45,8 +45,8 @@ class Unfold(ops.LinearOp):
     def run(self, target: Target, x: jax.Array, /, *_: jax.Array) -> jax.Array:
         x, geometry = pad_axes(x, self.geometry.axes), self.geometry.after_padding()
         # Unsigned words may stand for narrow floats, which `move` has fenced already.
-        if geometry.reads >= LEAST_READS and not jnp.issubdtype(x.dtype, jnp.unsignedinteger):
-            x = end_pass(x)
+        if not jnp.issubdtype(x.dtype, jnp.unsignedinteger):
+            x = before_reads(x, geometry.reads)
         return copy_out(target, x, geometry)
 
     def pull(self, operand: int, cotangent: jax.Array, /, *_: jax.Array) -> jax.Array:
