@@ -1,6 +1,5 @@
-"""Draw the manual's pictures from the ops' real results, and the plot from its tables."""
+"""Draw the manual's pictures from the ops' real results."""
 
-import re
 from pathlib import Path
 
 import jax.numpy as jnp
@@ -68,29 +67,6 @@ def draw(name, titles):
     save(figure, name)
 
 
-def plot():
-    """Bars for the table under "The gradient of unfold" in performance.md."""
-    section = (
-        (HERE / "performance.md").read_text().split("### The gradient of unfold")[1].split("##")[0]
-    )
-    rows = [
-        [cell.strip() for cell in line.split("|")]
-        for line in re.findall(r"^\| \(.*", section, re.M)
-    ]
-    figure, axes = plt.subplots(figsize=(7, 4.5))
-    for offset, column, label in (-0.2, 4, "torch"), (0.2, 5, "the best plain JAX idiom"):
-        axes.barh(
-            np.arange(len(rows)) + offset, [float(row[column]) for row in rows], 0.4, label=label
-        )
-    axes.axvline(1, color="black", linewidth=1)
-    axes.set_yticks(range(len(rows)), [row[1] for row in rows])
-    axes.set(xlabel="time over jaxshape's", title="The gradient of unfold: shape, size, step")
-    axes.invert_yaxis()
-    axes.legend()
-    save(figure, "speed")
-
-
 if __name__ == "__main__":
     for picture in PICTURES.items():
         draw(*picture)
-    plot()

@@ -40,7 +40,7 @@ _WORTH_OF_DIVIDING = 2
 # maxima of 256 by 256 take 1.7 times as long.
 LONG_BLOCK = 16
 # The length of a block, by phases: a power of two. At 4, XLA's estimate for sums of 250 on an H100
-# is 1.3 times as long. At 2, a CPU's means of 499 with gaps take 2.4 times as long.
+# is 1.3 times as long. At 2, a CPU's means of 499 with gaps take 1.4 times as long, or more.
 GPU_PHASES, CPU_PHASES = 2, 4
 # So many windows make two blocks of any length. An axis of length 1 is taken not to vary.
 _LEAST_WINDOWS = 2 * max(GPU_PHASES, CPU_PHASES)
