@@ -179,6 +179,19 @@ def test_nothing_is_dropped_in_silence(run, options, given, words):
         run(js.nn.attention_fn(SIZE, **options), normal(LENGTH, 4), **given)
 
 
+@pytest.mark.parametrize("name", ["segment_ids", "where"])
+def test_decoding_refuses_the_new_tokens_entry_alone(name):
+    attend = js.nn.attention_fn(SIZE, causal=True, **{name: np.ones((2, 1), bool)})
+    cache = normal(2, LENGTH, 1, 4)
+    with pytest.raises(ValueError, match=f"{name} needs an entry for each of the cache's {LENGTH}"):
+        attend(cache[:, :1], cache, cache, mask=np.arange(LENGTH) < 3)
+
+
+def test_a_misspelt_option_raises_at_once():
+    with pytest.raises(TypeError, match="casual"):
+        js.nn.attention_fn(SIZE, casual=True)
+
+
 def test_linen_with_local_attention_itself():
     x, mask = normal(2, LENGTH, 4), (DISTANCE != 1)[None, None]
     direct, fitted = functools.partial(js.nn.local_attention, size=SIZE), js.nn.attention_fn(SIZE)

@@ -1,5 +1,6 @@
 """`attention_fn`."""
 
+import inspect
 import math
 from collections.abc import Callable
 from typing import Any
@@ -15,7 +16,7 @@ from jaxshape._jax import meshes
 from jaxshape._sharding import entry
 from jaxshape._types.dims import Shape
 from jaxshape.nn._attention.api.attention import local_attention
-from jaxshape.nn._attention.plan.arguments import check_from_flax
+from jaxshape.nn._attention.plan.arguments import check_covers_cache, check_from_flax
 
 
 def _as_one(batch: Shape, given: ArrayLike, own_axes: int) -> jax.Array:
@@ -40,21 +41,25 @@ def attention_fn(size: int, **options: Any) -> Callable[..., jax.Array]:
     """A function for `attention_fn=` of Flax's linen and NNX, with any number of batch axes.
 
     It honours the layer's mask, dropout, dtype, precision and `decode=True`. It raises for
-    `sow_weights`, for other products, and for `is_causal` unless the window is `causal`. A query
-    with no key gives 0. A lone query with a mask is taken to be decoding, at the last key that is
-    shown or is not 0. So if you rewind a cache, clear its later keys, or give `query_start`.
+    `sow_weights`, for a layer with einsums of its own, and for `is_causal` unless the window is
+    `causal`. A query with no key gives 0.
+
+    A lone query with a mask is taken to be decoding. Flax does not give its position, so that is
+    taken to be the last key that the mask allows, or that is not 0. So give `query_start` if you
+    rewind a cache without clearing it, or need the result of a masked token whose key is 0.
 
     Args:
         size: The positions in a window, on the one axis.
         options: Those of [`local_attention`][jaxshape.nn.local_attention] that Flax does not give.
             `where`, `segment_ids` and `query_start` have the layer's batch axes, which `score_fn`
-            counts row by row.
+            counts row by row. In decoding, the first two cover the whole cache.
 
     Examples:
         >>> x = jnp.arange(4.0).reshape(4, 1, 1)
         >>> js.nn.attention_fn(2, causal=True)(0 * x, x, x).ravel().tolist()
         [0.0, 0.5, 1.5, 2.5]
     """
+    inspect.signature(local_attention).bind_partial(**options)  # which raises for a misspelling
 
     def attend(  # linen passes only the arguments that are named here
         query: jax.Array,
@@ -85,6 +90,7 @@ def attention_fn(size: int, **options: Any) -> Callable[..., jax.Array]:
             if options.get(name) is not None:
                 given[name] = _as_one(batch, options[name], own_axes)
         if shown is not None and query.shape[1] == 1 and key.shape[1] != 1:
+            check_covers_cache(key.shape, options)
             reach = np.prod(size) * np.prod(options.get("dilation", 1))
             given.setdefault("query_start", entry.run(_decoding_position, (), key, shown, reach))
         if is_causal and query.shape[1] != key.shape[1]:  # Flax then counts both from the first

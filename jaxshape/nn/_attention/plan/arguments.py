@@ -88,3 +88,11 @@ def check_from_flax(
     } | {f"{name}, which is the layer's to give": name in options for name in _OF_THE_LAYER}
     if unmet := [name for name, is_asked in asked.items() if is_asked]:
         raise Call("nn.attention_fn", shape).error(f"cannot honour {', or '.join(unmet)}")
+
+
+def check_covers_cache(shape: Shape, options: dict[str, Any]) -> None:
+    """Raise if a step of decoding has the new token's id or flag alone, which would broadcast."""
+    for name in "where", "segment_ids":
+        if options.get(name) is not None and np.shape(options[name])[-1:] in ((), (1,)):
+            problem = f"needs an entry for each of the cache's {shape[-3]} keys, and has only one"
+            raise Call("nn.attention_fn", shape).error(f"in decoding, {name} {problem}")
