@@ -26,16 +26,25 @@ Class = TypeVar("Class", bound=type)
 
 # For each of torch's keywords, those that may stand for it here.
 _TORCHS_KEYWORDS = {
+    "correction": ["ddof"],
     "dim": ["axis", "axes"],
     "dims": ["axis", "axes"],
     "dimension": ["axis"],
     "dim1": ["axis1"],
     "dim2": ["axis2"],
+    "input": ["x", "columns"],
     "keepdim": ["keepdims"],
+    "kernel_size": ["size"],
+    "mode": ["pad_mode"],
+    "padding_mode": ["pad_mode"],
     "shifts": ["shift"],
+    "size": ["shape"],
     "stride": ["strides", "step"],
     "storage_offset": ["offset"],
+    "unbiased": ["ddof"],
 }
+# These are the keywords of `F.unfold` and `F.fold`, whose namesakes here do another job.
+_OF_COLUMNS = "kernel_size", "output_size"
 
 
 def is_sequence(value: object) -> bool:
@@ -253,15 +262,28 @@ def parse_mode(call: Call, mode: object) -> Mode:
     return call.arg("mode", mode).choice(None, "fill", "clip", "wrap")
 
 
+def _hints(fn: Callable[..., object]) -> dict[str, str]:
+    """What to write for each of torch's keywords that `fn` has by another name."""
+    taken, hints = inspect.signature(fn).parameters, {}
+    for theirs, names in _TORCHS_KEYWORDS.items():
+        ours = next((name for name in names if name in taken), None)
+        if ours and theirs not in taken:
+            hints[theirs] = f"{ours}="
+    if fn.__name__ in ("unfold", "fold"):
+        hints |= {theirs: f"js.nn.{fn.__name__}" for theirs in _OF_COLUMNS if theirs not in taken}
+    if fn.__name__ == "swapaxes":  # torch counts these from 0
+        hints |= dict.fromkeys(("dim0", "dim1"), "axis1= and axis2=")
+    return hints
+
+
 def hints_at_torch(fn: Function) -> Function:
     """`fn`, with an error for a keyword of torch's that names the one to write."""
+    hints = _hints(fn)
 
     @functools.wraps(fn)
     def checked(*args: object, **keywords: object) -> object:
-        for theirs in filter(_TORCHS_KEYWORDS.__contains__, keywords):
-            taken = inspect.signature(fn).parameters
-            if ours := next((name for name in _TORCHS_KEYWORDS[theirs] if name in taken), None):
-                raise TypeError(f"{fn.__name__}: {theirs}= is torch's spelling; write {ours}=")
+        for theirs in filter(hints.__contains__, keywords):
+            raise TypeError(f"{fn.__name__}: {theirs}= is torch's spelling; write {hints[theirs]}")
         return fn(*args, **keywords)
 
     return cast(Function, checked)

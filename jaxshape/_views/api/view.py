@@ -40,6 +40,9 @@ _TORCHS_METHODS = {
     "contiguous": ".get(), if you need an array; a view reshapes without it",
     "view": ".reshape(shape)",
     "expand": ".broadcast_to(shape)",
+    "flatten": ".reshape(shape)",
+    "dim": ".ndim",
+    "float": ".astype(jnp.float32)",
     "amax": ".max(axis)",
     "amin": ".min(axis)",
 }

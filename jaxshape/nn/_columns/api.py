@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax.typing import ArrayLike
 
 import jaxshape as js
-from jaxshape._core.call import Call
+from jaxshape._core.call import Call, hints_at_torch
 from jaxshape._core.inputs import as_array
 from jaxshape._jax import meshes
 from jaxshape._jax.dispatch import compiled
@@ -19,6 +19,7 @@ from jaxshape.nn._columns import plan
 _LAST, _BEFORE_POSITIONS = (-2, -1), (-4, -3)
 
 
+@hints_at_torch
 def unfold(
     x: ArrayLike, kernel_size: Ints, dilation: Ints = 1, padding: Ints = 0, stride: Ints = 1
 ) -> jax.Array:
@@ -55,6 +56,7 @@ def _unfold(x: jax.Array, *asked: Ints) -> jax.Array:
     return entry.run(columns, [*meshes.spec_of(x)[:-2], None], x)
 
 
+@hints_at_torch
 def fold(
     columns: ArrayLike,
     output_size: Ints,
