@@ -185,7 +185,7 @@ def statistics():
 
     yield trial("window_means._in_doubles", by_consensus, "means of 499, with gaps", gappy_mean)
     for phases in 1, 2:
-        name = "_rolling.kernels.sliding.CPU_PHASES"
+        name = "_rolling.kernels.sliding.FLOAT64_PHASES"
         yield Trial(name, phases, "means of 499, with gaps", gappy_mean, ((16, 100_000),))
     causal = rolling(1, 250, reduce="var", padding="causal", pad_mode="omit")
     name = "_rolling.plan.statistics.LEAST_INNER_WINDOWS"

@@ -28,7 +28,7 @@ class Windowed:
     value: jax.Array
     axes: tuple[Axis | None, ...] = field(metadata={"static": True})
     fill: Fill = None
-    # It is all true, and has one axis. So it only tells padding apart, which takes no halo.
+    # `value` is all true, and its padding false. So a part makes its own share, and needs no halo.
     marks_padding: bool = field(default=False, metadata={"static": True})
 
 

@@ -6,6 +6,7 @@ each repeat differently.
 
 - `fence` stores an array: use it where a result, or a bound on memory, rests on that.
 - `end_pass` does so too, but not on a GPU: use it where only speed is at stake.
+  `before_reads` takes one for a kernel's input, if it pays.
 - `seal` stores nothing: use it after a sum of shifted terms, to keep that sum in one loop.
 - `apart` stores nothing: use it around a formula that may share steps with another.
 """
@@ -91,7 +92,7 @@ def end_pass(x: jax.Array, *, of: Side = "both") -> jax.Array:
     return _take(_stored_but_on_gpu, x, of)
 
 
-def _stored_unless_copied(target: Target, x: jax.Array) -> jax.Array:
+def _stored_if_free(target: Target, x: jax.Array) -> jax.Array:
     return _stored_but_on_gpu(target, x) if target.local or not target.cpu else x
 
 
@@ -99,7 +100,7 @@ def before_reads(x: jax.Array, reads: float, *, of: Side = "both") -> jax.Array:
     """A kernel's input, after an `end_pass` if so many `reads` of each cell pay for one."""
     if reads < LEAST_READS:
         return x
-    step = _stored_but_on_gpu if reads >= LEAST_READS_IF_COPIED else _stored_unless_copied
+    step = _stored_but_on_gpu if reads >= LEAST_READS_IF_COPIED else _stored_if_free
     return _take(step, x, of)
 
 

@@ -125,8 +125,8 @@ def reduce_windows(
             zeros where elements are missing: a NaN from those reaches only the gradient of arrays
             that it closes over.
         where: Booleans that broadcast to `x`. A false element is missing: it has no part in the
-            result or the gradient, even if it is NaN. An empty window gives what changes no other
-            element, where there is such a value: 0 for a sum, 1 for a product, the lowest value for
+            result or the gradient, even if it is NaN. An empty window gives the reduction's
+            identity, if it has one: 0 for a sum, 1 for a product, the lowest value for
             a maximum or a `"logsumexp"`, and so on. Else it gives -1 for a place, or NaN.
         footprint: Static booleans of one window's shape: the elements of each window that count.
         min_count: A window with fewer elements present gives NaN, or -1 for a place, and no

@@ -87,7 +87,7 @@ def _padded(args: Args, parts: Shape) -> Args:
                 to_pad.append(axis)
                 axis = axis.after_padding()
             axes.append(axis)
-        return replace(x, value=pad_axes(x.value, to_pad, x.fill), axes=tuple(axes))
+        return Windowed(pad_axes(x.value, to_pad, x.fill), tuple(axes), x.fill) if to_pad else x
 
     return each_windowed(one, args)
 

@@ -91,7 +91,7 @@ def test_windows_of_a_computed_view_are_not_built():
         (lambda: js.nn.unfold(X, 2, padding=-1), "padding=-1 is too small"),
         (lambda: js.nn.unfold(X, 2, stride=(1, 2, 3)), "stride=.* has 3 entries"),
         (lambda: js.nn.fold(X[0, 0], 3, 2), "columns must be"),
-        (lambda: js.nn.fold(X, 3, 2), "3 elements are no whole patches"),
+        (lambda: js.nn.fold(X, 3, 2), "is 3, which the kernel .* does not divide"),
         (lambda: js.nn.fold(X, 3, 1), "output_size=3 has 3 by 3 patches, and not 4"),
     ],
 )

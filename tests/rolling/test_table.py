@@ -134,7 +134,10 @@ def test_on_an_explicit_mesh(name, door):
             lambda x: js.reduce_windows(x, 0, 2**32, reduce="count", padding="same", fill_value=0),
             "reduce_windows: .* overflows int32",
         ),
-        (lambda x: js.reduce_windows(x, 0, 3, reduce="any", min_count=3), "a rolling 'count'"),
+        (
+            lambda x: js.reduce_windows(x, 0, 3, reduce="any", min_count=3),
+            "where reduce='count' is too low",
+        ),
         (lambda x: js.reduce_windows(x, 0, 3, reduce=jax.nn.logsumexp), "reduce='logsumexp'"),
     ],
 )

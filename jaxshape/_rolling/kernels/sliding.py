@@ -41,9 +41,9 @@ _WORTH_OF_DIVIDING = 2
 LONG_BLOCK = 16
 # The length of a block, by phases: a power of two. At 4, XLA's estimate for sums of 250 on an H100
 # is 1.3 times as long. At 2, a CPU's means of 499 with gaps take 1.4 times as long, or more.
-GPU_PHASES, CPU_PHASES = 2, 4
+GPU_PHASES, FLOAT64_PHASES = 2, 4
 # So many windows make two blocks of any length. An axis of length 1 is taken not to vary.
-_LEAST_WINDOWS = 2 * max(GPU_PHASES, CPU_PHASES)
+_LEAST_WINDOWS = 2 * max(GPU_PHASES, FLOAT64_PHASES)
 # Up to this size there are no phases: each cell is read again from the cache. They halve XLA's
 # estimate for sums of 250.
 MOST_REREADS = 32
@@ -78,7 +78,7 @@ def _blocks(how: Reduction[Summary], run: Run[Summary], axis: Axis, block: int) 
     return how.stored(Run(summary, run.count * block, run.cells * block))
 
 
-def has_phases(axis: Axis) -> bool:
+def suits_phases(axis: Axis) -> bool:
     """Whether there are many windows, one cell apart, and too long for one pass."""
     dense = axis.step == 1 and axis.dilation == 1
     return dense and axis.size > MOST_REREADS and bool(at_least(axis.count, _LEAST_WINDOWS))
@@ -135,7 +135,7 @@ def slide(how: Reduction[Summary], run: Run[Summary], axis: Axis) -> Run[Summary
     if how.merge_axis and run.present is None and dilation == 1 and block >= LONG_BLOCK:
         of_blocks = replace(axis, size=size // block, step=axis.step // block)
         return slide(how, _blocks(how, run, axis, block), of_blocks)
-    if how.phases > 1 and has_phases(axis):
+    if how.phases > 1 and suits_phases(axis):
         return _by_phases(how, run, axis)
     if size <= MOST_MERGED:
         return how.merged(taps_from(0))

@@ -1,7 +1,7 @@
 """The exact mean of each sliding window: `_core/means.py`, with sums that slide.
 
-The summary of a run is its scaled sum. The runs [1 2] and [3] keep 3 / 2 and 3 / 1, and merge to
-6 / 4. Over 3 / 4, that is their mean.
+The summary of a run is its sum over the power of two that its count rounds up to. So [1 2] and
+[3] keep 3 / 2 and 3 / 1, and merge to 6 / 4. Their mean is that times 4 / 3.
 """
 
 import functools
@@ -76,7 +76,7 @@ def _in_doubles(windows: Windows, x: jax.Array, count: Count) -> jax.Array:
     # Each addition widens. If all cells are widened first, JAX 0.10 takes 1.6 times as long.
     add = pairwise(lambda a, b: a.astype(jnp.float64) + b.astype(jnp.float64))
     with jax.enable_x64():
-        total = replace(windows, phases=sliding.CPU_PHASES).reduce(add, x)
+        total = replace(windows, phases=sliding.FLOAT64_PHASES).reduce(add, x)
         return (total / jnp.asarray(count, total.dtype)).astype(jnp.float32)
 
 

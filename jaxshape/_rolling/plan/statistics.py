@@ -191,7 +191,8 @@ def check_data(
     for dtype in map(how.dtype, dtypes):
         if not is_inexact(dtype):
             cast_helps = is_inexact(how.dtype(jnp.dtype(jnp.float32)))
-            advice = "cast the input to a float" if cast_helps else "mask it by a rolling 'count'"
+            masking = "leave it out, and mask the result where reduce='count' is too low"
+            advice = "cast the input to a float" if cast_helps else masking
             problem = f"needs a result that can be NaN, not {dtype}; {advice}"
             raise call.arg("min_count", how.min_count).error(problem)
 

@@ -39,12 +39,13 @@ def unfold(
         >>> js.nn.unfold(jnp.arange(6).reshape(1, 2, 3), 2).tolist()
         [[0, 1], [1, 2], [3, 4], [4, 5]]
     """
-    return _unfold(as_array("nn.unfold", "x", x), kernel_size, dilation, padding, stride)
+    asked = plan.Patching(kernel_size, dilation, padding, stride)
+    return _unfold(as_array("nn.unfold", "x", x), asked)
 
 
 @compiled
-def _unfold(x: jax.Array, *asked: Ints) -> jax.Array:
-    found = plan.unfold(Call("nn.unfold", x.shape), *asked)
+def _unfold(x: jax.Array, asked: plan.Patching) -> jax.Array:
+    found = plan.unfold(Call("nn.unfold", x.shape), asked)
     *batch, channels, _, _ = x.shape
 
     def columns(y: jax.Array) -> jax.Array:
@@ -77,12 +78,12 @@ def fold(
         [[[1, 2, 1], [1, 2, 1]]]
     """
     given = as_array("nn.fold", "columns", columns)
-    return _fold(given, output_size, kernel_size, dilation, padding, stride)
+    return _fold(given, output_size, plan.Patching(kernel_size, dilation, padding, stride))
 
 
 @compiled
-def _fold(columns: jax.Array, *asked: Ints) -> jax.Array:
-    found = plan.fold(Call("nn.fold", columns.shape), *asked)
+def _fold(columns: jax.Array, output_size: Ints, asked: plan.Patching) -> jax.Array:
+    found = plan.fold(Call("nn.fold", columns.shape), output_size, asked)
     *batch, rows, _ = columns.shape
     axes = len(batch) + 1, len(batch) + 2
 

@@ -5,7 +5,16 @@ from typing import NamedTuple
 
 from jaxshape._core.call import Call
 from jaxshape._geometry.plan.arguments import integer_per_axis
-from jaxshape._types.dims import Shape
+from jaxshape._types.dims import Ints, Shape
+
+
+class Patching(NamedTuple):
+    """The arguments that place the patches, as the user gave them."""
+
+    kernel_size: Ints
+    dilation: Ints
+    padding: Ints
+    stride: Ints
 
 
 class Patches(NamedTuple):
@@ -34,15 +43,14 @@ class Patches(NamedTuple):
         return tuple((n - span) // stride + 1 for n, span, stride in each)
 
 
-def _patches(call: Call, image: Shape, *asked: object) -> Patches:
-    kernel_size, dilation, padding, stride = asked
-    of_kernel = call.arg("kernel_size", kernel_size)
+def _patches(call: Call, image: Shape, asked: Patching) -> Patches:
+    of_kernel = call.arg("kernel_size", asked.kernel_size)
     patches = Patches(
         image,
         kernel=integer_per_axis(of_kernel, 2),
-        dilation=integer_per_axis(call.arg("dilation", dilation), 2),
-        padding=integer_per_axis(call.arg("padding", padding), 2, least=0),
-        stride=integer_per_axis(call.arg("stride", stride), 2),
+        dilation=integer_per_axis(call.arg("dilation", asked.dilation), 2),
+        padding=integer_per_axis(call.arg("padding", asked.padding), 2, least=0),
+        stride=integer_per_axis(call.arg("stride", asked.stride), 2),
     )
     problem = f"spans {patches.spans}, which does not fit the padded image, {patches.padded}"
     for length, span in zip(patches.padded, patches.spans, strict=True):
@@ -50,22 +58,24 @@ def _patches(call: Call, image: Shape, *asked: object) -> Patches:
     return patches
 
 
-def unfold(call: Call, *asked: object) -> Patches:
-    """For the `kernel_size`, `dilation`, `padding` and `stride` that were `asked` for."""
+def unfold(call: Call, asked: Patching) -> Patches:
+    """The patches of the call's images."""
     if call.rank not in (3, 4):
         raise call.error("x must be (N, C, H, W) or (C, H, W)")
-    return _patches(call, call.shape[-2:], *asked)
+    return _patches(call, call.shape[-2:], asked)
 
 
-def fold(call: Call, output_size: object, *asked: object) -> Patches:
-    """The same, for an image of `output_size`."""
+def fold(call: Call, output_size: object, asked: Patching) -> Patches:
+    """The patches of an image of `output_size`, which must be the call's columns."""
     if call.rank not in (2, 3):
         raise call.error("columns must be (N, C * kh * kw, L) or (C * kh * kw, L)")
     arg = call.arg("output_size", output_size)
-    patches = _patches(call, integer_per_axis(arg, 2, symbols=True), *asked)
+    patches = _patches(call, integer_per_axis(arg, 2, symbols=True), asked)
     *_, rows, count = call.shape
     if rows % math.prod(patches.kernel) != 0:
-        raise call.error(f"a column's {rows} elements are no whole patches of {patches.kernel}")
+        raise call.error(
+            f"C * kh * kw is {rows}, which the kernel {patches.kernel} does not divide"
+        )
     if count != math.prod(patches.counts):
         raise arg.error(f"has {' by '.join(map(str, patches.counts))} patches, and not {count}")
     return patches
