@@ -119,8 +119,9 @@ class Work:
             given = dict(zip(self.varied, varied, strict=True))
             return fn(*(given.get(k, x) for k, x in enumerate(arrays)))
 
-        _, pull = jax.vjp(of_varied, *(arrays[k] for k in self.varied))
-        return pull(cotangent)
+        value, pull = jax.vjp(of_varied, *(arrays[k] for k in self.varied))
+        # torch always runs its forward pass. Beside it, XLA must not be able to drop that.
+        return (value, *pull(cotangent)) if self.job.torch else pull(cotangent)
 
     def in_jax(self, fn, convert=lambda x: x):
         """`fn` compiled, for the arrays as `convert` leaves them."""
@@ -130,7 +131,7 @@ class Work:
         return Jitted(functools.partial(self._pulled, fn), *arrays)
 
     def in_torch(self, form):
-        """A gradient here includes the whole forward pass."""
+        """A gradient comes after the value, as it does from `in_jax`."""
         first, *rest = map(torches.to_torch, self.arrays)
         tensors = [form.layout(first), *rest]
         if self.cotangent is None:

@@ -111,7 +111,7 @@ def _rolling(name, shape, axis, size, causal=False, gaps=False, **options):
         on_host=_peers(name, axis, size, causal),
         reference=reference,
         unchecked=_OTHER_RESULTS.get(name, ()),
-        tolerance=2e-2,  # their running sums drift in float32
+        tolerance=1e-4 if name in ("mean", "var", "std") else 1e-7,  # their running sums drift
         has_gradient=name in ("mean", "var", "max") and not gaps,  # or `jnp`'s would be NaN
         has_ties=name == "max",
         **options,

@@ -50,10 +50,15 @@ def wait_for(result):
 
 
 def with_backward(fn, cotangent, tensors, varied):
-    """A call that runs `fn`, and gives the gradients of the `tensors` numbered in `varied`."""
+    """A call that gives the value of `fn`, and the gradients of the `tensors` in `varied`."""
     tensors = [x.detach().requires_grad_(k in varied) for k, x in enumerate(tensors)]
     inputs, cotangent = [tensors[k] for k in varied], to_torch(cotangent)
-    return lambda: torch.autograd.grad(fn(*tensors), inputs, cotangent)
+
+    def both():
+        value = fn(*tensors)
+        return value, *torch.autograd.grad(value, inputs, cotangent)
+
+    return both
 
 
 def compiled(fn):
