@@ -107,7 +107,7 @@ def map_tiles(
     It holds one batch of tiles at a time, in the gradient too. The mean of integers is a float.
 
     The blend has the range of a weighted mean in [`fold`][jaxshape.fold]: for large linear tiles,
-    cotangents overflow from 1e33. With named weights it rounds at each tile, so may also overflow
+    cotangents overflow from 1e33. With `weights` by name it rounds at each tile, so may overflow
     within a few units in the last place of the largest float. If one part of a complex number is
     not finite, both may become NaN. A gradient of -0.0 may become 0.0.
 

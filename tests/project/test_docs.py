@@ -85,6 +85,11 @@ def test_the_recipes():
     close(found["by_span"], timed.rolling("5s").mean())
     grouped = series.groupby(found["ids"]).rolling(4, min_periods=1).mean()
     close(found["by_group"], grouped.droplevel(0).sort_index())
+    groups = series.groupby(found["ids"], sort=False)
+    close(found["at_least_two"], groups.rolling(4, min_periods=2).mean())
+    seconds = pd.Series(found["seconds"])
+    correlations = [own.rolling(4, min_periods=1).corr(seconds[own.index]) for _, own in groups]
+    close(found["correlation"], pd.concat(correlations))
     square = np.indices((3, 3))[:, None] - 1 + found["points"][:, :, None, None]
     bilinear = ndimage.map_coordinates(found["image"], square, order=1, mode="grid-constant")
     close(found["looked_up"], bilinear)
