@@ -506,7 +506,7 @@ def test_a_window_that_reaches_over_a_whole_split_axis(size, dilation):
         ({"key": X[:, :5], "value": X[:, :5], "causal": True}, ValueError, "cannot have fewer"),
         ({"size": 0}, ValueError, "size=0 is too small"),
         ({"size": 3.0}, TypeError, "size=3.0 has a float"),
-        ({"size": (3, 3)}, ValueError, "one for each of the 1 axes"),
+        ({"size": (3, 3)}, ValueError, r"one per axis \(1\)"),
         ({"dilation": -1}, ValueError, "dilation=-1 is too small"),
         ({"step": 4}, ValueError, "at most the window's size"),
         ({"causal": 1}, TypeError, "causal=1 must be True or False"),

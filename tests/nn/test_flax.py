@@ -183,7 +183,7 @@ def test_nothing_is_dropped_in_silence(run, options, given, words):
 def test_decoding_refuses_the_new_tokens_entry_alone(name):
     attend = js.nn.attention_fn(SIZE, causal=True, **{name: np.ones((2, 1), bool)})
     cache = normal(2, LENGTH, 1, 4)
-    with pytest.raises(ValueError, match=f"{name} needs an entry for each of the cache's {LENGTH}"):
+    with pytest.raises(ValueError, match=f"{name} in decoding, unless it covers the whole cache"):
         attend(cache[:, :1], cache, cache, mask=np.arange(LENGTH) < 3)
 
 

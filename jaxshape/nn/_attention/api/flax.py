@@ -16,7 +16,7 @@ from jaxshape._jax import meshes
 from jaxshape._sharding import entry
 from jaxshape._types.dims import Shape
 from jaxshape.nn._attention.api.attention import local_attention
-from jaxshape.nn._attention.plan.arguments import check_covers_cache, check_from_flax
+from jaxshape.nn._attention.plan.arguments import check_from_flax
 
 
 def _as_one(batch: Shape, given: ArrayLike, own_axes: int) -> jax.Array:
@@ -79,7 +79,9 @@ def attention_fn(size: int, **options: Any) -> Callable[..., jax.Array]:
         attn_weights_value_einsum: object = None,
     ) -> jax.Array:
         has_einsums = bool(qk_attn_weights_einsum or attn_weights_value_einsum)
-        check_from_flax(query.shape, options, is_causal, module is not None, has_einsums)
+        lacking = {"sow_weights": module is not None, "other einsums": has_einsums}
+        decodes = mask is not None and query.shape[-3] == 1 and key.shape[-3] != 1
+        check_from_flax(query.shape, options, is_causal, decodes, lacking)
         batch, spec = query.shape[:-3], meshes.whole_along(query, [query.ndim - 1])
         query, key, value = (_as_one(batch, jnp.asarray(x, dtype), 3) for x in (query, key, value))
         shown = None if mask is None else _as_one(batch, mask, 3).astype(bool)
@@ -89,8 +91,7 @@ def attention_fn(size: int, **options: Any) -> Callable[..., jax.Array]:
         for name, own_axes in ("where", 1), ("segment_ids", 1), ("query_start", 0):
             if options.get(name) is not None:
                 given[name] = _as_one(batch, options[name], own_axes)
-        if shown is not None and query.shape[1] == 1 and key.shape[1] != 1:
-            check_covers_cache(key.shape, options)
+        if decodes:
             reach = np.prod(size) * np.prod(options.get("dilation", 1))
             given.setdefault("query_start", entry.run(_decoding_position, (), key, shown, reach))
         if is_causal and query.shape[1] != key.shape[1]:  # Flax then counts both from the first

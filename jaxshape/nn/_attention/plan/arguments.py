@@ -77,22 +77,14 @@ def cudnn_window(call: Call, inputs: Inputs, options: Asked, score_fn: object) -
 
 
 def check_from_flax(
-    shape: Shape, options: dict[str, Any], is_causal: bool, sows: bool, has_einsums: bool
+    shape: Shape, options: dict[str, Any], is_causal: bool, decodes: bool, lacking: dict[str, Any]
 ) -> None:
-    """Raise if a Flax layer asks for what local attention with `options` would not do."""
-    asked = {
-        "is_causal, unless it has causal=True": is_causal and not np.all(options.get("causal")),
-        "sow_weights": sows,
-        "other einsums": has_einsums,
-        "return_residual": options.get("return_residual"),
-    } | {f"{name}, which is the layer's to give": name in options for name in _OF_THE_LAYER}
+    """Raise if a Flax layer asks for what is `lacking`, or for what `options` would not do."""
+    asked = lacking | {"return_residual": options.get("return_residual")}
+    asked["is_causal, unless it has causal=True"] = is_causal and not np.all(options.get("causal"))
+    asked |= {f"{name}, which is the layer's to give": name in options for name in _OF_THE_LAYER}
+    for name in "where", "segment_ids":  # the new token's entry would broadcast over the cache
+        is_one = options.get(name) is not None and np.shape(options[name])[-1:] in ((), (1,))
+        asked[f"{name} in decoding, unless it covers the whole cache"] = decodes and is_one
     if unmet := [name for name, is_asked in asked.items() if is_asked]:
         raise Call("nn.attention_fn", shape).error(f"cannot honour {', or '.join(unmet)}")
-
-
-def check_covers_cache(shape: Shape, options: dict[str, Any]) -> None:
-    """Raise if a step of decoding has the new token's id or flag alone, which would broadcast."""
-    for name in "where", "segment_ids":
-        if options.get(name) is not None and np.shape(options[name])[-1:] in ((), (1,)):
-            problem = f"needs an entry for each of the cache's {shape[-3]} keys, and has only one"
-            raise Call("nn.attention_fn", shape).error(f"in decoding, {name} {problem}")

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import jax.numpy as jnp
 
-from jaxshape._jax import meshes
+from jaxshape._jax import meshes, releases
 from jaxshape._types.dims import ceil_div, rough, symbolic
 from jaxshape._types.dtypes import DType, accumulator
 from jaxshape.nn._attention.plan.axis import AttentionAxis
@@ -103,7 +103,9 @@ def schedule(back_end: BackEnd, parted: Sequence[AttentionAxis], inputs: Inputs)
             break
         axes = best
     count = math.prod(axis.blocks * axis.sequences for axis in axes)
-    if symbolic(count):
+    # With three axes in parts, several blocks would give a product eight axes: see `ynnpack`.
+    may_abort = releases.WRONG_REDUCTIONS and sum(axis.parts > 1 for axis in axes) == 3
+    if symbolic(count) or (may_abort and back_end is CPU):
         return Schedule(tuple(axes), 1, factor_dtype)
     # As many blocks and trips, but with the least left over.
     axes = [replace(axis, block=ceil_div(axis.rows, axis.blocks)) for axis in axes]

@@ -7,14 +7,14 @@ from typing import get_args
 import jax.numpy as jnp
 import numpy as np
 
-from jaxshape._core.call import Arg, Call, is_sequence
+from jaxshape._core.call import Arg, Call
+from jaxshape._geometry.plan.arguments import integer_per_axis, per_axis
 from jaxshape._types.dims import Shape, broadcasts, ceil_div, symbolic
 from jaxshape._views.plan.einsum import check_precision
 from jaxshape.nn._attention.plan.axis import AttentionAxis
 from jaxshape.nn._attention.types import Asked, Border, Inputs
 
 NAME = "nn.local_attention"
-_BORDERS = get_args(Border)
 _FLOATS = jnp.floating, "real floats; cast it"
 _KINDS = {
     **dict.fromkeys(["query", "key", "value", "bias", "sinks"], _FLOATS),
@@ -27,16 +27,14 @@ _KINDS = {
 def _check_shapes(call: Call, inputs: Inputs) -> None:
     query, key, value = inputs.query, inputs.key, inputs.value
     if not 4 <= query.ndim <= 6:
-        raise call.arg("query", query).error(
-            "must be (batch, *positions, heads, features), with one to three axes of positions"
-        )
+        problem = "must be (batch, *positions, heads, features), with 1 to 3 axes of positions"
+        raise call.arg("query", query).error(problem)
     batch, *_, features = query.shape
     if key.ndim != query.ndim or (key.shape[0], key.shape[-1]) != (batch, features):
         raise call.arg("key", key).error("must have the query's rank, batch and features")
     if value.shape[:-1] != key.shape[:-1]:
-        raise call.arg("value", value).error(
-            f"must have the key's shape, {key.shape}, but for its features"
-        )
+        problem = f"must have the key's shape, {key.shape}, but for its features"
+        raise call.arg("value", value).error(problem)
     if symbolic(*query.shape[-2:], *key.shape[-2:], value.shape[-1]):
         raise call.error("only the batch and the positions can be symbolic", TypeError)
     if key.shape[-2] == 0 or query.shape[-2] % key.shape[-2] != 0:
@@ -82,23 +80,9 @@ def number(arg: Arg) -> float:
     return float(arg.value)
 
 
-def _for_each_axis(arg: Arg) -> tuple[object, ...]:
-    count = arg.call.rank - 3
-    if not is_sequence(arg.value):
-        return (arg.value,) * count
-    arg.check_static(arg.value, "a tuple")
-    if len(arg.items()) != count:
-        raise arg.error(f"must be one value, or one for each of the {count} axes of positions")
-    return arg.items()
-
-
-def _positive(arg: Arg) -> list[int]:
-    return [arg.bounded(arg.parse(item), 1) for item in _for_each_axis(arg)]
-
-
 def _flags(arg: Arg) -> list[bool]:
     arg.check_static(arg.value, "a Python bool")
-    items = _for_each_axis(arg)
+    items = per_axis(arg, arg.call.rank - 3, "bool")
     if not all(isinstance(item, bool | np.bool_) for item in items):
         raise arg.error("must be True or False, or one of those for each axis", TypeError)
     return list(map(bool, items))
@@ -106,10 +90,11 @@ def _flags(arg: Arg) -> list[bool]:
 
 def _axes(call: Call, inputs: Inputs, asked: Asked, sizes: Sequence[int]) -> list[AttentionAxis]:
     of_step, of_border = call.arg("step", asked.step), call.arg("border", asked.border)
-    dilations = _positive(call.arg("dilation", asked.dilation))
-    borders: list[Border] = [of_border.pick(one, *_BORDERS) for one in _for_each_axis(of_border)]
+    dilations = integer_per_axis(call.arg("dilation", asked.dilation), len(sizes))
+    names = per_axis(of_border, len(sizes), "name")
+    borders: list[Border] = [of_border.pick(name, *get_args(Border)) for name in names]
     flags = _flags(call.arg("causal", asked.causal))
-    each = zip(sizes, dilations, _positive(of_step), flags, borders, strict=True)
+    each = zip(sizes, dilations, integer_per_axis(of_step, len(sizes)), flags, borders, strict=True)
     axes = []
     for along, (size, dilation, step, causal, border) in enumerate(each, 1):
         queries, keys = inputs.query.shape[along], inputs.key.shape[along]
@@ -144,6 +129,6 @@ def checked_axes(inputs: Inputs, options: Asked) -> list[AttentionAxis]:
     cap = call.arg("soft_cap", options.soft_cap)
     if cap.value is not None and not 0 < number(cap) < math.inf:
         raise cap.error("must be positive and finite, or None")
-    sizes = _positive(call.arg("size", options.size))
+    sizes = integer_per_axis(call.arg("size", options.size), call.rank - 3)
     _check_extras(call, inputs, sizes)
     return _axes(call, inputs, options, sizes)
