@@ -412,7 +412,7 @@ class TestCudnn:
     [
         ({"border": "wrap", "size": 22}, ValueError, "would meet a key twice on axis 1"),
         ({"border": "wrap", "size": 4, "dilation": 7}, ValueError, "would meet a key twice"),
-        ({"border": ["omit"] * 2}, ValueError, "one for each of the 1 axes"),
+        ({"border": ["omit"] * 2}, ValueError, r"one per axis \(1\)"),
         ({"segment_ids": X[..., 0, 0]}, TypeError, "must hold integers"),
         ({"segment_ids": np.zeros(5, int)}, ValueError, r"broadcast to the shape \(2, 21\)"),
         ({"mask": X[0, :, 0, 0]}, TypeError, "must hold booleans"),
