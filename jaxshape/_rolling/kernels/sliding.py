@@ -64,6 +64,12 @@ def _group_size(size: int, step: int) -> int:
     return max(range(MOST_MERGED, 1, -1), key=merit)
 
 
+def _leaves_taps(size: int) -> bool:
+    """Whether some pass leaves taps over, in windows that lie one cell apart."""
+    group = _group_size(size, step=1)
+    return size > MOST_MERGED and (size % group != 0 or _leaves_taps(size // group))
+
+
 def _blocks(how: Reduction[Summary], run: Run[Summary], axis: Axis, block: int) -> Run[Summary]:
     """Reduce the first blocks of `run`, as many as the windows of `axis` reach."""
     assert how.merge_axis
@@ -143,11 +149,19 @@ def slide(how: Reduction[Summary], run: Run[Summary], axis: Axis) -> Run[Summary
     # A window is a `group` of equal runs, and any taps left over.
     group = _group_size(size, axis.step)
     length = size // group
-    apart = math.gcd(axis.step, group * dilation)  # only runs this far apart are ever read
-    outer = replace(axis, size=length, step=axis.step // apart, dilation=group * dilation // apart)
-    inner = replace(axis, count=outer.reach, size=group, step=apart)
-    whole = slide(how, how.stored(slide(how, run, inner)), outer)
-    return how.merged([whole, *taps_from(length * group)])
+    if axis.step == 1 and _leaves_taps(size):
+        # As in Horner's rule, each pass reads just the one before, and the cells themselves. The
+        # other way round, every pass that leaves taps over is kept in memory until the last.
+        inner = replace(axis, count=axis.count + (group - 1) * length * dilation, size=length)
+        runs = how.stored(slide(how, run, inner))
+        whole = [how.take(runs, axis, k * length * dilation) for k in range(group)]
+    else:
+        apart = math.gcd(axis.step, group * dilation)  # only runs this far apart are ever read
+        outer = replace(axis, size=length, step=axis.step // apart)
+        outer = replace(outer, dilation=group * dilation // apart)
+        inner = replace(axis, count=outer.reach, size=group, step=apart)
+        whole = [slide(how, how.stored(slide(how, run, inner)), outer)]
+    return how.merged([*whole, *taps_from(length * group)])
 
 
 def _with_repeats(how: Reduction[Summary], run: Run[Summary], axis: Axis) -> Run[Summary]:
