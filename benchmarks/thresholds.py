@@ -184,6 +184,7 @@ def statistics():
         return window_means._exact(ANYWHERE, windows, x)
 
     yield trial("window_means._in_doubles", by_consensus, "means of 499, with gaps", gappy_mean)
+    yield trial("sliding._leaves_taps", never, "variances of 499", rolling(1, 499, reduce="var"))
     for phases in 1, 2:
         name = "_rolling.kernels.sliding.FLOAT64_PHASES"
         yield Trial(name, phases, "means of 499, with gaps", gappy_mean, ((16, 100_000),))

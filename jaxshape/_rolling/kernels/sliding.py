@@ -84,10 +84,10 @@ def _blocks(how: Reduction[Summary], run: Run[Summary], axis: Axis, block: int) 
     return how.stored(Run(summary, run.count * block, run.cells * block))
 
 
-def suits_phases(axis: Axis) -> bool:
-    """Whether there are many windows, one cell apart, and too long for one pass."""
-    dense = axis.step == 1 and axis.dilation == 1
-    return dense and axis.size > MOST_REREADS and bool(at_least(axis.count, _LEAST_WINDOWS))
+def suits_phases(*axes: Axis) -> bool:
+    """Whether any of `axes` has many windows, one cell apart, and too long for one pass."""
+    long = [axis for axis in axes if axis.step == axis.dilation == 1 and axis.size > MOST_REREADS]
+    return any(at_least(axis.count, _LEAST_WINDOWS) for axis in long)
 
 
 def _by_phases(how: Reduction[Summary], run: Run[Summary], axis: Axis) -> Run[Summary]:

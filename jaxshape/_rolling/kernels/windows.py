@@ -82,17 +82,13 @@ class Windows:
         how: Reduction[None] = Reduction(lambda parts: None)
         run = self._run(how, None)
         # In one loop with a sum by phases, a CPU takes 1.7 times as long over means of 499.
-        return (how.stored(run) if self._suits_phases else run).count
-
-    @property
-    def _suits_phases(self) -> bool:
-        return any(map(sliding.suits_phases, self.geometry.axes))
+        return (how.stored(run) if sliding.suits_phases(*self.geometry.axes) else run).count
 
     def phased_on_gpu(self, work: Callable[..., Result], *arrays: object) -> Result:
         """`work(self, *arrays)`, by phases where they pay."""
         # A stand-in has no transpose for integers, which `jax.linear_transpose` may ask for.
         floats = all(is_inexact(x.dtype) for x in jax.tree.leaves(arrays))
-        if not floats or not self._suits_phases:
+        if not floats or not sliding.suits_phases(*self.geometry.axes):
             return work(self, *arrays)
 
         def on_target(target: Target, windows: Windows, *given: object) -> Result:
