@@ -34,7 +34,7 @@ MOST_MERGED = 8
 # A longer one merges about this many to a pass. By eights, means of 1,000 take 1.6 times as long.
 BEST_MERGED = 4
 # A number that divides the size is preferred even if it is this much further from the best.
-# Otherwise, means of 1,000 take 1.5 times as long, and twice the scratch.
+# Otherwise, the gradient of maxima of 250 takes 1.8 times as long.
 _WORTH_OF_DIVIDING = 2
 # Blocks at least this long, which no window splits, are reduced as an axis of their own. Otherwise,
 # maxima of 256 by 256 take 1.7 times as long.
@@ -62,12 +62,6 @@ def _group_size(size: int, step: int) -> int:
         return math.gcd(group, step), bonus - abs(group - BEST_MERGED)
 
     return max(range(MOST_MERGED, 1, -1), key=merit)
-
-
-def _leaves_taps(size: int) -> bool:
-    """Whether some pass leaves taps over, in windows that lie one cell apart."""
-    group = _group_size(size, step=1)
-    return size > MOST_MERGED and (size % group != 0 or _leaves_taps(size // group))
 
 
 def _blocks(how: Reduction[Summary], run: Run[Summary], axis: Axis, block: int) -> Run[Summary]:
@@ -146,22 +140,14 @@ def slide(how: Reduction[Summary], run: Run[Summary], axis: Axis) -> Run[Summary
     if size <= MOST_MERGED:
         return how.merged(taps_from(0))
 
-    # A window is a `group` of equal runs, and any taps left over.
+    # A window is `length` equal runs, and any taps left over.
     group = _group_size(size, axis.step)
     length = size // group
-    if axis.step == 1 and _leaves_taps(size):
-        # As in Horner's rule, each pass reads just the one before, and the cells themselves. The
-        # other way round, every pass that leaves taps over is kept in memory until the last.
-        inner = replace(axis, count=axis.count + (group - 1) * length * dilation, size=length)
-        runs = how.stored(slide(how, run, inner))
-        whole = [how.take(runs, axis, k * length * dilation) for k in range(group)]
-    else:
-        apart = math.gcd(axis.step, group * dilation)  # only runs this far apart are ever read
-        outer = replace(axis, size=length, step=axis.step // apart)
-        outer = replace(outer, dilation=group * dilation // apart)
-        inner = replace(axis, count=outer.reach, size=group, step=apart)
-        whole = [slide(how, how.stored(slide(how, run, inner)), outer)]
-    return how.merged([*whole, *taps_from(length * group)])
+    apart = math.gcd(axis.step, group * dilation)  # only runs this far apart are ever read
+    outer = replace(axis, size=length, step=axis.step // apart, dilation=group * dilation // apart)
+    inner = replace(axis, count=outer.reach, size=group, step=apart)
+    runs = how.stored(slide(how, run, inner))
+    return how.merged([slide(how, runs, outer), *taps_from(length * group)])
 
 
 def _with_repeats(how: Reduction[Summary], run: Run[Summary], axis: Axis) -> Run[Summary]:
