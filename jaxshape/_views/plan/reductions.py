@@ -25,8 +25,6 @@ from jaxshape._views.plan import sharing
 from jaxshape._views.types.chain import Viewed
 from jaxshape._views.types.expression import Expression
 
-_SHORT_BLOCK = 8
-
 
 def reduced_labels(call: Call, how: Statistic, axis: object, dtype: DType, masked: bool) -> Axes:
     """The labels that a view of `dtype` is reduced over, in order."""
@@ -83,12 +81,9 @@ def plan(how: Statistic, reduced: Axes, layout: Layout) -> ReductionPlan | None:
             before.slice(axis, fixed(start), box.cells.shape[axis])
     lines = lines_of(box.inside)
     # Blocks that touch stay windows, unless their positions are reduced: as rows, a logsumexp takes
-    # twice as long. But the gradient of short maxima is 1.6 to 4 times as fast on rows.
-    pairs = [line.labels for line in lines if len(line.labels) == 2]
-    pools = all(position.number not in reduced for position, _ in pairs)
-    is_extreme = how.reducer.picks_cell and how.reducer.empty is None
-    suits_rows = is_extreme and all(rough(tap.size) <= _SHORT_BLOCK for _, tap in pairs)
-    lines = recipes.factor(before, lines, keeps_pairs=pools and not suits_rows)
+    # three times as long.
+    positions = [line.labels[0].number for line in lines if len(line.labels) == 2]
+    lines = recipes.factor(before, lines, keeps_pairs=set(reduced).isdisjoint(positions))
     for axis, line in enumerate(lines):
         numbers = {label.number for label in line.labels}
         taps = numbers.intersection(reduced)
