@@ -11,9 +11,9 @@ from jaxshape._types.dims import ceil_div, symbolic
 from jaxshape._types.dtypes import DType, accumulator
 
 # On a CPU, a tap is worth a pass of its own if it has at least this many cells. Otherwise, a 7x7
-# correlation takes 1.4 times as long, and so does the gradient of a filter for each pixel.
+# correlation takes 1.7 times as long.
 MANY_CELLS = 2**15
-# Up to this many such passes are written out. In a loop, that gradient takes 1.4 times as long.
+# Up to this many such passes are written out. In a loop, it takes 1.6 times as long.
 MOST_UNROLLED = 8
 # But no formula of a higher cost, since each pass compiles it for up to 32 slices. Written out, the
 # gradient of a masked 7x7 softmax has 4 times the instructions, and runs in 0.8 of the time.
@@ -23,7 +23,8 @@ MOST_COST_UNROLLED = 32
 _BLOCKS_IN_ROOM = 4
 # A formula may copy terms of up to this many times the smallest large one. With no limit, scratch
 # for the gradient of a variance of 1,001 in bfloat16 is 14 times the arrays, where 8 are promised.
-_MOST_COPIED = 4.5
+# It is as high as that promise allows, since blocks take up to twice as long.
+_MOST_COPIED = 5.5
 # Or else it goes in blocks, each of which copies this many times that term.
 _COPIED_BY_BLOCK = 1.5
 
