@@ -82,6 +82,10 @@ def rolling(axis, size, step=1, **options):
     return lambda x: js.reduce_windows(x, axis, size, step, **options)
 
 
+def gradient_of(fn, argument=0):
+    return jax.grad(lambda *arrays: (fn(*arrays) ** 2).sum(), argument)
+
+
 def product(subscripts, axes, size, step=1, **geometry):
     return lambda x, *rest: js.einsum(
         subscripts, js.view(x).unfold(axes, size, step, **geometry), *rest
@@ -165,17 +169,19 @@ def statistics():
     maxima = rolling(1, 256, 256, reduce="max")
     yield trial("sliding.LONG_BLOCK", NO_LIMIT, "maxima of 256, by 256", maxima, (64, 65536))
     yield trial("runs.end_pass", unchanged, "sums of 250", rolling(1, 250))
-    yield trial("windows.MOST_REMADE", 0, "3x3 sums", rolling((0, 1), 3), (1024, 1024))
+    pooling = rolling((1, 2), 2, 2, reduce="max")
+    yield trial("windows.MOST_REMADE", 0, "2x2 max pooling", pooling, (16, 56, 56, 64))
     yield trial("windows.MOST_REMADE", 8, "7x7 sums", rolling((0, 1), 7), (1024, 1024))
     yield trial("footprints.MOST_FUSED", NO_LIMIT, "sums over a disk", over_disk, (1024, 1024))
     yield trial("ranks.MOST_WIRES", 48, "7x7 medians", median((0, 1), 7), image)
     yield trial("ranks.LEAST_STEPS", NO_LIMIT, "medians of 64, by 16", median(1, 64, 16), short)
     yield trial("counting.MOST_TAPS", 8, "medians of 128, by 64", median(1, 128, 64), short)
-    yield trial("networks.STEPS_PER_PASS", 1, "medians of 201", median(1, 201), short)
-    spread = jax.grad(lambda x: (rolling(1, 5, reduce="std")(x) ** 2).sum())
+    spread = gradient_of(rolling(1, 5, reduce="std"))
     yield trial("moments.end_pass", of_values_alone, "the gradient of deviations of 5", spread)
-    energy = jax.grad(lambda x: (rolling(1, 250)(x) ** 2).sum())
-    yield trial("window_sums.total", Windows.total, "the gradient of sums of 250", energy)
+    name, case = "window_sums.total", "the gradient of sums over a disk"
+    yield trial(name, Windows.total, case, gradient_of(over_disk), (1024, 1024))
+    case, pooling = "the gradient of 4x4 average pooling", rolling((2, 3), 4, 4, reduce="mean")
+    yield trial(name, Windows.total, case, gradient_of(pooling), (16, 3, 512, 512))
 
     def gappy_mean(x):
         return js.reduce_windows(x, 1, 499, reduce="mean", where=x > 0.1)
@@ -184,13 +190,12 @@ def statistics():
         return window_means._exact(ANYWHERE, windows, x)
 
     yield trial("window_means._in_doubles", by_consensus, "means of 499, with gaps", gappy_mean)
-    yield trial("sliding._leaves_taps", never, "variances of 499", rolling(1, 499, reduce="var"))
     for phases in 1, 2:
         name = "_rolling.kernels.sliding.FLOAT64_PHASES"
         yield Trial(name, phases, "means of 499, with gaps", gappy_mean, ((16, 100_000),))
-    causal = rolling(1, 250, reduce="var", padding="causal", pad_mode="omit")
+    causal = rolling(1, 20, reduce="std", padding="causal")
     name = "_rolling.plan.statistics.LEAST_INNER_WINDOWS"
-    yield Trial(name, NO_LIMIT, "causal variances of 250", causal, ((200, 5000),))
+    yield Trial(name, NO_LIMIT, "causal deviations of 20", causal, ((16, 100_000),))
 
 
 def moves():
@@ -208,13 +213,15 @@ def moves():
 
     yield Trial("_slices.kernels.LEAST_SPANS", 0, "half of a ring buffer", ring, ((8, 1000, 128),))
 
-    def add(name, other, case, index):
-        fn = lambda x: js.view(x)[index].add(1.0)  # noqa: E731
-        return Trial(f"_strided.kernels.strided.{name}", other, case, fn, ((2**21,),))
+    def add(name, other, case, index, times=1):
+        def fn(x):
+            return lax.fori_loop(0, times, lambda _, y: js.view(y)[index].add(1.0), x)
 
-    yield add("MOST_BOX_GROWTH", 1, "every second cell", np.s_[::2])
-    yield add("MOST_BOX_GROWTH", NO_LIMIT, "every 64th cell", np.s_[::64])
-    yield add("MOST_ARRAY_GROWTH", 0, "every second cell but one", np.s_[2::2])
+        return Trial(f"_strided.kernels.strided.{name}", other, case, fn, ((1024, 1024),))
+
+    yield add("MOST_BOX_GROWTH", 1, "every second column", np.s_[:, ::2])
+    yield add("MOST_BOX_GROWTH", NO_LIMIT, "every 64th row, in a loop", np.s_[::64], times=16)
+    yield add("MOST_ARRAY_GROWTH", 0, "all but the border", np.s_[1:-1, 1:-1])
 
 
 def contractions():
@@ -256,6 +263,11 @@ def contractions():
     by_pixel = product("bhwcij,bhwij->bhwc", (1, 2), 7)
     name, shapes = "_contraction.kernels.shifts.RUNNING_SUMS", ((2, 62, 62, 96), (2, 56, 56, 7, 7))
     yield Trial(name, 1, "a 7x7 filter for each pixel", by_pixel, shapes)
+
+    def dilation(x, heights):
+        return (js.view(x).unfold((1, 2), 7) + heights).max((3, 4))
+
+    yield Trial(name, 1, "a 7x7 grey dilation", dilation, ((4, 512, 512), (7, 7)))
     spread = transposed("bhwc,ijc->bhwcij", (2, 211, 211, 3), (1, 2), 11, 5)
     shapes = (2, 41, 41, 3), (11, 11, 3)
     yield trial("shifts.MOST_PRODUCTS_AT_NEED", 0, "11x11 by 5, transposed", spread, *shapes)
@@ -276,6 +288,12 @@ def formulas():
     shapes, choice = ((4, 512, 512), (7, 7)), "_contraction.plan.choice"
     yield Trial(f"{choice}.MOST_COST", 300, "a bilateral gradient", pulled, shapes)
     yield Trial(f"{choice}.LEAST_COST_FOR_SLOPE", NO_LIMIT, "a bilateral gradient", pulled, shapes)
+
+    def density(past, now):
+        return (-((js.view(past).unfold(1, 250) - now[..., None]) ** 2)).map(jnp.exp).sum(-1)
+
+    name, case = f"{choice}.LEAST_COST_FOR_SLOPE", "a kernel density's gradient"
+    yield Trial(name, NO_LIMIT, case, gradient_of(density, 1), ((8, 20249), (8, 20000)))
 
     def bessels(w, x, shape):
         return (w - x[..., None, None]).map(jnp.i0).sum((3, 4)).sum()
@@ -328,18 +346,14 @@ def stages():
 
 
 def views():
-    def keeping(keeps_pairs, factor=recipes.factor):
-        return lambda *args, **options: factor(*args, **options | {"keeps_pairs": keeps_pairs})
+    def in_rows(*args, factor=recipes.factor, **options):
+        return factor(*args, **options | {"keeps_pairs": False})
 
     def soft_maxima(x):
         return js.view(x).unfold(1, 50, 50).logsumexp(-1)
 
-    def energy(x):
-        return ((js.view(x).unfold((1, 2), 2, 2) ** 2).max((-2, -1)) ** 2).sum()
-
-    name, image = "_strided.plan.recipes.factor", (8, 224, 224, 32)
-    yield Trial(name, keeping(False), "logsumexps of 50, by 50", soft_maxima, ((6, 200000),))
-    yield Trial(name, keeping(True), "the gradient of 2x2 maxima", jax.grad(energy), (image,))
+    name = "_strided.plan.recipes.factor"
+    yield Trial(name, in_rows, "logsumexps of 50, by 50", soft_maxima, ((6, 200000),))
 
     def smoothed(x, bell):
         return js.fold(js.view(x).unfold((1, 2), 7) * bell, (1, 2), 256)
@@ -364,7 +378,8 @@ def blocks():
     case = "a variance's gradient"
     yield trial("loops._MOST_COPIED", NO_LIMIT, case, jax.grad(spread), (2**18,), dtype="bfloat16")
     name = "_rolling.kernels.sliding._WORTH_OF_DIVIDING"
-    yield Trial(name, 0, "means of 1,000", rolling(1, 1000, reduce="mean"), ((8, 131072),))
+    maxima = gradient_of(rolling(1, 250, reduce="max"))
+    yield Trial(name, 0, "the gradient of maxima of 250", maxima, ((8, 131072),))
 
 
 def meshes():
@@ -396,7 +411,7 @@ def layers():
     yield on_cpu({"least_queries": 1}, "3x3", image, 3)
     yield on_cpu({"least_queries": 64}, "7x7", image, 7)
     yield on_cpu({"most_queries": 32}, "causal 1,024", text, 1024, causal=True)
-    yield on_cpu({"cache": NO_LIMIT}, "causal 1,024", (1, 16384, 4, 64), 1024, causal=True)
+    yield on_cpu({"cache": NO_LIMIT}, "128 in long texts", (8, 8192, 12, 64), 128)
     yield on_cpu({"share": 0}, "7x7", image, 7)
     yield on_cpu(ACCELERATOR._asdict(), "7x7", image, 7)._replace(case="7x7, as on a GPU")
     halos = attention("_MOST_HALO_GROWTH", NO_LIMIT, "13x13 on 8 devices", (1, 56, 56, 2, 32), 13)

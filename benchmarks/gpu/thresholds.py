@@ -34,6 +34,9 @@ def trials():
     yield Trial(name, 8, "sums of 20", rolling(1, 20), (series,)), "float32"
     yield Trial(name, NO_LIMIT, "sums of 250", rolling(1, 250), (series,)), "float32"
 
+    name, medians = "_rolling.kernels.networks.STEPS_PER_PASS", rolling(1, 251, reduce="median")
+    yield Trial(name, 1, "medians of 251", medians, (series,)), "float32"
+
     def tiled(x):
         return js.map_tiles(jnp.tanh, x, (0, 1), 64, 8, batch_size=128)
 

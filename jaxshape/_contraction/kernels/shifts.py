@@ -33,7 +33,7 @@ from jaxshape._strided.types import Layout, Stride
 from jaxshape._types.dims import Dim, Shape, ceil_div, replaced
 from jaxshape._types.values import fixed
 
-# With one running sum, a 7x7 filter for each pixel takes 1.4 times as long.
+# With one running sum, a 7x7 grey dilation takes 1.7 times as long.
 RUNNING_SUMS = 4
 
 

@@ -31,8 +31,8 @@ MOST_COST = 3000
 # On built windows, XLA:CPU stores about one step of a formula for this much of its cost. Counted as
 # none, the gradient of a 7x7 sum of i0 takes 12 times its arrays, and 5 times as long.
 COST_PER_STORED = 64
-# From this cost, a slope is summed beside the values. If not, a bilateral filter's gradient takes
-# 1.4 times as long.
+# From this cost, a slope is summed beside the values. If not, a kernel density's gradient takes
+# 2.3 times as long, and a bilateral filter's 1.4.
 LEAST_COST_FOR_SLOPE = 10
 # A band's matrix products need at least this many channels. Without them, a band of 129 on 16 takes
 # over 40 times as long.

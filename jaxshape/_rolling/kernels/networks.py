@@ -17,8 +17,8 @@ from jaxshape._core.arrays import cut, pad, split
 from jaxshape._jax.fences import fence
 from jaxshape._types.dims import ceil_div
 
-# How many steps of a bitonic merge one pass over the array takes. At 1, medians of 201 take 1.2
-# times as long.
+# How many steps of a bitonic merge one pass over the array takes. At 1, XLA's estimate for
+# medians of 251 on an H100 is 1.5 times as long, in 106 launches for 67. A CPU takes 1.1 to 1.4.
 STEPS_PER_PASS = 2
 
 

@@ -2,10 +2,10 @@
 
 With the footprint [1 1 0 1], window i holds cells i, i + 1 and i + 3. So cell j gets the cotangents
 of windows j - 3, j - 1 and j, which is the footprint [1 0 1 1] on the cotangent, padded by 3. JAX
-would pad it for each term, and take 2.5 times as long for sums of 250, or 10 for a footprint.
+would pad it for each term, and take 2 to 3.5 times as long over a disk.
 
 Blocks are windows that just touch, as in pooling. Each cell gets the cotangent of its own block:
-[a b] gives [a a b b]. JAX would add [a 0 b 0] and [0 a 0 b], and take 2 to 8 times as long.
+[a b] gives [a a b b]. JAX would add [a 0 b 0] and [0 a 0 b], and take up to 4 times as long.
 """
 
 from dataclasses import dataclass, replace

@@ -25,7 +25,7 @@ from jaxshape._types.values import Count
 Result = TypeVar("Result")
 
 # Runs of up to so many cells are not stored before the next axis, but made again for each of its
-# taps. Stored, 3x3 sums take 1.1 times as long. Made again, 7x7 sums take 2.3.
+# taps. Stored, 2x2 max pooling takes 1.8 times as long. Made again, 7x7 sums take 2.3.
 MOST_REMADE = 3
 
 

@@ -29,7 +29,7 @@ from jaxshape._types.values import PyTree
 NAME = "reduce_windows"
 
 # The windows that hold no omitted padding go by themselves, with no counts to keep, if they are at
-# least so many, and this share of all. Otherwise, causal variances of 250 take 1.9 times as long.
+# least so many, and this share of all. Otherwise, causal deviations of 20 take 2.4 times as long.
 LEAST_INNER_WINDOWS, _LEAST_INNER_SHARE = 256, 3 / 4
 
 

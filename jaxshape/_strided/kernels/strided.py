@@ -22,11 +22,10 @@ from jaxshape._types.dtypes import index_dtype
 from jaxshape._types.values import Mask, fixed
 
 # An add passes over its whole box, unless that has over so many times its cells. Then it scatters.
-# Scattered, every second cell takes 8.4 times as long. But where the array is copied anyway, a pass
-# over every 64th takes 0.6 of the time.
+# Scattered, every second column takes 75 times as long. In its box, every 64th row takes 6.
 MOST_BOX_GROWTH = 4
-# It passes over the whole array, if that is at most so many times the box. In the box, every second
-# cell of nearly all takes 2.1 times as long.
+# It passes over the whole array, if that is at most so many times the box. In the box, all but the
+# border takes 2.3 times as long.
 MOST_ARRAY_GROWTH = 2
 
 

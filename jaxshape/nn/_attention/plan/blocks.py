@@ -34,7 +34,7 @@ class BackEnd(NamedTuple):
     multiplies_narrow: bool  # whether it has matrix products of 16-bit floats
 
 
-# With a least of 1 query, 3x3 takes 1.6 times as long. With no `cache`, long texts take 1.1.
+# With a `share` of 0, 7x7 takes 1.9 times as long. With no `cache`, long texts take 1.2 to 1.5.
 CPU = BackEnd(16, 128, share=0.4, spare=2 * _MIB, cache=12 * _MIB, multiplies_narrow=False)
 # Each trip launches its kernels again, so trips are as large as the bound on scratch lets them be.
 ACCELERATOR = BackEnd(64, 256, share=1.8, spare=192 * _MIB, cache=math.inf, multiplies_narrow=True)
