@@ -14,6 +14,8 @@ _RELEASE = jax.__version_info__
 
 # XLA:CPU's library of reductions gives wrong results: see `ynnpack.py`.
 WRONG_REDUCTIONS = _RELEASE < (0, 12, 2)
+# XLA:CPU ends the process on a large matrix product of exactly 8 axes.
+EIGHT_AXES_ABORT = _RELEASE < (0, 12, 2)
 # XLA:CPU's convolution reads outside an array whose start it crops:
 # github.com/openxla/xla/issues/48713.
 CONVOLUTION_READS_OUTSIDE = _RELEASE < (0, 12, 2)

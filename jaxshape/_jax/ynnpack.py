@@ -6,7 +6,6 @@ XLA hands it the arithmetic that leads to the reduction too. In JAX 0.10.2, it g
 - A sum of a broadcast, along the broadcast axis and another. Its threads race.
 - A sum of a very wide matrix product, or of its squares: github.com/jax-ml/jax/issues/39103.
 - A sum of products of 7 or 8 axes, which may crash: github.com/jax-ml/jax/issues/39257.
-- A matrix product of exactly 8 axes, which aborts.
 - A maximum or minimum, which skips a NaN.
 
 JAX 0.11.2 still has the first and the last, and 0.12.2 has none. No kernel can tell whether its

@@ -5,6 +5,9 @@ fails on a new release, its workaround has expired there: bound it in `_jax/rele
 """
 
 import re
+import signal
+import subprocess
+import sys
 from pathlib import Path
 
 import jax
@@ -58,6 +61,17 @@ def wrong_reductions():
     x = np.ones((64, 4096), np.float32)
     x[:, 1000] = np.nan
     return not np.isnan(jax.jit(lambda y: y.max(1))(x)).all()
+
+
+@fault
+def eight_axes_abort():
+    program = (
+        "import jax.numpy as jnp; x = jnp.ones((2,) * 6 + (48, 48));"
+        "jnp.einsum('...qf,...kf->...qk', x, x).block_until_ready()"
+    )
+    ended = subprocess.run([sys.executable, "-c", program], capture_output=True, check=False)
+    assert ended.returncode in (0, -signal.SIGABRT), ended.stderr
+    return ended.returncode != 0
 
 
 @fault

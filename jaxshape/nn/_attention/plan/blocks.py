@@ -32,10 +32,12 @@ class BackEnd(NamedTuple):
     spare: int
     cache: float  # it takes several blocks only while they fit so many bytes
     multiplies_narrow: bool  # whether it has matrix products of 16-bit floats
+    aborts_at_eight_axes: bool = False  # of a matrix product
 
 
 # With a `share` of 0, 7x7 takes 1.9 times as long. With no `cache`, long texts take 1.2 to 1.5.
 CPU = BackEnd(16, 128, share=0.4, spare=2 * _MIB, cache=12 * _MIB, multiplies_narrow=False)
+CPU = CPU._replace(aborts_at_eight_axes=releases.EIGHT_AXES_ABORT)
 # Each trip launches its kernels again, so trips are as large as the bound on scratch lets them be.
 ACCELERATOR = BackEnd(64, 256, share=1.8, spare=192 * _MIB, cache=math.inf, multiplies_narrow=True)
 
@@ -103,9 +105,8 @@ def schedule(back_end: BackEnd, parted: Sequence[AttentionAxis], inputs: Inputs)
             break
         axes = best
     count = math.prod(axis.blocks * axis.sequences for axis in axes)
-    # With three axes in parts, several blocks would give a product eight axes: see `ynnpack`.
-    may_abort = releases.WRONG_REDUCTIONS and sum(axis.parts > 1 for axis in axes) == 3
-    if symbolic(count) or (may_abort and back_end is CPU):
+    would_have_eight = sum(axis.parts > 1 for axis in axes) == 3  # axes, in a trip of several
+    if symbolic(count) or (would_have_eight and back_end.aborts_at_eight_axes):
         return Schedule(tuple(axes), 1, factor_dtype)
     # As many blocks and trips, but with the least left over.
     axes = [replace(axis, block=ceil_div(axis.rows, axis.blocks)) for axis in axes]
