@@ -43,8 +43,13 @@ _TORCHS_KEYWORDS = {
     "storage_offset": ["offset"],
     "unbiased": ["ddof"],
 }
-# These are the keywords of `F.unfold` and `F.fold`, whose namesakes here do another job.
-_OF_COLUMNS = "kernel_size", "output_size"
+# Hints for the functions of one name alone. `F.unfold` and `F.fold` do another job than their
+# namesakes here, and torch counts the axes of `swapaxes` from 0.
+_OWN_HINTS = {
+    "unfold": {"kernel_size": "js.nn.unfold"},
+    "fold": {"kernel_size": "js.nn.fold", "output_size": "js.nn.fold"},
+    "swapaxes": {"dim0": "axis1= and axis2=", "dim1": "axis1= and axis2="},
+}
 
 
 def is_sequence(value: object) -> bool:
@@ -267,13 +272,10 @@ def _hints(fn: Callable[..., object]) -> dict[str, str]:
     taken, hints = inspect.signature(fn).parameters, {}
     for theirs, names in _TORCHS_KEYWORDS.items():
         ours = next((name for name in names if name in taken), None)
-        if ours and theirs not in taken:
+        if ours:
             hints[theirs] = f"{ours}="
-    if fn.__name__ in ("unfold", "fold"):
-        hints |= {theirs: f"js.nn.{fn.__name__}" for theirs in _OF_COLUMNS if theirs not in taken}
-    if fn.__name__ == "swapaxes":  # torch counts these from 0
-        hints |= dict.fromkeys(("dim0", "dim1"), "axis1= and axis2=")
-    return hints
+    hints |= _OWN_HINTS.get(fn.__name__, {})
+    return {theirs: hint for theirs, hint in hints.items() if theirs not in taken}
 
 
 def hints_at_torch(fn: Function) -> Function:
@@ -282,8 +284,9 @@ def hints_at_torch(fn: Function) -> Function:
 
     @functools.wraps(fn)
     def checked(*args: object, **keywords: object) -> object:
-        for theirs in filter(hints.__contains__, keywords):
-            raise TypeError(f"{fn.__name__}: {theirs}= is torch's spelling; write {hints[theirs]}")
+        for name in keywords:
+            if name in hints:
+                raise TypeError(f"{fn.__name__}: {name}= is torch's spelling; write {hints[name]}")
         return fn(*args, **keywords)
 
     return cast(Function, checked)
