@@ -9,7 +9,7 @@ is the `scale` of 3. A power of two rounds nothing, and the mean is the scaled s
 
 import functools
 from collections.abc import Sequence
-from typing import TypeAlias
+from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -19,30 +19,20 @@ from jax import lax
 from jaxshape._types.dtypes import DType, unsigned
 from jaxshape._types.values import Count
 
-_Float: TypeAlias = jax.Array | np.floating
+_Float = TypeVar("_Float", jax.Array, np.floating)
 
 
-def _cleared(x: jax.Array, bits: int) -> jax.Array:
+def _cleared(x: _Float, bits: int) -> _Float:
     """`x` with its last `bits` bits 0. Unlike arithmetic, this is nothing that XLA may rewrite."""
     word = unsigned(x.dtype)
-    return lax.bitcast_convert_type(
-        lax.bitcast_convert_type(x, word) & ~word.type(2**bits - 1), x.dtype
-    )
+    return (x.view(word) & ~word.type(2**bits - 1)).view(x.dtype)
 
 
 def _halves(x: _Float) -> list[_Float]:
     """Parts that add up to `x`, each so short that a product of two is exact."""
-    bits = (jnp.finfo(x.dtype).nmant + 2) // 2
-    if isinstance(x, jax.Array):
-        high = _cleared(x, bits)
-        return [high, x - high]
-    word = unsigned(x.dtype)
-    top = (x.view(word) & ~word.type(2**bits - 1)).view(x.dtype)
-    return [top] if top == x else [top, x - top]
-
-
-def _is_short(count: float | jax.Array) -> bool:
-    return isinstance(count, jax.Array) and count.dtype == jnp.uint8
+    high = _cleared(x, (jnp.finfo(x.dtype).nmant + 2) // 2)
+    is_short_already = not isinstance(x, jax.Array) and high == x
+    return [high] if is_short_already else [high, x - high]
 
 
 def _divide_complex(total: jax.Array, count: float | jax.Array) -> jax.Array:
@@ -52,22 +42,19 @@ def _divide_complex(total: jax.Array, count: float | jax.Array) -> jax.Array:
     return jnp.where(count.imag == 0, by_real, total / count)
 
 
-def divide(total: jax.Array, count: float | jax.Array, *, short: bool = False) -> jax.Array:
+def divide(total: jax.Array, count: float | jax.Array) -> jax.Array:
     """`total / count`, correctly rounded: XLA's quotient, mended by its exact remainder.
 
     This is Markstein's correction, with Dekker's exact product in the place of a multiply-add.
-    A `short` count has at most 8 significant bits.
     """
     if jnp.iscomplexobj(total):
         return _divide_complex(total, count)
     divisor = count.astype(total.dtype) if isinstance(count, jax.Array) else total.dtype.type(count)
-    # A short count times half a float is exact already, so that count need not be halved.
-    factors = [divisor] if short or _is_short(count) else _halves(divisor)
     inverse = 1 / divisor
     estimate = _cleared(total * inverse, 1)
     remainder = total
     for half in _halves(estimate):
-        for factor in factors:
+        for factor in _halves(divisor):
             remainder -= half * factor
     return jnp.where(jnp.abs(remainder) > 0, estimate + remainder * inverse, estimate)
 
@@ -124,14 +111,8 @@ def scaled_sum(sums: Sequence[jax.Array], counts: Sequence[Count], count: Count)
     return functools.reduce(lax.add, map(times, sums, factors))
 
 
-def divide_scaled(total: jax.Array, count: Count) -> jax.Array:
-    """The mean of `count` cells, at least 1, from their scaled sum."""
+def scaled_count(count: Count, dtype: DType) -> float | jax.Array:
+    """`count` over its scale: what a scaled sum is divided by, for the mean."""
     if not isinstance(count, jax.Array):
-        return divide(total, count / scale(count, total.dtype))
-    # The count over its scale has the same fraction, and lies above 1/2 and at most at 1.
-    real = jnp.finfo(total.dtype)
-    word, half = unsigned(real.dtype), real.dtype.type(0.5)
-    below = lax.bitcast_convert_type(count.astype(real.dtype), word) - 1
-    fraction = below & word.type(2**real.nmant - 1)
-    shrunk = lax.bitcast_convert_type(fraction + (half.view(word) + 1), real.dtype)
-    return divide(total, shrunk, short=_is_short(count))
+        return count / scale(count, dtype)
+    return count.astype(jnp.finfo(dtype).dtype) * inverse_scale(count, dtype)

@@ -155,10 +155,10 @@ class ExactMean(NamedTuple):
         if self.limbs:
             return self.limbs.mean(sums, count, self.dtype)
         (total,) = sums
-        if not self.scales:
-            mean = division.divide(total, count)
-        elif unit is None:
-            mean = division.divide_scaled(total, count)
-        else:
-            mean = division.divide(total, jnp.asarray(count, self.dtype) * unit)
+        divisor: float | jax.Array = count
+        if self.scales and unit is None:
+            divisor = division.scaled_count(count, self.dtype)
+        elif self.scales:
+            divisor = jnp.asarray(count, self.dtype) * unit
+        mean = division.divide(total, divisor)
         return mean if common is None else common.or_else(mean)
