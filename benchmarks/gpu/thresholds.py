@@ -8,6 +8,8 @@ import jax.numpy as jnp
 import jaxshape as js
 from benchmarks.gpu.compiler import XLA_FLAGS, compile_for_h100
 from benchmarks.thresholds import NO_LIMIT, Trial, compiled_both_ways, never, rolling
+from jaxshape._jax.lowering import ANYWHERE
+from jaxshape._rolling.kernels import window_means
 
 
 def trials():
@@ -34,6 +36,14 @@ def trials():
     yield Trial(name, 8, "sums of 20", rolling(1, 20), (series,)), "float32"
     yield Trial(name, NO_LIMIT, "sums of 250", rolling(1, 250), (series,)), "float32"
 
+    def gappy_mean(x):
+        return js.reduce_windows(x, 1, 5, reduce="mean", where=~jnp.isnan(x))
+
+    def by_consensus(_, windows, x, __):
+        return window_means._exact(ANYWHERE, windows, x)
+
+    name = "_rolling.kernels.window_means._mean_of_few"
+    yield Trial(name, by_consensus, "means of 5, with gaps", gappy_mean, (series,)), "float32"
     name, medians = "_rolling.kernels.networks.STEPS_PER_PASS", rolling(1, 251, reduce="median")
     yield Trial(name, 1, "medians of 251", medians, (series,)), "float32"
 

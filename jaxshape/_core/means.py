@@ -155,10 +155,12 @@ class ExactMean(NamedTuple):
         if self.limbs:
             return self.limbs.mean(sums, count, self.dtype)
         (total,) = sums
-        divisor: float | jax.Array = count
-        if self.scales and unit is None:
+        divisor: float | jax.Array
+        if not self.scales:
+            divisor = count
+        elif unit is None:
             divisor = division.scaled_count(count, self.dtype)
-        elif self.scales:
+        else:
             divisor = jnp.asarray(count, self.dtype) * unit
         mean = division.divide(total, divisor)
         return mean if common is None else common.or_else(mean)

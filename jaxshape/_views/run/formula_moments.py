@@ -5,13 +5,14 @@ the parts of a complex number.
 """
 
 import functools
+from dataclasses import replace
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxshape._core.division import at_least_one, divide, inverse_scale, over
+from jaxshape._core.division import at_least_one, inverse_scale, over
 from jaxshape._core.means import Common, ExactMean
 from jaxshape._jax.lowering import Target
 from jaxshape._jax.stand_in import stand_in
@@ -89,14 +90,6 @@ def _from_largest(cells: Cells) -> Cells:
     return cells.map(offset, largest, dtype=inexact(dtype))
 
 
-def _centre(_: Target, cells: Cells, count: Count) -> jax.Array:
-    """The mean of real floats, from a scaled sum. What underflows in it would in a square too."""
-    dtype = accumulator(cells.dtype)
-    unit = cells.along((), inverse_scale(int(_HEADROOM), dtype))
-    total = reduce(cells.map(lambda value, by: value.astype(dtype) * by, unit), "sum", dtype)
-    return divide(total, at_least_one(count)) * _HEADROOM
-
-
 def _deviation_and_square(value: jax.Array, centre: jax.Array) -> jax.Array:
     deviation = value.astype(centre.dtype) - centre
     return lax.complex(deviation, jnp.square(deviation))
@@ -118,7 +111,8 @@ def variance(cells: Cells, count: Count, ddof: int) -> jax.Array:
     if not is_inexact(cells.dtype):
         cells = _from_largest(cells)
     cells = cells.rounding_alike()  # so that equal cells stay equal
-    centre = stand_in(None, _centre, cells, count)
+    # As if it were not bare, it takes no passes to see whether the cells are equal.
+    centre = stand_in(None, _value_of_mean, replace(cells, is_bare=False), count)
     about_centre = cells.map(_deviation_and_square, cells.along(cells.kept, centre))
     sums = reduce(about_centre, "sum", pair_of(centre.dtype))
     excess = sums.real * over(sums.real, count)
