@@ -95,9 +95,12 @@ def decoded_by_nnx(fn, x, is_real):
     return jnp.concatenate([layer(x[..., k : k + 1, :], mask=is_real) for k in range(LENGTH)], -2)
 
 
-@pytest.mark.parametrize(
+DECODERS = pytest.mark.parametrize(
     ("run", "decoded"), [(by_linen, decoded_by_linen), (by_nnx, decoded_by_nnx)]
 )
+
+
+@DECODERS
 @pytest.mark.parametrize("causal", [False, True])
 @pytest.mark.parametrize("batch", [(), (2, 2)])
 def test_decoding(run, decoded, causal, batch):
@@ -109,11 +112,50 @@ def test_decoding(run, decoded, causal, batch):
     close(found, run(None, x, banded(batch, causal, is_real & (DISTANCE >= 0))))
 
 
-@pytest.mark.parametrize("mask", [np.ones((1, 1, 1, 1)), np.arange(LENGTH) != LENGTH - 1])
-def test_a_lone_query_on_a_full_cache_is_the_last(mask):
-    x = normal(2, LENGTH, 2, 4)
-    found = js.nn.attention_fn(SIZE, causal=True)(x[:, -1:], x, x, mask=mask)
-    close(found, dense.attention(x[:, -1:], x, x, SIZE, causal=True, mask=mask > 0))
+@DECODERS
+def test_decoding_masked_tokens_whose_keys_are_zero(run, decoded):
+    is_real = ~np.isin(np.arange(LENGTH), [3, 4, 5, 9])
+    x = normal(2, LENGTH, 4) * is_real[:, None]
+    with jax.checking_leaks():
+        found = decoded(js.nn.attention_fn(SIZE, causal=True), x, is_real[None, None, None])
+    close(found, run(None, x, banded((2,), True, is_real)))
+
+
+def test_decoding_in_a_cache_that_was_rewound():
+    x, fn = normal(2, LENGTH, 4), js.nn.attention_fn(SIZE, causal=True)
+    layer = linen.MultiHeadDotProductAttention(2, decode=True, attention_fn=fn)
+    variables = layer.init(KEYS, x)
+    used = jax.tree.map(lambda y: y + 1, variables["cache"]) | {"cache_index": jnp.int32(0)}
+    variables, found = variables | {"cache": used}, []
+    for k in range(LENGTH):
+        y, changed = layer.apply(variables, x[:, k : k + 1], mutable="cache")
+        variables |= changed
+        found.append(y)
+    close(jnp.concatenate(found, 1), by_linen(None, x, banded((2,), causal=True)))
+
+
+@DECODERS
+def test_decoding_through_a_wrapper(run, decoded):
+    def recomputed(query, key, value, mask, **_):
+        return jax.checkpoint(functools.partial(attend, mask=mask))(query, key, value)
+
+    def compiled(query, key, value, mask, **_):
+        return jax.jit(attend)(query, key, value, mask=mask)
+
+    attend, x = js.nn.attention_fn(SIZE, causal=True), normal(2, LENGTH, 4)
+    is_real = (np.arange(LENGTH) != 6)[None, None, None]
+    close(decoded(recomputed, x, is_real), run(None, x, banded((2,), True, is_real)))
+    with pytest.raises(ValueError, match="pass on Flax's own mask unchanged, or query_start"):
+        decoded(compiled, x, is_real)
+
+
+@pytest.mark.parametrize(
+    ("mask", "position"), [(np.ones((1, 1, 1, 1)), LENGTH - 1), (np.arange(LENGTH) <= 7, 7)]
+)
+def test_any_other_lone_query_lies_at_the_last_key_that_is_shown(mask, position):
+    x, options = normal(2, LENGTH, 2, 4), {"causal": True, "query_start": position}
+    found = js.nn.attention_fn(SIZE, causal=True)(x[:, :1], x, x, mask=mask)
+    close(found, dense.attention(x[:, :1], x, x, SIZE, **options))
 
 
 def test_examples_that_have_filled_their_caches_unequally():

@@ -2,21 +2,24 @@
 
 import inspect
 import math
+import traceback
 from collections.abc import Callable
 from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import lax
 from jax.lax import PrecisionLike
 from jax.typing import ArrayLike, DTypeLike
 
+from jaxshape._core.call import Call
 from jaxshape._jax import meshes
 from jaxshape._sharding import entry
-from jaxshape._types.dims import Shape
+from jaxshape._types.dims import Dim, Shape
 from jaxshape.nn._attention.api.attention import local_attention
 from jaxshape.nn._attention.plan.arguments import check_from_flax
+
+_LAYERS = "flax.linen.attention", "flax.nnx.nn.attention"
 
 
 def _as_one(batch: Shape, given: ArrayLike, own_axes: int) -> jax.Array:
@@ -27,14 +30,18 @@ def _as_one(batch: Shape, given: ArrayLike, own_axes: int) -> jax.Array:
     return entry.run(lambda y: lax.collapse(jnp.broadcast_to(y, shape), 0, count), spec, x)
 
 
-def _decoding_position(key: jax.Array, shown: jax.Array, reach: int) -> jax.Array:
-    """For each example, the last slot that Flax has written in its cache, which starts as zeros."""
-    slots = lax.iota(jnp.int32, key.shape[1])[None]
-    last_shown = jnp.where(shown.any((1, 2)), slots, 0).max(1)
-    # The user's own mask may hide the newest. Past the window's reach, their number is no matter.
-    later = last_shown[:, None] + 1 + slots[:, :reach]
-    probes = jnp.take_along_axis(key[:, :, 0, 0], later, 1, mode="fill", fill_value=0)
-    return last_shown + (abs(probes) > 0).sum(1, jnp.int32)
+def _decoding_position(call: Call, mask: object, shown: jax.Array, slots: Dim) -> jax.Array:
+    """Where a lone query lies in its cache. Flax knows that, but only as a local variable.
+
+    Nothing that it passes could tell: masked tokens whose keys are 0 all give the same arrays.
+    """
+    for frame, _ in traceback.walk_stack(inspect.currentframe()):
+        if frame.f_globals.get("__name__") in _LAYERS and "cur_index" in frame.f_locals:
+            if frame.f_locals["mask"] is not mask:  # `jit` between might keep an old index
+                raise call.error("in decoding, pass on Flax's own mask unchanged, or query_start")
+            return jnp.asarray(frame.f_locals["cur_index"])
+    every = lax.iota(jnp.int32, slots)[None]
+    return entry.run(lambda y: jnp.where(y.any((1, 2)), every, 0).max(1), (), shown)
 
 
 def attention_fn(size: int, **options: Any) -> Callable[..., jax.Array]:
@@ -44,9 +51,8 @@ def attention_fn(size: int, **options: Any) -> Callable[..., jax.Array]:
     `sow_weights`, for a layer with einsums of its own, and for `is_causal` unless the window is
     `causal`. A query with no key gives 0.
 
-    A lone query with a mask is taken to be decoding. Flax does not give its position, so that is
-    taken to be the last key that the mask allows, or that is not 0. So give `query_start` if you
-    rewind a cache without clearing it, or need the result of a masked token whose key is 0.
+    A lone query with a mask is taken to be decoding. It lies where Flax has written its key; or for
+    any other caller, at the last key that the mask allows, unless you give `query_start`.
 
     Args:
         size: The positions in a window, on the one axis.
@@ -78,10 +84,11 @@ def attention_fn(size: int, **options: Any) -> Callable[..., jax.Array]:
         qk_attn_weights_einsum: object = None,
         attn_weights_value_einsum: object = None,
     ) -> jax.Array:
-        has_einsums = bool(qk_attn_weights_einsum or attn_weights_value_einsum)
-        lacking = {"sow_weights": module is not None, "other einsums": has_einsums}
+        call = Call("nn.attention_fn", query.shape)
+        if module is not None or qk_attn_weights_einsum or attn_weights_value_einsum:
+            raise call.error("cannot honour sow_weights, nor a layer's own einsums")
         decodes = mask is not None and query.shape[-3] == 1 and key.shape[-3] != 1
-        check_from_flax(query.shape, options, is_causal, decodes, lacking)
+        check_from_flax(call, options, is_causal=is_causal, decodes=decodes)
         batch, spec = query.shape[:-3], meshes.whole_along(query, [query.ndim - 1])
         query, key, value = (_as_one(batch, jnp.asarray(x, dtype), 3) for x in (query, key, value))
         shown = None if mask is None else _as_one(batch, mask, 3).astype(bool)
@@ -91,9 +98,8 @@ def attention_fn(size: int, **options: Any) -> Callable[..., jax.Array]:
         for name, own_axes in ("where", 1), ("segment_ids", 1), ("query_start", 0):
             if options.get(name) is not None:
                 given[name] = _as_one(batch, options[name], own_axes)
-        if decodes:
-            reach = np.prod(size) * np.prod(options.get("dilation", 1))
-            given.setdefault("query_start", entry.run(_decoding_position, (), key, shown, reach))
+        if decodes and shown is not None and "query_start" not in given:
+            given["query_start"] = _decoding_position(call, mask, shown, key.shape[1])
         if is_causal and query.shape[1] != key.shape[1]:  # Flax then counts both from the first
             given.setdefault("query_start", 0)
         result = local_attention(query, key, value, size, mask=shown, **options | given)
