@@ -100,29 +100,13 @@ def consensus(x: jax.Array, present: jax.Array | None) -> jax.Array:
     return x if present is None else where(present, x, np.inf)
 
 
-class Common(NamedTuple):
-    """Where all cells of a group are `equal`, their `value`."""
-
-    equal: jax.Array
-    value: jax.Array
-
-    @classmethod
-    def of(cls, consensus: jax.Array) -> "Common":
-        """What each group's consensus shows."""
-        return cls(jnp.isfinite(consensus), consensus)
-
-    def or_else(self, mean: jax.Array) -> jax.Array:
-        """The common value where there is one, and elsewhere `mean`."""
-        return jnp.where(self.equal, self.value, mean)
-
-
 class ExactMean(NamedTuple):
     """What an exact mean takes."""
 
     dtype: DType  # in which it is worked out
     limbs: Limbs | None = None
     scales: bool = False  # its sum is scaled
-    compares: bool = False  # it needs the `Common` value
+    compares: bool = False  # it needs the consensus of each group
 
     @classmethod
     def of(cls, given: DType, most: int) -> "ExactMean":
@@ -144,13 +128,13 @@ class ExactMean(NamedTuple):
         self,
         sums: Sequence[jax.Array],
         count: Count,
-        common: Common | None,
+        agreed: jax.Array | None,
         unit: float | jax.Array | None = None,
     ) -> jax.Array:
         """The mean of `count` cells, at least 1; or of cells whose weights add up to that.
 
-        In a scaled sum each cell counts as `unit`, a power of two. By default that is 1 over the
-        scale of the sum's own count.
+        `agreed` is their consensus, if it is needed. In a scaled sum each cell counts as `unit`, a
+        power of two. By default that is 1 over the scale of the sum's own count.
         """
         if self.limbs:
             return self.limbs.mean(sums, count, self.dtype)
@@ -163,4 +147,4 @@ class ExactMean(NamedTuple):
         else:
             divisor = jnp.asarray(count, self.dtype) * unit
         mean = division.divide(total, divisor)
-        return mean if common is None else common.or_else(mean)
+        return mean if agreed is None else jnp.where(jnp.isfinite(agreed), agreed, mean)

@@ -11,10 +11,11 @@ from dataclasses import replace
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from jaxshape._core.arrays import where
 from jaxshape._core.division import at_least_one, over, scaled_sum
-from jaxshape._core.means import CONSENSUS, Common, ExactMean, consensus
+from jaxshape._core.means import CONSENSUS, ExactMean, consensus
 from jaxshape._core.monoids import monoid
 from jaxshape._jax.lowering import Target
 from jaxshape._jax.stand_in import stand_in
@@ -38,18 +39,17 @@ def _scaled_total(windows: Windows, x: jax.Array, uniform: bool = False) -> jax.
     return windows.reduce(Reduction(_merge, uniform=uniform), x)
 
 
-def _common(windows: Windows, x: jax.Array, total: jax.Array) -> Common | None:
-    """The value of the windows whose cells are equal, unless their scaled `total` is exact."""
+def _consensus(windows: Windows, x: jax.Array, total: jax.Array) -> jax.Array | None:
+    """That of each window, unless its scaled `total` is exact where its cells are equal."""
     if windows.present is not None:
-        votes = consensus(x, windows.present)
-        return Common.of(windows.reduce(pairwise(CONSENSUS.combine), votes))
+        return windows.reduce(pairwise(CONSENSUS.combine), consensus(x, windows.present))
     only_pairs = all(axis.size <= 2 and axis.repeats == (0, 0) for axis in windows.geometry.axes)
     if only_pairs and windows.footprint is None:  # every addition of equal cells is a doubling
         return None
     # Equal cells need no pass of their own to be seen: their sum is what the same additions make
     # of the first cell alone.
     first = windows.cell(x, windows.start)
-    return Common(total == _scaled_total(windows, first, uniform=True), first)
+    return jnp.where(total == _scaled_total(windows, first, uniform=True), first, np.nan)
 
 
 def _mean_of_few(plan: ExactMean, windows: Windows, x: jax.Array, count: Count) -> jax.Array:
@@ -64,7 +64,7 @@ def _mean_of_few(plan: ExactMean, windows: Windows, x: jax.Array, count: Count) 
 
     high, low = combined("max"), combined("min")
     total = scaled_sum([where(here, y, 0) for y, here in taps], [1] * len(taps), count)
-    return plan.finish([total], count, Common(high == low, high))
+    return plan.finish([total], count, where(high == low, high, np.nan))
 
 
 def _in_doubles(windows: Windows, x: jax.Array, count: Count) -> jax.Array:
@@ -91,8 +91,8 @@ def _exact(target: Target, windows: Windows, x: jax.Array) -> jax.Array:
     if target.gpu and plan.compares and few_with_gaps:
         return _mean_of_few(plan, windows, cast(x, plan.dtype), count)
     sums = plan.sums(x, windows.total, functools.partial(_scaled_total, windows))
-    common = _common(windows, cast(x, plan.dtype), sums[0]) if plan.compares else None
-    return plan.finish(sums, count, common)
+    agreed = _consensus(windows, cast(x, plan.dtype), sums[0]) if plan.compares else None
+    return plan.finish(sums, count, agreed)
 
 
 def _plain(windows: Windows, x: jax.Array) -> jax.Array:

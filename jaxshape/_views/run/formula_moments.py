@@ -13,7 +13,7 @@ import numpy as np
 from jax import lax
 
 from jaxshape._core.division import at_least_one, inverse_scale, over
-from jaxshape._core.means import Common, ExactMean
+from jaxshape._core.means import ExactMean
 from jaxshape._jax.lowering import Target
 from jaxshape._jax.stand_in import stand_in
 from jaxshape._rolling.kernels.moments import difference
@@ -45,7 +45,7 @@ def _sum_in_range(cells: Cells, dtype: DType) -> tuple[jax.Array, jax.Array]:
 def _value_of_mean(_: Target, cells: Cells, count: Count) -> jax.Array:
     most = int(_HEADROOM) if symbolic(cells.group_size) else cells.group_size
     exact = ExactMean.of(cells.dtype, most)
-    unit = common = None
+    unit = agreed = None
     if limbs := exact.limbs:
 
         def limb(k: int, value: jax.Array) -> jax.Array:
@@ -60,8 +60,8 @@ def _value_of_mean(_: Target, cells: Cells, count: Count) -> jax.Array:
         sums = [reduce(cells, "sum", exact.dtype)]
     if exact.compares and cells.is_bare:  # a formula's passes may round a cell differently
         low, high = reduce(cells, "min", exact.dtype), reduce(cells, "max", exact.dtype)
-        common = Common(low == high, high)
-    return exact.finish(sums, at_least_one(count), common, unit)
+        agreed = jnp.where(low == high, high, np.nan)
+    return exact.finish(sums, at_least_one(count), agreed, unit)
 
 
 def _plain_mean(cells: Cells, count: Count) -> jax.Array:
