@@ -42,8 +42,6 @@ def _each_axis(geometry: Geometry) -> list[Geometry]:
 def _quotient(dtype: DType, fill: Fill, total: jax.Array, weight: jax.Array) -> jax.Array:
     # A share of 0 marks a cell with no weight, so an infinite weight must not give one.
     share = where(weight != 0, where(jnp.isfinite(weight), 1 / weight, jnp.nan), 0)
-    if share.size < total.size:  # stored, or XLA would divide again for each cell
-        share = end_pass(share)
     return where(share != 0, cast(total * share, dtype), fill)
 
 
