@@ -96,18 +96,18 @@ def plan(how: Statistic, reduced: Axes, layout: Layout) -> ReductionPlan | None:
     if how.reducer.picks_cell and backward.intersection(reduced):  # two taps run against each other
         return None
 
-    # Labels that are only broadcast repeat the one cell of a new last axis. That it is there even
-    # with none is the workaround `partitioner_mistakes_strides`, for every release.
-    new_axis = len(lines)
-    before.broadcast((*before.shape, 1), range(new_axis))
-    lines.append(Line(()))
+    # Labels that are only broadcast repeat the one cell of a new axis. That it is there even with
+    # none is the workaround `partitioner_mistakes_strides`, for every release. If it came last, a
+    # CPU would take 5 times as long over blocks of integers.
+    before.broadcast((1, *before.shape), range(1, 1 + len(lines)))
+    lines.insert(0, Line(()))
 
     def windows_of(label: int) -> Axis:
         if flat.strides[label].array_axes:
             return _take_out(lines, label)
-        return Axis(new_axis, length=1, count=1, repeats=(flat.shape[label] - 1, 0))
+        return Axis(0, length=1, count=1, repeats=(flat.shape[label] - 1, 0))
 
-    innermost_first = list(map(windows_of, reversed(reduced))) or [Axis(new_axis, 1, 1)]
+    innermost_first = list(map(windows_of, reversed(reduced))) or [Axis(0, length=1, count=1)]
     geometry = Geometry(tuple(reversed(innermost_first)))
     if how.reducer.sorts and geometry.repeats_cells:
         return None

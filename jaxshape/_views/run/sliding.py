@@ -12,9 +12,10 @@ import jax
 
 from jaxshape._rolling.kernels.named import behind_barrier
 from jaxshape._rolling.types import Statistic
+from jaxshape._strided.kernels import strided
 from jaxshape._strided.types import Layout
 from jaxshape._types.dims import Axes
-from jaxshape._types.dtypes import cast
+from jaxshape._types.dtypes import accumulator, cast
 from jaxshape._views.kernels import reductions as kernels
 from jaxshape._views.plan import normal_form, sharing
 from jaxshape._views.plan.reductions import slides
@@ -47,6 +48,10 @@ def _of_formula(
     masks = []
     if cells.masked:
         masks = [behind_barrier(how, on_device(each.presence, shared.cells, arrays))]
+    if cells.is_bare:  # the kernel masks it too, and twice takes up to 1.8 times as long
+        wide = cast(arrays[0], accumulator(cells.dtype))  # for the gradient of a broadcast
+        values = behind_barrier(how, cast(strided.read(wide, shared.cells[0]), cells.dtype))
+        return kernels.reduce(how, cells.kept, shared.reading, values, masks)
 
     # A cell in no window must get a gradient of 0, and not 0 times an infinite derivative.
     layouts, arrays = list(shared.cells), list(arrays)
