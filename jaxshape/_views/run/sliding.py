@@ -10,7 +10,9 @@ from dataclasses import replace
 
 import jax
 
+from jaxshape._jax.fences import end_pass
 from jaxshape._rolling.kernels.named import behind_barrier
+from jaxshape._rolling.kernels.sliding import LONG_BLOCK
 from jaxshape._rolling.types import Statistic
 from jaxshape._strided.kernels import strided
 from jaxshape._strided.types import Layout
@@ -62,6 +64,10 @@ def _of_formula(
             layouts.append(Layout.having((along,), shape))
             arrays.append(shown)
     values = behind_barrier(how, on_device(each, layouts, arrays))
+    # XLA:CPU would cut long blocks out of their array in a pass of its own, and take twice as long.
+    is_long = any(cells.labels.sizes[label] >= LONG_BLOCK for label in cells.labels.reduced)
+    if is_long and not masks and shape != arrays[0].shape:
+        values = end_pass(values, of="value")
     return kernels.reduce(how, cells.kept, shared.reading, values, masks)
 
 
