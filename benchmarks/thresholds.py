@@ -190,6 +190,8 @@ def statistics():
         return window_means._exact(ANYWHERE, windows, x)
 
     yield trial("window_means._in_doubles", by_consensus, "means of 499, with gaps", gappy_mean)
+    variances = rolling(0, 11993, reduce="var")
+    yield trial("sliding._leaves_taps", never, "variances of 11,993", variances, (10**6,))
     for phases in 1, 2:
         name = "_rolling.kernels.sliding.FLOAT64_PHASES"
         yield Trial(name, phases, "means of 499, with gaps", gappy_mean, ((16, 100_000),))

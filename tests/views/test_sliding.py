@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 import reference as ref
-from helpers import floats, normal
+from helpers import check_scratch, floats, normal
 from meshes import collectives, mesh, place, with_gradient
 from table import close, equal
 
@@ -116,6 +116,21 @@ def test_an_einsum_has_its_labels_in_the_order_asked_for(result):
     x = normal(30, 34)
     found = js.einsum(f"bnt->{result}", abs(js.view(x).unfold(1, 5)))
     close(found, np.einsum(f"bnt->{result}", abs(ref.unfold(x, 1, 5))))
+
+
+@pytest.mark.parametrize(("size", "step"), [(2998, 1), (11993, 1), (11993, 2)])
+def test_windows_of_awkward_sizes_keep_few_passes(size, step):
+    def fn(x):
+        return js.view(x).unfold(0, size, step).var(-1)
+
+    check_scratch(fn, floats(10**6), forward=4, backward=8)
+
+
+def test_nor_at_a_step_that_no_pass_can_shorten():
+    program = jax.jit(lambda x: js.view(x).unfold(0, 11993, 11).var(-1)).lower(floats(10**6))
+    memory = program.compile().memory_analysis()
+    arrays = memory.argument_size_in_bytes + memory.output_size_in_bytes
+    assert memory.temp_size_in_bytes <= 4 * arrays
 
 
 def test_an_outer_product_is_not_built():

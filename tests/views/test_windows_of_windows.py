@@ -23,6 +23,7 @@ def twice(x, mode="constant", sizes=(1000, 100)):
 
 LARGE = {
     "mean": lambda x: twice(x).mean((1, 2)),
+    "mean of positions": lambda x: twice(x).mean((0, 2)),
     "max": lambda x: twice(x).max((1, 2)),
     "wrapped": lambda x: twice(x, "wrap").mean((1, 2)),
     "deviation of all": lambda x: twice(x, "reflect").std(),
@@ -43,11 +44,6 @@ LARGE = {
 @pytest.mark.parametrize("name", LARGE)
 def test_the_earlier_windows_are_not_built(name):
     check_scratch(LARGE[name], floats(10**6), forward=13, backward=24)  # built, 100 to 3,000
-
-
-def test_nor_for_a_mean_over_positions():
-    """Each of its ten passes over a million positions may be kept until the last."""
-    check_scratch(lambda x: twice(x).mean((0, 2)), floats(10**6), forward=20, backward=24)
 
 
 def test_setting_one_window_looks_at_no_other():

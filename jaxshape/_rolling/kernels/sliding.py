@@ -64,6 +64,12 @@ def _group_size(size: int, step: int) -> int:
     return max(range(MOST_MERGED, 1, -1), key=merit)
 
 
+def _leaves_taps(size: int) -> bool:
+    """Whether some pass leaves taps over, in windows that lie one cell apart."""
+    group = _group_size(size, step=1)
+    return size > MOST_MERGED and (size % group != 0 or _leaves_taps(size // group))
+
+
 def _blocks(how: Reduction[Summary], run: Run[Summary], axis: Axis, block: int) -> Run[Summary]:
     """Reduce the first blocks of `run`, as many as the windows of `axis` reach."""
     assert how.merge_axis
@@ -140,8 +146,12 @@ def slide(how: Reduction[Summary], run: Run[Summary], axis: Axis) -> Run[Summary
     if size <= MOST_MERGED:
         return how.merged(taps_from(0))
 
-    # A window is `length` equal runs, and any taps left over.
+    # A window is `length` runs of a `group` each, and any taps left over.
     group = _group_size(size, axis.step)
+    if math.gcd(group, axis.step) == 1 and _leaves_taps(size):
+        # Each pass that leaves taps over would be kept until the last: 6 times the arrays, for
+        # variances of 11,993. So merge a few long runs instead, as in Horner's rule.
+        group = size // group
     length = size // group
     apart = math.gcd(axis.step, group * dilation)  # only runs this far apart are ever read
     outer = replace(axis, size=length, step=axis.step // apart, dilation=group * dilation // apart)
