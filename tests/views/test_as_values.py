@@ -77,6 +77,14 @@ def test_the_mean_of_a_views_windows_is_its_array(dtype):
     equal(np.asarray(found, float), x.astype(float))
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.float64, np.int64])
+@pytest.mark.parametrize("reduce", ["mean", "max"])
+def test_a_fold_in_blocks_with_x64(reduce, dtype):
+    x = (normal(3000) * 1000).astype(dtype)
+    with jax.enable_x64():
+        equal(np.asarray(js.fold(js.view(x).unfold(0, 70), 0, 3000, reduce=reduce), dtype), x)
+
+
 @pytest.mark.parametrize("reduce", ["sum", "mean", "max"])
 def test_a_folded_view_is_not_built(reduce):
     def fn(x, bell):

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 import jax
+import jax.numpy as jnp
 from jax import lax
 
 from jaxshape._core.arrays import cut, dynamic_cut, where
@@ -79,7 +80,7 @@ def _state(
     def join(count: int, whole: State, first: Index) -> tuple[State, None]:
         # The gradient builds each block again, and so stores none.
         new = jax.checkpoint(functools.partial(of_block, count), prevent_cse=False)(first)
-        start = lax.min(first * axis.step, axis.last)
+        start = jnp.minimum(first * axis.step, axis.last)
         old = jax.tree.map(lambda y: dynamic_cut(y, along, start, span(count)), whole)
         put = functools.partial(lax.dynamic_update_slice_in_dim, start_index=start, axis=along)
         return jax.tree.map(put, whole, writer.join(old, new)), None
