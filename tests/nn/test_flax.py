@@ -145,8 +145,22 @@ def test_decoding_through_a_wrapper(run, decoded):
     attend, x = js.nn.attention_fn(SIZE, causal=True), normal(2, LENGTH, 4)
     is_real = (np.arange(LENGTH) != 6)[None, None, None]
     close(decoded(recomputed, x, is_real), run(None, x, banded((2,), True, is_real)))
-    with pytest.raises(ValueError, match="pass on Flax's own mask unchanged, or query_start"):
+    with pytest.raises(ValueError, match="Flax's own mask=, untraced"):
         decoded(compiled, x, is_real)
+
+
+def test_a_wrapper_that_linen_gives_no_mask_cannot_decode():
+    def wrapper(query, key, value, **named):
+        return js.nn.attention_fn(SIZE, causal=True)(query, key, value, **named)
+
+    with pytest.raises(ValueError, match="Flax's own mask="):
+        decoded_by_linen(wrapper, normal(2, LENGTH, 4), None)
+
+
+def test_a_lone_query_of_a_layer_that_is_not_decoding_is_not_guessed():
+    x, mask = normal(2, LENGTH, 4), np.ones((1, 1, 1, LENGTH))
+    with pytest.raises(ValueError, match="needs query_start"):
+        by_linen(js.nn.attention_fn(SIZE, causal=True), x[:, :1], mask, inputs_k=x)
 
 
 @pytest.mark.parametrize(

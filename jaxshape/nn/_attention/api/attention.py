@@ -109,9 +109,8 @@ def local_attention(
         [1.0, 1.0, 2.0, 2.0]
     """
     needed = {"query": query, "key": key, "value": value}
-    optional: dict[str, object]
-    optional = {"bias": bias, "where": where, "segment_ids": segment_ids, "mask": mask}
-    optional |= {"query_start": query_start, "scale": scale, "sinks": sinks}
+    optional: dict[str, object] = {"bias": bias, "where": where, "segment_ids": segment_ids}
+    optional |= {"mask": mask, "query_start": query_start, "scale": scale, "sinks": sinks}
     arrays: dict[str, Any] = {name: as_array(NAME, name, x) for name, x in needed.items()}
     arrays |= {name: None if x is None else as_array(NAME, name, x) for name, x in optional.items()}
     call = Call(NAME, arrays["query"].shape)

@@ -30,16 +30,18 @@ def _as_one(batch: Shape, given: ArrayLike, own_axes: int) -> jax.Array:
     return entry.run(lambda y: lax.collapse(jnp.broadcast_to(y, shape), 0, count), spec, x)
 
 
-def _decoding_position(call: Call, mask: object, shown: jax.Array, slots: Dim) -> jax.Array:
-    """Where a lone query lies in its cache. Flax knows that, but only as a local variable.
+def _lone_position(call: Call, mask: object, shown: jax.Array | None, slots: Dim) -> object:
+    """Where a lone query lies in its cache, if that is known. Flax has it as a local variable.
 
-    Nothing that it passes could tell: masked tokens whose keys are 0 all give the same arrays.
+    Flax's arguments could not tell: masked tokens whose keys are 0 all give the same arrays.
     """
     for frame, _ in traceback.walk_stack(inspect.currentframe()):
-        if frame.f_globals.get("__name__") in _LAYERS and "cur_index" in frame.f_locals:
-            if frame.f_locals["mask"] is not mask:  # `jit` between might keep an old index
-                raise call.error("in decoding, pass on Flax's own mask unchanged, or query_start")
-            return jnp.asarray(frame.f_locals["cur_index"])
+        if frame.f_globals.get("__name__") in _LAYERS:
+            if frame.f_locals.get("mask") is not mask:  # it was lost, or its trace may be reused
+                raise call.error("needs Flax's own mask=, untraced, or attention_fn(query_start=)")
+            return frame.f_locals.get("cur_index")
+    if shown is None:
+        return None
     every = lax.iota(jnp.int32, slots)[None]
     return entry.run(lambda y: jnp.where(y.any((1, 2)), every, 0).max(1), (), shown)
 
@@ -51,8 +53,8 @@ def attention_fn(size: int, **options: Any) -> Callable[..., jax.Array]:
     `sow_weights`, for a layer with einsums of its own, and for `is_causal` unless the window is
     `causal`. A query with no key gives 0.
 
-    A lone query with a mask is taken to be decoding. It lies where Flax has written its key; or for
-    any other caller, at the last key that the mask allows, unless you give `query_start`.
+    A lone query lies at the layer's `cache_index`, and gives NaN past the cache's end. From any
+    other caller, it lies at the last key that the mask allows. `query_start` overrides both.
 
     Args:
         size: The positions in a window, on the one axis.
@@ -87,7 +89,7 @@ def attention_fn(size: int, **options: Any) -> Callable[..., jax.Array]:
         call = Call("nn.attention_fn", query.shape)
         if module is not None or qk_attn_weights_einsum or attn_weights_value_einsum:
             raise call.error("cannot honour sow_weights, nor a layer's own einsums")
-        decodes = mask is not None and query.shape[-3] == 1 and key.shape[-3] != 1
+        decodes = query.shape[-3] == 1 and key.shape[-3] != 1
         check_from_flax(call, options, is_causal=is_causal, decodes=decodes)
         batch, spec = query.shape[:-3], meshes.whole_along(query, [query.ndim - 1])
         query, key, value = (_as_one(batch, jnp.asarray(x, dtype), 3) for x in (query, key, value))
@@ -98,10 +100,10 @@ def attention_fn(size: int, **options: Any) -> Callable[..., jax.Array]:
         for name, own_axes in ("where", 1), ("segment_ids", 1), ("query_start", 0):
             if options.get(name) is not None:
                 given[name] = _as_one(batch, options[name], own_axes)
-        if decodes and shown is not None and "query_start" not in given:
-            given["query_start"] = _decoding_position(call, mask, shown, key.shape[1])
-        if is_causal and query.shape[1] != key.shape[1]:  # Flax then counts both from the first
-            given.setdefault("query_start", 0)
+        if decodes and "query_start" not in given:
+            given["query_start"] = _lone_position(call, mask, shown, key.shape[1])
+        if is_causal and query.shape[1] != key.shape[1] and given.get("query_start") is None:
+            given["query_start"] = 0  # since Flax then counts both from the first
         result = local_attention(query, key, value, size, mask=shown, **options | given)
         return entry.run(lambda y: y.reshape(*batch, *y.shape[1:]), spec, result)
 

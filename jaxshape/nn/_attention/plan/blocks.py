@@ -35,7 +35,7 @@ class BackEnd(NamedTuple):
     aborts_at_eight_axes: bool = False  # of a matrix product
 
 
-# With a `share` of 0, 7x7 takes 1.9 times as long. With no `cache`, long texts take 1.2 to 1.5.
+# With a `share` of 0, 7x7 takes 1.9 times as long. With no `cache`, long texts take 1.3 to 1.5.
 CPU = BackEnd(16, 128, share=0.4, spare=2 * _MIB, cache=12 * _MIB, multiplies_narrow=False)
 CPU = CPU._replace(aborts_at_eight_axes=releases.EIGHT_AXES_ABORT)
 # Each trip launches its kernels again, so trips are as large as the bound on scratch lets them be.
@@ -105,8 +105,8 @@ def schedule(back_end: BackEnd, parted: Sequence[AttentionAxis], inputs: Inputs)
             break
         axes = best
     count = math.prod(axis.blocks * axis.sequences for axis in axes)
-    would_have_eight = sum(axis.parts > 1 for axis in axes) == 3  # axes, in a trip of several
-    if symbolic(count) or (would_have_eight and back_end.aborts_at_eight_axes):
+    has_eight_axes = sum(axis.parts > 1 for axis in axes) == 3  # if a trip has several blocks
+    if symbolic(count) or (has_eight_axes and back_end.aborts_at_eight_axes):
         return Schedule(tuple(axes), 1, factor_dtype)
     # As many blocks and trips, but with the least left over.
     axes = [replace(axis, block=ceil_div(axis.rows, axis.blocks)) for axis in axes]
