@@ -357,6 +357,12 @@ def views():
     name = "_strided.plan.recipes.factor"
     yield Trial(name, in_rows, "logsumexps of 50, by 50", soft_maxima, ((6, 200000),))
 
+    def energies(x):
+        return (js.view(x).unfold(1, 1024, 1024) ** 2).sum(-1)
+
+    name, case = "_views.run.sliding.LONG_BLOCK", "the energies of frames that leave a tail"
+    yield Trial(name, NO_LIMIT, case, energies, ((6, 400003),))
+
     def smoothed(x, bell):
         return js.fold(js.view(x).unfold((1, 2), 7) * bell, (1, 2), 256)
 

@@ -5,8 +5,8 @@ A sum over a count can be wrong in three ways. `ExactMean` says which apply, and
 - Large integers lose digits as floats. So they are cut into limbs, which add exactly in int32:
   with limbs of 4 bits, 0x12 + 0x2F is (1 + 2) * 16 + (2 + 15).
 - Large floats overflow. So they are scaled as they are added: see `division`.
-- Seven cells of 0.1 do not add up to 7 * 0.1. So where all cells have a common value, that is the
-  mean.
+- Seven cells of 0.1 do not add up to 7 * 0.1. So where all cells are equal, their value, which is
+  their consensus, is the mean.
 
 None of this has a derivative: the plain quotient stands in for it.
 """

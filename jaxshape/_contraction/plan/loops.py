@@ -13,7 +13,7 @@ from jaxshape._types.dtypes import DType, accumulator
 # On a CPU, a tap is worth a pass of its own if it has at least this many cells. Otherwise, a 7x7
 # correlation takes 1.7 times as long.
 MANY_CELLS = 2**15
-# Up to this many such passes are written out. In a loop, it takes 1.6 times as long.
+# Up to this many such passes are written out. In a loop, the correlation takes 1.6 times as long.
 MOST_UNROLLED = 8
 # But no formula of a higher cost, since each pass compiles it for up to 32 slices. Written out, the
 # gradient of a masked 7x7 softmax has 4 times the instructions, and runs in 0.8 of the time.
@@ -160,7 +160,7 @@ def to_build(c: Contraction, operand_dtype: DType, on_mesh: bool = False) -> tup
 def to_copy_less(c: Contraction, operand_dtypes: Sequence[DType]) -> Loop | None:
     """A loop over a few blocks, if a formula has so many large terms that their copies add up.
 
-    Shifts pad each operand, and a loop over taps slices it. A variance's gradient has five.
+    Shifts pad each operand, and a loop over taps slices it. A masked variance's gradient has six.
     """
     cells = list(map(c.cells, range(len(c.terms))))
     pairs = zip(cells, (*operand_dtypes, c.dtype), strict=True)

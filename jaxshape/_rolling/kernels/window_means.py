@@ -40,7 +40,7 @@ def _scaled_total(windows: Windows, x: jax.Array, uniform: bool = False) -> jax.
 
 
 def _consensus(windows: Windows, x: jax.Array, total: jax.Array) -> jax.Array | None:
-    """That of each window, unless its scaled `total` is exact where its cells are equal."""
+    """The consensus of each window. It is None if equal cells have an exact `total` anyway."""
     if windows.present is not None:
         return windows.reduce(pairwise(CONSENSUS.combine), consensus(x, windows.present))
     only_pairs = all(axis.size <= 2 and axis.repeats == (0, 0) for axis in windows.geometry.axes)

@@ -20,7 +20,6 @@ from jaxshape._strided.plan.recipes import Recipe
 from jaxshape._strided.types import Layout
 from jaxshape._types.dims import Axes, rough, symbolic
 from jaxshape._types.dtypes import DType, is_inexact
-from jaxshape._types.values import fixed
 from jaxshape._views.plan import sharing
 from jaxshape._views.types.chain import Viewed
 from jaxshape._views.types.expression import Expression
@@ -70,16 +69,10 @@ def _take_out(lines: list[Line], number: int) -> Axis:
 
 
 def plan(how: Statistic, reduced: Axes, layout: Layout) -> ReductionPlan | None:
-    """How to reduce what `layout` shows over the labels `reduced`, or None if that cannot slide."""
-    flat = layout.without_diagonals()
+    """How to reduce a `layout` that has lines over the labels `reduced`, if that can slide."""
     if symbolic(*(layout.shape[label] for label in reduced)):
         return None
-    before, box, backward = Recipe(layout.base), bounding_box(flat), set(backward_labels(flat))
-    before.reshape(flat.base)
-    for axis, start in enumerate(box.cells.origin):
-        if start != 0:
-            before.slice(axis, fixed(start), box.cells.shape[axis])
-    lines = lines_of(box.inside)
+    before, backward, lines = Recipe(layout.base), set(backward_labels(layout)), lines_of(layout)
     # Blocks that touch stay windows, unless their positions are reduced: as rows, a logsumexp takes
     # three times as long.
     positions = [line.labels[0].number for line in lines if len(line.labels) == 2]
@@ -103,9 +96,9 @@ def plan(how: Statistic, reduced: Axes, layout: Layout) -> ReductionPlan | None:
     lines.insert(0, Line(()))
 
     def windows_of(label: int) -> Axis:
-        if flat.strides[label].array_axes:
+        if layout.strides[label].array_axes:
             return _take_out(lines, label)
-        return Axis(0, length=1, count=1, repeats=(flat.shape[label] - 1, 0))
+        return Axis(0, length=1, count=1, repeats=(layout.shape[label] - 1, 0))
 
     innermost_first = list(map(windows_of, reversed(reduced))) or [Axis(0, length=1, count=1)]
     geometry = Geometry(tuple(reversed(innermost_first)))
@@ -114,8 +107,8 @@ def plan(how: Statistic, reduced: Axes, layout: Layout) -> ReductionPlan | None:
 
     after = Recipe(tuple(line.extent for line in lines))
     labels = recipes.build(after, lines)
-    kept = [label for label in range(len(flat.strides)) if label not in reduced]
-    after.broadcast(flat.picking(kept).shape, [kept.index(label) for label in labels])
+    kept = [label for label in range(len(layout.strides)) if label not in reduced]
+    after.broadcast(layout.picking(kept).shape, [kept.index(label) for label in labels])
     after.reverse([kept.index(label) for label in kept if label in backward])
     return ReductionPlan(before, geometry, after)
 

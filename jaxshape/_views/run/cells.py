@@ -55,7 +55,7 @@ class Cells:
     kept: Axes = field(metadata=STATIC)  # the labels of the result
     demands: Demands = field(default=Demands(is_plain=True, widest=1), metadata=STATIC)
     masked: bool = field(default=False, metadata=STATIC)  # whether any cell may be left out
-    is_bare: bool = field(default=True, metadata=STATIC)  # it had no arithmetic, but for a mask
+    is_bare: bool = field(default=True, metadata=STATIC)  # the values are the first operand's
     fn: Partial = _SHOWS_CELL  # a pytree, of the arrays that it closes over
 
     @property
@@ -98,7 +98,8 @@ class Cells:
         def changed(fn: Partial, *cells: jax.Array) -> Masked:
             return change(fn(*cells[:count]), *cells[count:])
 
-        return replace(self, operands=(*self.operands, *more), fn=Partial(changed, self.fn))
+        operands = (*self.operands, *more)
+        return replace(self, operands=operands, fn=Partial(changed, self.fn), is_bare=False)
 
     def map(
         self, fn: Callable[..., jax.Array], *more: Viewed, dtype: DType | None = None
@@ -109,7 +110,7 @@ class Cells:
 
     def rounding_alike(self) -> "Cells":
         """The same cells, each of which has the same value in every pass."""
-        return replace(self, fn=Partial(with_rounded_products, self.fn))
+        return replace(self, fn=Partial(with_rounded_products, self.fn), is_bare=False)
 
     def only(self, test: Callable[..., jax.Array], *more: Viewed) -> "Cells":
         """With a cell left out unless `test` holds, for one cell of each of `more`."""

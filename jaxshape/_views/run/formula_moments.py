@@ -69,7 +69,8 @@ def _plain_mean(cells: Cells, count: Count) -> jax.Array:
 
 
 def _real_and_imaginary(cells: Cells) -> list[Cells]:
-    return [cells.map(part, dtype=jnp.finfo(cells.dtype).dtype) for part in (jnp.real, jnp.imag)]
+    parts = (cells.map(part, dtype=jnp.finfo(cells.dtype).dtype) for part in (jnp.real, jnp.imag))
+    return [replace(part, is_bare=cells.is_bare) for part in parts]  # for `_value_of_mean` alone
 
 
 def mean(cells: Cells, count: Count) -> jax.Array:
@@ -111,8 +112,7 @@ def variance(cells: Cells, count: Count, ddof: int) -> jax.Array:
     if not is_inexact(cells.dtype):
         cells = _from_largest(cells)
     cells = cells.rounding_alike()  # so that equal cells stay equal
-    # As if it were not bare, it takes no passes to see whether the cells are equal.
-    centre = stand_in(None, _value_of_mean, replace(cells, is_bare=False), count)
+    centre = stand_in(None, _value_of_mean, cells, count)
     about_centre = cells.map(_deviation_and_square, cells.along(cells.kept, centre))
     sums = reduce(about_centre, "sum", pair_of(centre.dtype))
     excess = sums.real * over(sums.real, count)

@@ -1,7 +1,6 @@
 """One pass over the cells of a formula, which reduces them by a monoid."""
 
 import functools
-from dataclasses import replace
 
 import jax
 from jax import lax
@@ -29,7 +28,7 @@ def reduce(cells: Cells, reduction: MonoidName, dtype: DType) -> jax.Array:
 
     def of_part(part: Cells) -> jax.Array:
         # Padded windows of windows cannot slide as a whole, but their parts can.
-        values = replace(part.map(lambda value: value.astype(dtype), dtype=dtype), is_bare=False)
+        values = part.map(lambda value: value.astype(dtype), dtype=dtype)
         if in_several and reduction != "least key" and sliding.suits(how, values):
             return cast(sliding.reduce(how, values), dtype)
         for genuine in genuine_windows(part).values():

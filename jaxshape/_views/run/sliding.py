@@ -16,7 +16,7 @@ from jaxshape._rolling.kernels.sliding import LONG_BLOCK
 from jaxshape._rolling.types import Statistic
 from jaxshape._strided.kernels import strided
 from jaxshape._strided.types import Layout
-from jaxshape._types.dims import Axes
+from jaxshape._types.dims import Axes, rough
 from jaxshape._types.dtypes import accumulator, cast
 from jaxshape._views.kernels import reductions as kernels
 from jaxshape._views.plan import normal_form, sharing
@@ -50,8 +50,8 @@ def _of_formula(
     masks = []
     if cells.masked:
         masks = [behind_barrier(how, on_device(each.presence, shared.cells, arrays))]
-    if cells.is_bare:  # the kernel masks it too, and twice takes up to 1.8 times as long
-        wide = cast(arrays[0], accumulator(cells.dtype))  # for the gradient of a broadcast
+    if cells.is_bare:  # the kernel masks it. Masked here too, a mean takes up to twice as long.
+        wide = cast(arrays[0], accumulator(cells.dtype))  # so that gradients add up in 32 bits
         values = behind_barrier(how, cast(strided.read(wide, shared.cells[0]), cells.dtype))
         return kernels.reduce(how, cells.kept, shared.reading, values, masks)
 
@@ -64,9 +64,11 @@ def _of_formula(
             layouts.append(Layout.having((along,), shape))
             arrays.append(shown)
     values = behind_barrier(how, on_device(each, layouts, arrays))
-    # XLA:CPU would cut long blocks out of their array in a pass of its own, and take twice as long.
+    # XLA:CPU fuses a formula into the reduction of long blocks. If cells are cut off before that,
+    # the cut becomes a pass of its own, and takes twice as long. Overlapping windows store anyway.
     is_long = any(cells.labels.sizes[label] >= LONG_BLOCK for label in cells.labels.reduced)
-    if is_long and not masks and shape != arrays[0].shape:
+    is_cut = any(rough(x.size) > rough(values.size) for x in arrays[:count])
+    if is_long and is_cut and not masks:
         values = end_pass(values, of="value")
     return kernels.reduce(how, cells.kept, shared.reading, values, masks)
 
