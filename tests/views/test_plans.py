@@ -69,7 +69,7 @@ def test_a_kernel_gets_a_diagonal_as_a_line():
 def test_a_rolling_mean_is_one_pass_over_the_array_as_it_is():
     layout = unfold(view(100), 0, 7, 2)[-1].layout
     plan = reductions.plan(Statistic(REDUCERS["mean"]), (1,), layout)
-    assert plan.geometry.axes == (Axis(0, length=99, count=47, size=7, step=2),)
+    assert plan.geometry.axes == (Axis(1, length=99, count=47, size=7, step=2),)
     assert [type(step) for step in plan.before.steps] == [recipes.Broadcast]
 
 

@@ -151,7 +151,7 @@ def slide(how: Reduction[Summary], run: Run[Summary], axis: Axis) -> Run[Summary
     if math.gcd(group, axis.step) == 1 and _leaves_taps(size):
         # Each pass that leaves taps over would be kept until the last: 6 times the arrays, for
         # variances of 11,993. So merge a few long runs instead, as in Horner's rule.
-        group = size // group
+        group = max(size // group, 2)
     length = size // group
     apart = math.gcd(axis.step, group * dilation)  # only runs this far apart are ever read
     outer = replace(axis, size=length, step=axis.step // apart, dilation=group * dilation // apart)
