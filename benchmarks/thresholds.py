@@ -386,8 +386,8 @@ def blocks():
     case = "a variance's gradient"
     yield trial("loops._MOST_COPIED", NO_LIMIT, case, jax.grad(spread), (2**18,), dtype="bfloat16")
     name = "_rolling.kernels.sliding._WORTH_OF_DIVIDING"
-    maxima = gradient_of(rolling(1, 250, reduce="max"))
-    yield Trial(name, 0, "the gradient of maxima of 250", maxima, ((8, 131072),))
+    spread = gradient_of(rolling(1, 250, reduce="std"))
+    yield Trial(name, 0, "the gradient of deviations of 250", spread, ((8, 131072),))
 
 
 def meshes():

@@ -31,10 +31,10 @@ from jaxshape._types.values import Count
 # A window of up to this many runs is merged in one pass. In two, sums of 8 take 1.2 times as long.
 # In one, sums of 64 take over 15.
 MOST_MERGED = 8
-# A longer one merges about this many to a pass. By eights, means of 1,000 take 1.6 times as long.
+# A longer one merges about this many to a pass. By twos, sums of 1,024 take 1.3 times as long.
 BEST_MERGED = 4
 # A number that divides the size is preferred even if it is this much further from the best.
-# Otherwise, the gradient of maxima of 250 takes 1.8 times as long.
+# Otherwise, the gradient of deviations of 250 takes 1.8 times as long.
 _WORTH_OF_DIVIDING = 2
 # Blocks at least this long, which no window splits, are reduced as an axis of their own. Otherwise,
 # maxima of 256 by 256 take 1.7 times as long.

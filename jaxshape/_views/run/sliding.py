@@ -17,7 +17,7 @@ from jaxshape._rolling.types import Statistic
 from jaxshape._strided.kernels import strided
 from jaxshape._strided.types import Layout
 from jaxshape._types.dims import Axes, rough
-from jaxshape._types.dtypes import accumulator, cast
+from jaxshape._types.dtypes import accumulator, cast, is_inexact
 from jaxshape._views.kernels import reductions as kernels
 from jaxshape._views.plan import normal_form, sharing
 from jaxshape._views.plan.reductions import slides
@@ -68,7 +68,7 @@ def _of_formula(
     # the cut becomes a pass of its own, and takes twice as long. Overlapping windows store anyway.
     is_long = any(cells.labels.sizes[label] >= LONG_BLOCK for label in cells.labels.reduced)
     is_cut = any(rough(x.size) > rough(values.size) for x in arrays[:count])
-    if is_long and is_cut and not masks:
+    if is_long and is_cut and is_inexact(cells.dtype) and not masks:
         values = end_pass(values, of="value")
     return kernels.reduce(how, cells.kept, shared.reading, values, masks)
 
