@@ -100,13 +100,18 @@ def consensus(x: jax.Array, present: jax.Array | None) -> jax.Array:
     return x if present is None else where(present, x, np.inf)
 
 
+def consensus_or(agreed: jax.Array, mean: jax.Array) -> jax.Array:
+    """The value on which each group's cells have `agreed`, or else their `mean`."""
+    return jnp.where(jnp.isfinite(agreed), agreed, mean)
+
+
 class ExactMean(NamedTuple):
     """What an exact mean takes."""
 
     dtype: DType  # in which it is worked out
     limbs: Limbs | None = None
     scales: bool = False  # its sum is scaled
-    compares: bool = False  # it needs the consensus of each group
+    compares: bool = False  # where cells are equal, their value must replace what `finish` gives
 
     @classmethod
     def of(cls, given: DType, most: int) -> "ExactMean":
@@ -125,26 +130,18 @@ class ExactMean(NamedTuple):
         return [add_scaled(x) if self.scales else add(x)]
 
     def finish(
-        self,
-        sums: Sequence[jax.Array],
-        count: Count,
-        agreed: jax.Array | None,
-        unit: float | jax.Array | None = None,
+        self, sums: Sequence[jax.Array], count: Count, unit: float | jax.Array | None = None
     ) -> jax.Array:
         """The mean of `count` cells, at least 1; or of cells whose weights add up to that.
 
-        `agreed` is their consensus, if it is needed. In a scaled sum each cell counts as `unit`, a
-        power of two. By default that is 1 over the scale of the sum's own count.
+        In a scaled sum each cell counts as `unit`, a power of two. By default that is 1 over the
+        scale of the sum's own count.
         """
         if self.limbs:
             return self.limbs.mean(sums, count, self.dtype)
         (total,) = sums
-        divisor: float | jax.Array
         if not self.scales:
-            divisor = count
-        elif unit is None:
-            divisor = division.scaled_count(count, self.dtype)
-        else:
-            divisor = jnp.asarray(count, self.dtype) * unit
-        mean = division.divide(total, divisor)
-        return mean if agreed is None else jnp.where(jnp.isfinite(agreed), agreed, mean)
+            return division.divide(total, count)
+        if unit is None:
+            return division.divide(total, division.scaled_count(count, self.dtype))
+        return division.divide(total, jnp.asarray(count, self.dtype) * unit)

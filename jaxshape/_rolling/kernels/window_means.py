@@ -11,11 +11,10 @@ from dataclasses import replace
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 
 from jaxshape._core.arrays import where
 from jaxshape._core.division import at_least_one, over, scaled_sum
-from jaxshape._core.means import CONSENSUS, ExactMean, consensus
+from jaxshape._core.means import CONSENSUS, ExactMean, consensus, consensus_or
 from jaxshape._core.monoids import monoid
 from jaxshape._jax.lowering import Target
 from jaxshape._jax.stand_in import stand_in
@@ -39,17 +38,18 @@ def _scaled_total(windows: Windows, x: jax.Array, uniform: bool = False) -> jax.
     return windows.reduce(Reduction(_merge, uniform=uniform), x)
 
 
-def _consensus(windows: Windows, x: jax.Array, total: jax.Array) -> jax.Array | None:
-    """The consensus of each window. It is None if equal cells have an exact `total` anyway."""
+def _mended(windows: Windows, x: jax.Array, total: jax.Array, mean: jax.Array) -> jax.Array:
+    """The `mean` from each window's scaled `total`; but where its cells are equal, their value."""
     if windows.present is not None:
-        return windows.reduce(pairwise(CONSENSUS.combine), consensus(x, windows.present))
+        votes = consensus(x, windows.present)
+        return consensus_or(windows.reduce(pairwise(CONSENSUS.combine), votes), mean)
     only_pairs = all(axis.size <= 2 and axis.repeats == (0, 0) for axis in windows.geometry.axes)
     if only_pairs and windows.footprint is None:  # every addition of equal cells is a doubling
-        return None
+        return mean
     # Equal cells need no pass of their own to be seen: their sum is what the same additions make
     # of the first cell alone.
     first = windows.cell(x, windows.start)
-    return jnp.where(total == _scaled_total(windows, first, uniform=True), first, np.nan)
+    return jnp.where(total == _scaled_total(windows, first, uniform=True), first, mean)
 
 
 def _mean_of_few(plan: ExactMean, windows: Windows, x: jax.Array, count: Count) -> jax.Array:
@@ -64,7 +64,7 @@ def _mean_of_few(plan: ExactMean, windows: Windows, x: jax.Array, count: Count) 
 
     high, low = combined("max"), combined("min")
     total = scaled_sum([where(here, y, 0) for y, here in taps], [1] * len(taps), count)
-    return plan.finish([total], count, where(high == low, high, np.nan))
+    return jnp.where(high == low, high, plan.finish([total], count))
 
 
 def _in_doubles(windows: Windows, x: jax.Array, count: Count) -> jax.Array:
@@ -91,8 +91,8 @@ def _exact(target: Target, windows: Windows, x: jax.Array) -> jax.Array:
     if target.gpu and plan.compares and few_with_gaps:
         return _mean_of_few(plan, windows, cast(x, plan.dtype), count)
     sums = plan.sums(x, windows.total, functools.partial(_scaled_total, windows))
-    agreed = _consensus(windows, cast(x, plan.dtype), sums[0]) if plan.compares else None
-    return plan.finish(sums, count, agreed)
+    mean = plan.finish(sums, count)
+    return _mended(windows, cast(x, plan.dtype), sums[0], mean) if plan.compares else mean
 
 
 def _plain(windows: Windows, x: jax.Array) -> jax.Array:

@@ -15,7 +15,7 @@ from jax import lax
 from jax.typing import ArrayLike
 
 from jaxshape._core.arrays import spread, where
-from jaxshape._core.means import CONSENSUS, ExactMean, consensus
+from jaxshape._core.means import CONSENSUS, ExactMean, consensus, consensus_or
 from jaxshape._core.monoids import monoid
 from jaxshape._geometry.types import Geometry
 from jaxshape._jax.lowering import Target
@@ -173,7 +173,7 @@ def _exact_mean(_: Target, sums: Sums, agreed: jax.Array) -> jax.Array:
     # This changes no result. It gives each channel a weight of its own, or XLA would store the
     # reciprocal of the weights as a second map.
     weight = jnp.where(jnp.isnan(sums.total), 1, sums.weight)
-    return ExactMean(sums.total.dtype).finish([sums.total], weight, agreed)
+    return consensus_or(agreed, ExactMean(sums.total.dtype).finish([sums.total], weight))
 
 
 def _restored(geometry: Geometry, sums: Sums) -> Sums:

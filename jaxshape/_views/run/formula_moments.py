@@ -45,7 +45,7 @@ def _sum_in_range(cells: Cells, dtype: DType) -> tuple[jax.Array, jax.Array]:
 def _value_of_mean(_: Target, cells: Cells, count: Count) -> jax.Array:
     most = int(_HEADROOM) if symbolic(cells.group_size) else cells.group_size
     exact = ExactMean.of(cells.dtype, most)
-    unit = agreed = None
+    unit = None
     if limbs := exact.limbs:
 
         def limb(k: int, value: jax.Array) -> jax.Array:
@@ -58,10 +58,11 @@ def _value_of_mean(_: Target, cells: Cells, count: Count) -> jax.Array:
         sums = [total]
     else:
         sums = [reduce(cells, "sum", exact.dtype)]
-    if exact.compares and cells.is_bare:  # a formula's passes may round a cell differently
-        low, high = reduce(cells, "min", exact.dtype), reduce(cells, "max", exact.dtype)
-        agreed = jnp.where(low == high, high, np.nan)
-    return exact.finish(sums, at_least_one(count), agreed, unit)
+    mean = exact.finish(sums, at_least_one(count), unit)
+    if not (exact.compares and cells.is_bare):  # a formula's passes may round a cell differently
+        return mean
+    low, high = reduce(cells, "min", exact.dtype), reduce(cells, "max", exact.dtype)
+    return jnp.where(low == high, high, mean)
 
 
 def _plain_mean(cells: Cells, count: Count) -> jax.Array:

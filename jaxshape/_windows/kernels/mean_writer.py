@@ -16,7 +16,7 @@ from jax.typing import ArrayLike
 
 from jaxshape._core.arrays import where
 from jaxshape._core.division import scale, scaled_sum
-from jaxshape._core.means import CONSENSUS, ExactMean, consensus
+from jaxshape._core.means import CONSENSUS, ExactMean, consensus, consensus_or
 from jaxshape._core.monoids import monoid
 from jaxshape._geometry.types import Geometry
 from jaxshape._jax.lowering import Target
@@ -99,7 +99,8 @@ class MeanWriter(Writer[_Tally]):
         divisor = where(weight != 0, weight, 1)
         if self.exact:
             unit = 1 / scale(most_per_cell(self.geometry), self._plan.dtype)
-            mean = self._plan.finish(state.sums, divisor, state.consensus, unit)
+            mean = self._plan.finish(state.sums, divisor, unit)
+            mean = mean if state.consensus is None else consensus_or(state.consensus, mean)
         else:
             mean = state.sums[0] / divisor.astype(self._plan.dtype)
         return where(weight != 0, cast(mean, self.dtype), fill)
