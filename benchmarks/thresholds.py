@@ -25,6 +25,7 @@ from jaxshape._jax import releases
 from jaxshape._jax.fences import end_pass
 from jaxshape._jax.lowering import ANYWHERE
 from jaxshape._rolling.kernels import window_means
+from jaxshape._rolling.kernels.runs import Reduction
 from jaxshape._rolling.kernels.windows import Windows
 from jaxshape._strided.plan import recipes
 from jaxshape.nn._attention.plan.blocks import ACCELERATOR, CPU
@@ -190,6 +191,12 @@ def statistics():
         return window_means._exact(ANYWHERE, windows, x)
 
     yield trial("window_means._in_doubles", by_consensus, "means of 499, with gaps", gappy_mean)
+
+    def storing_all(windows, merge, start):
+        return windows.reduce(Reduction(merge), start)
+
+    variances = rolling(1, 250, reduce="var")
+    yield trial("moments._reduce", storing_all, "variances of 250", variances, (500, 5000))
     variances = rolling(0, 11993, reduce="var")
     yield trial("sliding._leaves_taps", never, "variances of 11,993", variances, (10**6,))
     for phases in 1, 2:
