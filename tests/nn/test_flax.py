@@ -145,7 +145,7 @@ def test_decoding_through_a_wrapper(run, decoded):
     attend, x = js.nn.attention_fn(SIZE, causal=True), normal(2, LENGTH, 4)
     is_real = (np.arange(LENGTH) != 6)[None, None, None]
     close(decoded(recomputed, x, is_real), run(None, x, banded((2,), True, is_real)))
-    with pytest.raises(ValueError, match="Flax's own mask=, untraced"):
+    with pytest.raises(ValueError, match=r"traced mask= in decoding, unless .* query_start="):
         decoded(compiled, x, is_real)
 
 
@@ -153,7 +153,7 @@ def test_a_wrapper_that_linen_gives_no_mask_cannot_decode():
     def wrapper(query, key, value, **named):
         return js.nn.attention_fn(SIZE, causal=True)(query, key, value, **named)
 
-    with pytest.raises(ValueError, match="Flax's own mask="):
+    with pytest.raises(ValueError, match="a lost, changed or traced mask="):
         decoded_by_linen(wrapper, normal(2, LENGTH, 4), None)
 
 

@@ -105,7 +105,7 @@ def _reduce(
 ) -> _WithFirsts:
     def store(summary: _WithFirsts) -> _WithFirsts:
         stored: _WithFirsts = jax.tree.map(end_pass, summary)
-        if windows.present is None:  # first values are a slice; stored, it is 1.4 times as slow
+        if windows.present is None:  # first values are a slice; stored, up to 1.5 times as slow
             return stored._replace(firsts=summary.firsts)
         return stored
 

@@ -12,14 +12,14 @@ from jax import lax
 from jax.lax import PrecisionLike
 from jax.typing import ArrayLike, DTypeLike
 
-from jaxshape._core.call import Call
 from jaxshape._jax import meshes
 from jaxshape._sharding import entry
-from jaxshape._types.dims import Dim, Shape
+from jaxshape._types.dims import Shape
 from jaxshape.nn._attention.api.attention import local_attention
 from jaxshape.nn._attention.plan.arguments import check_from_flax
 
 _LAYERS = "flax.linen.attention", "flax.nnx.nn.attention"
+_OTHER_MASK = "a lost, changed or traced mask= in decoding, unless it is made with query_start="
 
 
 def _as_one(batch: Shape, given: ArrayLike, own_axes: int) -> jax.Array:
@@ -30,20 +30,15 @@ def _as_one(batch: Shape, given: ArrayLike, own_axes: int) -> jax.Array:
     return entry.run(lambda y: lax.collapse(jnp.broadcast_to(y, shape), 0, count), spec, x)
 
 
-def _lone_position(call: Call, mask: object, shown: jax.Array | None, slots: Dim) -> object:
-    """Where a lone query lies in its cache, if that is known. Flax has it as a local variable.
+def _calling_layer() -> dict[str, Any]:
+    """The local variables of the Flax layer that has called, if any has. They hold its position.
 
-    Flax's arguments could not tell: masked tokens whose keys are 0 all give the same arrays.
+    Flax's arguments could not tell that: masked tokens whose keys are 0 all give the same arrays.
     """
     for frame, _ in traceback.walk_stack(inspect.currentframe()):
         if frame.f_globals.get("__name__") in _LAYERS:
-            if frame.f_locals.get("mask") is not mask:  # it was lost, or its trace may be reused
-                raise call.error("needs Flax's own mask=, untraced, or attention_fn(query_start=)")
-            return frame.f_locals.get("cur_index")
-    if shown is None:
-        return None
-    every = lax.iota(jnp.int32, slots)[None]
-    return entry.run(lambda y: jnp.where(y.any((1, 2)), every, 0).max(1), (), shown)
+            return frame.f_locals
+    return {}
 
 
 def attention_fn(size: int, **options: Any) -> Callable[..., jax.Array]:
@@ -86,11 +81,12 @@ def attention_fn(size: int, **options: Any) -> Callable[..., jax.Array]:
         qk_attn_weights_einsum: object = None,
         attn_weights_value_einsum: object = None,
     ) -> jax.Array:
-        call = Call("nn.attention_fn", query.shape)
-        if module is not None or qk_attn_weights_einsum or attn_weights_value_einsum:
-            raise call.error("cannot honour sow_weights, nor a layer's own einsums")
         decodes = query.shape[-3] == 1 and key.shape[-3] != 1
-        check_from_flax(call, options, is_causal=is_causal, decodes=decodes)
+        layer = _calling_layer() if decodes and options.get("query_start") is None else {}
+        asked = {"sow_weights": module is not None}
+        asked["other einsums"] = bool(qk_attn_weights_einsum or attn_weights_value_einsum)
+        asked[_OTHER_MASK] = layer.get("mask", mask) is not mask  # a trace may keep an old position
+        check_from_flax(query.shape, options, asked, is_causal, decodes)
         batch, spec = query.shape[:-3], meshes.whole_along(query, [query.ndim - 1])
         query, key, value = (_as_one(batch, jnp.asarray(x, dtype), 3) for x in (query, key, value))
         shown = None if mask is None else _as_one(batch, mask, 3).astype(bool)
@@ -100,8 +96,12 @@ def attention_fn(size: int, **options: Any) -> Callable[..., jax.Array]:
         for name, own_axes in ("where", 1), ("segment_ids", 1), ("query_start", 0):
             if options.get(name) is not None:
                 given[name] = _as_one(batch, options[name], own_axes)
-        if decodes and "query_start" not in given:
-            given["query_start"] = _lone_position(call, mask, shown, key.shape[1])
+        if layer:
+            given["query_start"] = layer.get("cur_index")
+        elif decodes and shown is not None and "query_start" not in given:
+            slots = lax.iota(jnp.int32, key.shape[1])[None]
+            last = entry.run(lambda y: jnp.where(y.any((1, 2)), slots, 0).max(1), (), shown)
+            given["query_start"] = last
         if is_causal and query.shape[1] != key.shape[1] and given.get("query_start") is None:
             given["query_start"] = 0  # since Flax then counts both from the first
         result = local_attention(query, key, value, size, mask=shown, **options | given)

@@ -10,7 +10,7 @@ from jaxshape._core.call import Arg, Call
 from jaxshape._jax import meshes
 from jaxshape._jax.functions.cells import TracedOnCells
 from jaxshape._jax.functions.programs import Traced
-from jaxshape._types.dims import symbolic
+from jaxshape._types.dims import Shape, symbolic
 from jaxshape._types.dtypes import accumulator
 from jaxshape.nn._attention.plan.checks import checked_axes, number
 from jaxshape.nn._attention.types import Asked, Inputs
@@ -76,13 +76,15 @@ def cudnn_window(call: Call, inputs: Inputs, options: Asked, score_fn: object) -
     return axis.size
 
 
-def check_from_flax(call: Call, options: dict[str, Any], *, is_causal: bool, decodes: bool) -> None:
-    """Raise if `options` would not do what a Flax layer asks for."""
-    asked = {"return_residual": options.get("return_residual")}
+def check_from_flax(
+    shape: Shape, options: dict[str, Any], asked: dict[str, bool], is_causal: bool, decodes: bool
+) -> None:
+    """Raise if any of what a layer may have `asked` is so, or `options` do not suit the layer."""
+    asked = asked | {"return_residual": bool(options.get("return_residual"))}
     asked["is_causal, unless it has causal=True"] = is_causal and not np.all(options.get("causal"))
     asked |= {f"{name}, which is the layer's to give": name in options for name in _OF_THE_LAYER}
     for name in "where", "segment_ids":  # the new token's entry would broadcast over the cache
         is_one = options.get(name) is not None and np.shape(options[name])[-1:] in ((), (1,))
         asked[f"{name} in decoding, unless it covers the whole cache"] = decodes and is_one
     if unmet := [name for name, is_asked in asked.items() if is_asked]:
-        raise call.error(f"cannot honour {', or '.join(unmet)}")
+        raise Call("nn.attention_fn", shape).error(f"cannot honour {', or '.join(unmet)}")

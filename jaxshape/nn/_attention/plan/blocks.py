@@ -32,12 +32,10 @@ class BackEnd(NamedTuple):
     spare: int
     cache: float  # it takes several blocks only while they fit so many bytes
     multiplies_narrow: bool  # whether it has matrix products of 16-bit floats
-    aborts_at_eight_axes: bool = False  # of a matrix product
 
 
 # With a `share` of 0, 7x7 takes 1.9 times as long. With no `cache`, long texts take 1.3 to 1.5.
 CPU = BackEnd(16, 128, share=0.4, spare=2 * _MIB, cache=12 * _MIB, multiplies_narrow=False)
-CPU = CPU._replace(aborts_at_eight_axes=releases.EIGHT_AXES_ABORT)
 # Each trip launches its kernels again, so trips are as large as the bound on scratch lets them be.
 ACCELERATOR = BackEnd(64, 256, share=1.8, spare=192 * _MIB, cache=math.inf, multiplies_narrow=True)
 
@@ -106,7 +104,7 @@ def schedule(back_end: BackEnd, parted: Sequence[AttentionAxis], inputs: Inputs)
         axes = best
     count = math.prod(axis.blocks * axis.sequences for axis in axes)
     has_eight_axes = sum(axis.parts > 1 for axis in axes) == 3  # if a trip has several blocks
-    if symbolic(count) or (has_eight_axes and back_end.aborts_at_eight_axes):
+    if symbolic(count) or (has_eight_axes and back_end is CPU and releases.EIGHT_AXES_ABORT):
         return Schedule(tuple(axes), 1, factor_dtype)
     # As many blocks and trips, but with the least left over.
     axes = [replace(axis, block=ceil_div(axis.rows, axis.blocks)) for axis in axes]
