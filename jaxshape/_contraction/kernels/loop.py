@@ -17,7 +17,7 @@ from jaxshape._contraction.plan.loops import Loop
 from jaxshape._contraction.types import Contraction
 from jaxshape._core.arrays import cut, dynamic_cut
 from jaxshape._core.blocks import end_to_end, equal_blocks, map_blocks, scan_blocks
-from jaxshape._jax.fences import end_pass, fence
+from jaxshape._jax.fences import end_pass
 from jaxshape._strided.types import Layout
 from jaxshape._types.dims import replaced
 from jaxshape._types.dtypes import accumulator, cast, index_dtype
@@ -60,21 +60,14 @@ class _Trips:
         if self.loop.unrolled:
             return cut(x, block.along, fixed(block.start), length)
         x = dynamic_cut(x, block.along, block.start, length)
-        return end_pass(x)  # fused, the slice would not be vectorised
-
-    def _tied(self, first: Index) -> Sequence[jax.Array]:
-        """The operands. XLA would hoist any step of a formula that it can, and store each tap's."""
-        if self.c.formula is None or self.loop.recomputed or not isinstance(first, jax.Array):
-            return self.arrays
-        _, arrays = lax.optimization_barrier((first, list(self.arrays)))
-        return arrays
+        return end_pass(x)  # fused, a 7x7 correlation takes 2.3 times as long
 
     def result(self, size: int, first: Index) -> jax.Array:
         """The sum over `size` values of the label from `first`, on its slice of the result."""
 
         def compute() -> jax.Array:
             blocks = [_sliced(term, self.loop.label, first, size) for term in self.c.terms]
-            slices = list(map(self._slice, self._tied(first), blocks))
+            slices = list(map(self._slice, self.arrays, blocks))
             return self.then(self.c.with_terms(block.layout for block in blocks), slices)
 
         return jax.checkpoint(compute, prevent_cse=False)() if self.loop.recomputed else compute()
@@ -85,7 +78,7 @@ class _Trips:
         both = monoid_of(self.c).combine(self._slice(total, block), self.result(size, first))
         if block.along is not None:
             both = lax.dynamic_update_slice_in_dim(
-                total, fence(both), block.start, block.along, allow_negative_indices=False
+                total, both, block.start, block.along, allow_negative_indices=False
             )
         return both, None
 
