@@ -28,9 +28,8 @@ class Loop(NamedTuple):
 
 
 def _even(size: int, most: int) -> int:
-    """A block of at most `most`, that leaves none of `size` over if a large one can."""
-    dividing = (block for block in range(most, most // 2, -1) if size % block == 0)
-    return next(dividing, ceil_div(size, ceil_div(size, most)))
+    """The length of the fewest equal blocks, of at most `most`, that cover `size`."""
+    return ceil_div(size, ceil_div(size, most))
 
 
 def _loopable(c: Contraction) -> list[int]:
