@@ -166,5 +166,5 @@ def run(c: Contraction, arrays: Sequence[jax.Array]) -> jax.Array:
         return end_pass(total) if ends_in_transpose else total
     zeros = jnp.zeros_like(next(iter(sums.values())))
     every = itertools.product(*map(range, steps))
-    phases = [end_pass(sums[phase]) if phase in sums else zeros for phase in every]
+    phases = [sums.get(phase, zeros) for phase in every]
     return _interleaved(phases, steps, c.terms[-1].base)
