@@ -107,12 +107,6 @@ class Contraction:
         return {tap for line in lines for tap in line[1:]}
 
     @property
-    def is_strided(self) -> bool:
-        """Whether some term's windows lie over one cell apart."""
-        terms = range(len(self.terms))
-        return any(abs(self.step(t, line[0])) > 1 for t in terms for line in self.windows(t))
-
-    @property
     def summed(self) -> set[int]:
         """The labels that the result lacks."""
         return {k for k, size in enumerate(self.sizes) if size != 1} - self.labels(-1)

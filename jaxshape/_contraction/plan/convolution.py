@@ -119,23 +119,12 @@ def is_wide(c: Contraction, found: Convolution) -> bool:
 def _is_fast_on_cpu(c: Contraction, found: Convolution) -> bool:
     if found.groups or shifts.phases(c) > MOST_TRANSPOSED_PHASES:
         return False
-    if is_wide(c, found):
-        return True
-    if fits_built(c):
-        return False
     many_inputs = c.count(found.inputs) >= WIDE_CHANNELS
     many_outputs = c.count(found.outputs) >= WIDE_CHANNELS
-    if found.is_transposed:  # it writes the inputs, and few of those make too thin a product
+    if found.is_transposed:  # it writes the inputs. With 3, a 9x9 takes 2.9 times as long.
         return many_inputs
-    if many_outputs:
-        return True
-    if found.output == _RESULT:
-        return many_inputs
-    # What is left is a kernel's gradient: a convolution that is dilated by the step, which is slow.
-    if c.is_strided:
-        return False
-    # With one output and few inputs, it is no matrix product, and a loop over taps is faster.
-    return many_inputs or not c.elementwise
+    is_kernel_gradient = found.kernel == _RESULT  # which sums over all positions, so is never thin
+    return many_inputs or many_outputs or is_kernel_gradient
 
 
 def _steps(c: Contraction, found: Convolution) -> list[int]:
