@@ -31,8 +31,7 @@ def _cleared(x: _Float, bits: int) -> _Float:
 def _halves(x: _Float) -> list[_Float]:
     """Parts that add up to `x`, each so short that a product of two is exact."""
     high = _cleared(x, (jnp.finfo(x.dtype).nmant + 2) // 2)
-    is_short_already = not isinstance(x, jax.Array) and high == x
-    return [high] if is_short_already else [high, x - high]
+    return [high, x - high]
 
 
 def _divide_complex(total: jax.Array, count: float | jax.Array) -> jax.Array:
