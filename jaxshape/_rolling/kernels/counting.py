@@ -56,7 +56,7 @@ def _over_places(
     def from_corner(corner: jax.Array, x: jax.Array) -> jax.Array:
         for axis, tap in zip(row.axes, corner, strict=True):
             x = dynamic_cut(x, axis.array_axis, tap * axis.dilation, axis.reach)
-        return fence(x)
+        return fence(x)  # fused, 15x15 medians take 8 times as long
 
     def one_trip(state: State, trip: _Trip) -> tuple[State, None]:
         parts = [from_corner(trip.corner, x) for x in padded]
@@ -77,7 +77,7 @@ def radix_select(
     info = jnp.iinfo(like.dtype)
 
     def try_bit(k: jax.Array, found: jax.Array) -> jax.Array:
-        guess = fence(found + (like.dtype.type(1) << (info.bits - 1 - k).astype(like.dtype)))
+        guess = found + (like.dtype.type(1) << (info.bits - 1 - k).astype(like.dtype))
         return jnp.where(count_below(guess) <= rank, guess, found)
 
     return lax.fori_loop(0, info.bits, try_bit, lax.full_like(like, info.min))

@@ -92,8 +92,6 @@ def _merge_moments(pairs: Pairs, parts: Sequence[Run[_Moments]]) -> _Moments:
 def _merge_tangents(parts: Sequence[Run[_Tangents]]) -> _Tangents:
     summaries = [part.summary for part in parts]
     first = _first_present(parts, [summary.firsts[0] for summary in summaries])
-    if parts[0].present is not None:
-        first = end_pass(first)  # or a gradient would look for it again for each term
     products = []
     for summary in summaries:
         gap = difference(summary.firsts[0], first, summary.total.dtype)

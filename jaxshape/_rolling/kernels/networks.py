@@ -91,7 +91,7 @@ def sliding_ranks(keys: jax.Array, size: int, ranks: Sequence[int]) -> list[jax.
 
     def columns(start: int) -> jax.Array:
         """The `group` cells from `start` on in each group, as a column."""
-        return fence(cut(keys, keys.ndim - 1, start, groups * group).reshape(-1, group).T)
+        return cut(keys, keys.ndim - 1, start, groups * group).reshape(-1, group).T
 
     # The cells before and after the shared ones, which only some windows of a group hold.
     # Those before start one cell early, so that blocks end where the shared cells begin.
@@ -105,6 +105,6 @@ def sliding_ranks(keys: jax.Array, size: int, ranks: Sequence[int]) -> list[jax.
         x = split(x, 0, len(ranks), x.shape[0] // len(ranks))
         blocks = lax.rev(before[half][1::2], (1,)), lax.rev(after[half][::2], (1,))
         middles = [jnp.clip(block[None], x[:, :, :half], x[:, :, half:]) for block in blocks]
-        x = _merged(fence(lax.concatenate(middles, 2)).reshape(-1, half, x.shape[-1]))
+        x = _merged(lax.concatenate(middles, 2).reshape(-1, half, x.shape[-1]))
     x = x.reshape(len(ranks), group, -1)
     return [cut(y.T.reshape(*keys.shape[:-1], -1), keys.ndim - 1, 0, count) for y in x]

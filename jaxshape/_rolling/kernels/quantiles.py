@@ -14,7 +14,6 @@ from jax import lax
 
 from jaxshape._core.arrays import where
 from jaxshape._geometry.types import Geometry
-from jaxshape._jax.fences import fence
 from jaxshape._rolling.kernels import ranks
 from jaxshape._rolling.kernels.runs import pairwise
 from jaxshape._rolling.kernels.windows import Windows
@@ -56,7 +55,7 @@ def of_picked(
 
 def _has_no_nan(windows: Windows, x: jax.Array) -> jax.Array:
     whole = replace(windows, present=None)
-    return whole.reduce(pairwise(lax.max), fence(jnp.isnan(x).astype(jnp.uint8))) == 0
+    return whole.reduce(pairwise(lax.max), jnp.isnan(x).astype(jnp.uint8)) == 0
 
 
 def quantile(how: Statistic, windows: Windows, x: jax.Array) -> jax.Array:

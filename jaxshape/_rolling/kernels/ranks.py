@@ -19,7 +19,6 @@ from jax import lax
 
 from jaxshape._core.arrays import cut, split, spread, where
 from jaxshape._geometry.types import Geometry
-from jaxshape._jax.fences import fence
 from jaxshape._jax.stand_in import stand_in
 from jaxshape._rolling.kernels import counting, networks
 from jaxshape._rolling.kernels.runs import pairwise
@@ -142,7 +141,7 @@ def _found(how: Statistic, geometry: Geometry, x: jax.Array, gaps: Gaps | None) 
         tables = rank_tables(how, np.array([windows.cells])).ranks
         ranks = sorted({int(only) for (only,) in tables})
     keys = keys_of(x)
-    keys = fence(windows.masked(keys, jnp.iinfo(keys.dtype).max))
+    keys = windows.masked(keys, jnp.iinfo(keys.dtype).max)
 
     one_line = len(geometry.axes) == 1 and not how.footprint and not symbolic(*x.shape)
     shares_work = one_line and geometry.axes[0].size >= LEAST_STEPS * geometry.axes[0].step

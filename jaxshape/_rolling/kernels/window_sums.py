@@ -17,7 +17,7 @@ from jax import lax
 from jaxshape._core.arrays import pad
 from jaxshape._geometry.types import Geometry
 from jaxshape._jax import ops
-from jaxshape._jax.fences import end_pass, seal
+from jaxshape._jax.fences import seal
 from jaxshape._jax.lowering import Target
 from jaxshape._rolling.kernels.sliding import phases_on
 from jaxshape._rolling.kernels.windows import Windows
@@ -35,7 +35,7 @@ def _pull_dense(geometry: Geometry, footprint: Footprint, cotangent: jax.Array) 
         axes.append(replace(axis, length=length, count=axis.length))
     geometry = Geometry(tuple(axes), geometry.taps_at)
     mirrored = None if footprint is None else footprint[::-1]
-    gradient = ops.apply(WindowSum(geometry, mirrored), end_pass(cotangent))
+    gradient = ops.apply(WindowSum(geometry, mirrored), cotangent)
     return seal(gradient) if Windows(geometry, footprint).cells > 1 else gradient
 
 
@@ -43,7 +43,7 @@ def _pull_blocks(geometry: Geometry, cotangent: jax.Array) -> jax.Array:
     # With the taps right after the blocks, the fold of one axis is a reshape.
     geometry = replace(geometry, taps_at=max(geometry.array_axes) + 1)
     taps = range(geometry.taps_at, geometry.taps_at + len(geometry.axes))
-    each = lax.expand_dims(end_pass(cotangent), taps)
+    each = lax.expand_dims(cotangent, taps)
     return fold(geometry, jnp.broadcast_to(each, geometry.unfolded(cotangent.shape)))
 
 
