@@ -18,7 +18,6 @@ from jax.typing import ArrayLike
 from jaxshape._coordinates.plan.checks import Dtypes
 from jaxshape._core import integers
 from jaxshape._core.integers import widen
-from jaxshape._jax.fences import fence
 from jaxshape._types.dtypes import DType
 from jaxshape._types.values import Index, Mask, Mode
 
@@ -60,8 +59,8 @@ def _digits(number: jax.Array, radices: Sequence[Index]) -> _Digits:
             unit *= radix
         else:
             unit, radix = jnp.asarray(unit, top.dtype), jnp.asarray(radix, top.dtype)
-            fits = fence(fits & (unit <= top // radix))
-            unit = fence(jnp.where(fits, unit * radix, 1))
+            fits = fits & (unit <= top // radix)
+            unit = jnp.where(fits, unit * radix, 1)
     return _Digits(digits, fits & (number >= jnp.asarray(unit, top.dtype)))
 
 
