@@ -52,8 +52,6 @@ def _gather(x: jax.Array, axis: Axis, cell_by_cell: bool) -> jax.Array:
 def _unfold_axis(x: jax.Array, axis: Axis, reshapes: bool, cell_by_cell: bool) -> jax.Array:
     """`x` with the axis as two: the windows, then each one's cells."""
     along, count, size = axis.array_axis, axis.count, axis.size
-    if count == 1:
-        return lax.expand_dims(cut(x, along, 0, size, axis.dilation), (along,))
     if reshapes and not axis.overlapping and at_least(x.shape[along], count * axis.step):
         rows = split(cut(x, along, 0, count * axis.step), along, count, axis.step)
         return cut(rows, along + 1, 0, size, axis.dilation)

@@ -14,7 +14,7 @@ from jax import lax
 from jaxshape._core.arrays import where
 from jaxshape._core.monoids import Monoid, monoid
 from jaxshape._geometry.types import Geometry
-from jaxshape._jax.fences import end_pass, fence
+from jaxshape._jax.fences import fence
 from jaxshape._jax.lowering import Target
 from jaxshape._types.dtypes import DType, cast
 from jaxshape._types.values import Fill
@@ -48,7 +48,7 @@ def _quotient(dtype: DType, fill: Fill, total: jax.Array, weight: jax.Array) -> 
 def _unweighted(target: Target, geometry: Geometry, dtype: DType, w: jax.Array) -> jax.Array:
     """A cell's count is the product of its `coverage` along each axis."""
     total = overlap(target, w, geometry, _SUM)
-    counts = (end_pass(coverage(axis, total.ndim).astype(_DOUBLE)) for axis in geometry.axes)
+    counts = (coverage(axis, total.ndim).astype(_DOUBLE) for axis in geometry.axes)
     return _quotient(dtype, None, total, functools.reduce(jnp.multiply, counts))
 
 
@@ -69,11 +69,10 @@ def _weighted(
     # The weights are stored, or XLA would work them out again for each cell. It might also round
     # those that it multiplies by differently from those that it adds up.
     weights = fence(weights)
-    wide = end_pass(_SUM.widened(weights))
-    if has_zeros:  # which must keep a NaN out. This choice takes a sixth of the time.
+    if has_zeros:  # which must keep a NaN out. For 16x16 patches, that takes 1.9 times as long.
         w = where(weights != 0, w, 0)
     # For windows of many pieces XLA stores these products, as it does those of a weighted sum.
-    total = overlap(target, _SUM.widened(w) * wide, geometry, _SUM)
+    total = overlap(target, _SUM.widened(w) * _SUM.widened(weights), geometry, _SUM)
     for one in _each_axis(geometry):  # so that no axis is repeated for each window until its turn
         weights = overlap(target, repeated(one, weights), one, _SUM)
     return _quotient(dtype, fill, total, weights)

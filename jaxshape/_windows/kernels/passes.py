@@ -28,8 +28,8 @@ from jaxshape._types.dims import Dim, at_least, ceil_div, symbolic
 from jaxshape._types.dtypes import index_dtype
 from jaxshape._windows.kernels.coverage import modular_product
 
-# How many pieces a pass adds. Single cells share cache lines, so they may be twice as many. At 4,
-# windows of 16 steps take 1.5 times as long. With no limit, those of 256 steps take 3 times.
+# How many pieces a pass adds. At 4, windows of 16 steps take 1.5 times as long. With no limit, those
+# of 256 steps take 3 times.
 MOST_PIECES = 16
 # A window of more steps than this is long. `_adds_neighbours_first` says when groups of so many
 # neighbours are added first. Otherwise, windows of 200, one cell apart, take 2.2 times as long.
@@ -122,21 +122,18 @@ def _regular(w: jax.Array, axis: Axis, taps: int, monoid: Monoid, length: Dim) -
     count, size = w.shape[rows], w.shape[taps]
     if not symbolic(count) and ceil_div(count, dilation) < ceil_div(size, step):
         rows, taps, step, dilation = taps, rows, dilation, step
-    most = 2 * MOST_PIECES if step == 1 else MOST_PIECES
-    while (pieces := ceil_div(w.shape[taps], step)) > most:
-        steps_per_piece = ceil_div(pieces, most)
+    while (pieces := ceil_div(w.shape[taps], step)) > MOST_PIECES:
+        steps_per_piece = ceil_div(pieces, MOST_PIECES)
         w = _Pieces(rows, taps, steps_per_piece * step, steps_per_piece * dilation, monoid).added(w)
         w = end_pass(w)
     w = _Pieces(rows, taps, step, dilation, monoid).added(w)
-    is_stored = pieces > 1 and _joins_in_own_pass(w, rows, taps)
-    if is_stored:
+    if pieces > 1 and _joins_in_own_pass(w, rows, taps):
         w = end_pass(w)
     # The rows that are left, one step long each, go end to end.
     along = axis.array_axis
     x = lax.collapse(jnp.moveaxis(w, (rows, taps), (along, along + 1)), along, along + 2)
     x = pad(x, along, 0, 0, monoid.identity, gap - 1)
-    x = cut(cut(x, along, 0, axis.reach), along, 0, length)
-    return end_pass(x) if pieces > 1 and not is_stored else x
+    return cut(cut(x, along, 0, axis.reach), along, 0, length)
 
 
 def is_scattered(axis: Axis) -> bool:
