@@ -116,26 +116,8 @@ def add(blend: Blend, x: jax.Array, windows: jax.Array, numbers: jax.Array) -> j
 
 def add_weighted(blend: Blend, total: jax.Array, batch: Batch) -> jax.Array:
     """As `add`, for tiles times their weights."""
-    dtype = total.dtype
-
-    def product(tiles: jax.Array, weights: jax.Array) -> jax.Array:
-        return weighted(cast(tiles, dtype), weights)
-
-    def at_once(total: jax.Array, batch: Batch) -> jax.Array:
-        return add(blend, total, product(batch.tiles, batch.weights), batch.numbers)
-
-    def update(old: jax.Array, tile: jax.Array, weights: jax.Array) -> jax.Array:
-        return old + product(tile, weights)
-
-    def in_order(target: Target, total: jax.Array, batch: Batch) -> jax.Array:
-        if goes_in_groups(target, blend):
-            return at_once(total, batch)
-        # A CPU's scatter would store the products first, as a second batch.
-        return update_each(target, blend, update, total, batch.numbers, batch.tiles, batch.weights)
-
-    if any(axis.overlapping for axis in blend.geometry.axes):
-        return stand_in(at_once, in_order, total, batch)
-    return at_once(total, batch)
+    products = weighted(cast(batch.tiles, total.dtype), batch.weights)
+    return add(blend, total, products, batch.numbers)
 
 
 def add_votes(blend: Blend, agreed: jax.Array, batch: Batch) -> jax.Array:
@@ -170,10 +152,7 @@ def _plain_mean(sums: Sums, _: jax.Array) -> jax.Array:
 
 
 def _exact_mean(_: Target, sums: Sums, agreed: jax.Array) -> jax.Array:
-    # This changes no result. It gives each channel a weight of its own, or XLA would store the
-    # reciprocal of the weights as a second map.
-    weight = jnp.where(jnp.isnan(sums.total), 1, sums.weight)
-    return consensus_or(agreed, ExactMean(sums.total.dtype).finish([sums.total], weight))
+    return consensus_or(agreed, ExactMean(sums.total.dtype).finish([sums.total], sums.weight))
 
 
 def _restored(geometry: Geometry, sums: Sums) -> Sums:
