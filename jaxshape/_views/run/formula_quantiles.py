@@ -59,7 +59,6 @@ def quantile(how: Statistic, cells: Cells, count: Count) -> jax.Array:
             return value
         return stand_in(_first_equal, lambda _, __, found: found, cells, value)
 
-    are_same = all(np.array_equal(table, tables.ranks[0]) for table in tables.ranks)
-    picked = list(map(pick, tables.ranks[:1] if are_same else tables.ranks))
+    picked = list(map(pick, tables.ranks))
     result = of_picked(how, picked, tables.weight, entry)
     return jnp.where(has_nan == 0, result, np.nan) if is_inexact(dtype) else result

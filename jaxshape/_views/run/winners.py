@@ -152,8 +152,6 @@ def nearest(cells: Cells, value: jax.Array) -> Winner:
 def only(winner: Winner, cells: Cells) -> Cells:
     """`cells`, with all left out but the `winner`."""
     for label, at in zip(cells.labels.reduced, winner.coordinates, strict=True):
-        size = cells.labels.sizes[label]
-        narrow = at.dtype if symbolic(size) else np.min_scalar_type(size - 1)  # for it is stored
-        own = cells.along((label,), lax.iota(narrow, size))
-        cells = cells.only(jnp.equal, own, cells.along(cells.kept, at.astype(narrow)))
+        own = cells.along((label,), lax.iota(at.dtype, cells.labels.sizes[label]))
+        cells = cells.only(jnp.equal, own, cells.along(cells.kept, at))
     return cells
