@@ -17,7 +17,7 @@ from jaxshape._contraction.plan.loops import Loop
 from jaxshape._contraction.types import Contraction
 from jaxshape._core.arrays import cut, dynamic_cut
 from jaxshape._core.blocks import end_to_end, equal_blocks, map_blocks, scan_blocks
-from jaxshape._jax.fences import end_pass
+from jaxshape._jax.fences import end_pass, fence
 from jaxshape._strided.types import Layout
 from jaxshape._types.dims import replaced
 from jaxshape._types.dtypes import accumulator, cast, index_dtype
@@ -77,6 +77,7 @@ class _Trips:
         block = _sliced(self.c.terms[-1], self.loop.label, first, size)
         both = monoid_of(self.c).combine(self._slice(total, block), self.result(size, first))
         if block.along is not None:
+            both = fence(both)  # fused, a transposed 15x15 filter takes 1.8 times as long
             both = lax.dynamic_update_slice_in_dim(
                 total, both, block.start, block.along, allow_negative_indices=False
             )

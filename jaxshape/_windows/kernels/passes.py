@@ -28,8 +28,8 @@ from jaxshape._types.dims import Dim, at_least, ceil_div, symbolic
 from jaxshape._types.dtypes import index_dtype
 from jaxshape._windows.kernels.coverage import modular_product
 
-# How many pieces a pass adds. At 4, windows of 16 steps take 1.5 times as long. With no limit, those
-# of 256 steps take 3 times.
+# How many pieces a pass adds. At 4, windows of 16 steps take 1.5 times as long. With no limit,
+# those of 256 steps take 3 times.
 MOST_PIECES = 16
 # A window of more steps than this is long. `_adds_neighbours_first` says when groups of so many
 # neighbours are added first. Otherwise, windows of 200, one cell apart, take 2.2 times as long.
