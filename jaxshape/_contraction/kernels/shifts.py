@@ -51,23 +51,15 @@ class _ResultAxis(NamedTuple):
     step: int
     length: Dim  # of each phase
     spare: Dim  # how much longer that is than the label, since taps shift it
-    needs_mask: bool  # past the label's ends, unless only padding is multiplied there
 
 
 def _result_axes(c: Contraction) -> list[_ResultAxis]:
     result, taps, axes = c.terms[-1], unrolled(c), []
-
-    def has_axis_for(term: int, label: int) -> bool:
-        return label in c.labels(term) and not any(label in line for line in c.windows(term))
-
     for along, cells in enumerate(result.base):
         label = next(k for k in result.running_along(along) if k not in taps)
         step = result.strides[label].steps[along]
         length = ceil_div(cells, step)
-        spare = length - c.sizes[label]
-        shows_padding = all(has_axis_for(term, label) for term in range(len(c.terms) - 1))
-        is_zero = shows_padding and c.formula is None
-        axes.append(_ResultAxis(label, step, length, spare, spare != 0 and not is_zero))
+        axes.append(_ResultAxis(label, step, length, spare=length - c.sizes[label]))
     return axes
 
 
@@ -124,10 +116,11 @@ def _phase_sum(
     """The sum of one phase's products, each only where its position is in range.
 
     An axis at a time, those with the same shifts on later axes are added, and share those masks.
+    With a mask for each, a transposed 3x3x3 takes 1.7 times as long.
     A mask shows 0, since only a true sum has windows in its result.
     """
     for along, axis in enumerate(axes):
-        if not axis.needs_mask:
+        if axis.spare == 0:
             continue
         cell = iota(len(axes), along, axis.length) + zero
         groups: dict[Shape, list[jax.Array]] = {}
@@ -144,7 +137,8 @@ def run(c: Contraction, arrays: Sequence[jax.Array]) -> jax.Array:
     axes, labels = _result_axes(c), unrolled(c)
     steps, phase_shape = [axis.step for axis in axes], [axis.length for axis in axes]
     operands = [_padded(c, axes, term, x) for term, x in enumerate(arrays)]
-    # Tied to the operands, or XLA would hoist every mask out of a loop and store it.
+    # Tied to the operands, or XLA would hoist every mask out of a loop and store it: 5 times the
+    # scratch, for the gradient of a filter of 255.
     zero, _ = lax.optimization_barrier((jnp.int32(0), arrays))
 
     products: dict[Shape, list[_Product]] = {}  # by phase
