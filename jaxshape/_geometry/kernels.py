@@ -81,8 +81,6 @@ def _with_copies(x: jax.Array, axis: Axis) -> jax.Array:
 
 def _with_constant(x: jax.Array, axis: Axis, fill: Fill) -> jax.Array:
     low, high = axis.pad
-    if x.dtype == jnp.bool_ and fill is not None:  # by a choice, counts take twice as long
-        return pad(x, axis.array_axis, low, high, fill)
     x = pad(x, axis.array_axis, low, high)
     if fill is None or axis.pad == (0, 0):
         return x
