@@ -212,9 +212,7 @@ def statistics():
         return size // 4
 
     yield trial("sliding._run_length", in_long_runs, "sums of 100, by 4", rolling(1, 100, 4))
-    for phases in 1, 2:
-        name = "_rolling.kernels.sliding.FLOAT64_PHASES"
-        yield Trial(name, phases, "means of 499, with gaps", gappy_mean, ((16, 100_000),))
+    yield trial("sliding.PHASES", 1, "means of 499, with gaps", gappy_mean, (16, 100_000))
     causal = rolling(1, 20, reduce="std", padding="causal")
     name = "_rolling.plan.statistics.LEAST_INNER_WINDOWS"
     yield Trial(name, NO_LIMIT, "causal deviations of 20", causal, ((16, 100_000),))

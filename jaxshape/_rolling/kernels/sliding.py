@@ -39,11 +39,11 @@ _WORTH_OF_DIVIDING = 2
 # Blocks at least this long, which no window splits, are reduced as an axis of their own. Otherwise,
 # maxima of 256 by 256 take 1.7 times as long.
 LONG_BLOCK = 16
-# The length of a block, by phases: a power of two. At 4, XLA's estimate for sums of 250 on an H100
-# is 1.3 times as long. At 2, a CPU's means of 499 with gaps take 1.4 times as long, or more.
-GPU_PHASES, FLOAT64_PHASES = 2, 4
-# So many windows make two blocks of any length. An axis of length 1 is taken not to vary.
-_LEAST_WINDOWS = 2 * max(GPU_PHASES, FLOAT64_PHASES)
+# The length of a block, by phases: a power of two. At 2, a CPU's means of 499 with gaps take 1.4
+# times as long, and with no phases twice.
+PHASES = 4
+# So many windows make two blocks. An axis of length 1 is taken not to vary.
+_LEAST_WINDOWS = 2 * PHASES
 # Up to this size there are no phases: each cell is read again from the cache. They halve XLA's
 # estimate for sums of 250.
 MOST_REREADS = 32
@@ -51,7 +51,7 @@ MOST_REREADS = 32
 
 def phases_on(target: Target) -> int:
     """The `Reduction.phases` of a summary in 32 bits."""
-    return GPU_PHASES if target.gpu else 1
+    return PHASES if target.gpu else 1
 
 
 def _group_size(size: int, step: int) -> int:

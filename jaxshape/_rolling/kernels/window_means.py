@@ -76,7 +76,7 @@ def _in_doubles(windows: Windows, x: jax.Array, count: Count) -> jax.Array:
     # Each addition widens. If all cells are widened first, JAX 0.10 takes 1.6 times as long.
     add = pairwise(lambda a, b: a.astype(jnp.float64) + b.astype(jnp.float64))
     with jax.enable_x64():
-        total = replace(windows, phases=sliding.FLOAT64_PHASES).reduce(add, x)
+        total = replace(windows, phases=sliding.PHASES).reduce(add, x)
         return (total / jnp.asarray(count, total.dtype)).astype(jnp.float32)
 
 
