@@ -62,12 +62,22 @@ class _Trips:
         x = dynamic_cut(x, block.along, block.start, length)
         return end_pass(x)  # fused, a 7x7 correlation takes 2.3 times as long
 
+    def _tied(self, first: Index) -> Sequence[jax.Array]:
+        """The operands. XLA would hoist any step of a formula that it can, and store each tap's.
+
+        In bfloat16, the gradient of 1,001 absolute differences would take 13 times the scratch.
+        """
+        if self.c.formula is None or self.loop.recomputed or not isinstance(first, jax.Array):
+            return self.arrays
+        _, arrays = lax.optimization_barrier((first, list(self.arrays)))
+        return arrays
+
     def result(self, size: int, first: Index) -> jax.Array:
         """The sum over `size` values of the label from `first`, on its slice of the result."""
 
         def compute() -> jax.Array:
             blocks = [_sliced(term, self.loop.label, first, size) for term in self.c.terms]
-            slices = list(map(self._slice, self.arrays, blocks))
+            slices = list(map(self._slice, self._tied(first), blocks))
             return self.then(self.c.with_terms(block.layout for block in blocks), slices)
 
         return jax.checkpoint(compute, prevent_cse=False)() if self.loop.recomputed else compute()
