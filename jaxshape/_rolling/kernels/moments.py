@@ -16,7 +16,7 @@ from jax import lax
 
 from jaxshape._core.arrays import where
 from jaxshape._jax.fences import end_pass
-from jaxshape._rolling.kernels.products import times
+from jaxshape._rolling.kernels.products import product_of_two
 from jaxshape._rolling.kernels.runs import Reduction, Run, Summary
 from jaxshape._rolling.kernels.windows import Windows
 from jaxshape._types.dtypes import DType, is_inexact, unsigned
@@ -154,7 +154,11 @@ def _(
         product, total = sums.product, sums.total
         if windows.geometry.shares:  # or XLA finds their cotangents for each term: 8 times as long
             product, total = end_pass(product, of="gradient"), end_pass(total, of="gradient")
-        return (product - times(total, moments.offsets[a].conj())).real
+        # Both cotangents wait for the offsets. Otherwise, XLA takes every pass of the first one
+        # early, and keeps them all.
+        offsets = moments.offsets[a].conj()
+        ones = where(jnp.isnan(offsets), offsets, 1)
+        return (product_of_two(product, ones) - product_of_two(total, offsets)).real
 
     results = [2 * half(a, a) if a == b else half(a, b) + half(b, a) for a, b in pairs]
     return moments.products, results

@@ -40,14 +40,14 @@ class _Times(ops.LinearOp):
         return ops.apply(self, *jnp.broadcast_arrays(x, *others))
 
 
-def times(x: jax.Array, y: jax.Array) -> jax.Array:
+def product_of_two(x: jax.Array, y: jax.Array) -> jax.Array:
     """`x * y`, of one shape. Where its cotangent is 0, so is each gradient, even beside a NaN."""
     return ops.apply(_Times(), x, y)
 
 
 def product(windows: Windows, x: jax.Array) -> jax.Array:
     """The product of each window of `x`, which is 1 where a cell is missing."""
-    return windows.reduce(pairwise(times), x)
+    return windows.reduce(pairwise(product_of_two), x)
 
 
 class _Exponentials(NamedTuple):
@@ -79,4 +79,6 @@ def logsumexp(windows: Windows, x: jax.Array) -> jax.Array:
     largest, total = windows.reduce(Reduction(_merge), cells)
     # A NaN reaches the gradient of its own windows from here.
     nan_or_one = jnp.where(jnp.isnan(largest), largest, 1).astype(x.dtype)
-    return times(jnp.log(where(total != 0, total, 1)), nan_or_one) + largest.astype(x.dtype)
+    return product_of_two(jnp.log(where(total != 0, total, 1)), nan_or_one) + largest.astype(
+        x.dtype
+    )
