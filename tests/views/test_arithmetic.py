@@ -800,12 +800,8 @@ LONG = {
 @pytest.mark.parametrize("size", [9, 1001])
 @pytest.mark.parametrize("name", LONG)
 def test_scratch_along_one_axis(name, size, dtype):
-    x = jax.ShapeDtypeStruct((2**18,), dtype)
-    widening = 4 // x.dtype.itemsize  # a CPU computes in float32
-    backward = 9 if name == "with gaps" else 8  # a variance's gradient has six large terms
-    check_scratch(
-        lambda x: LONG[name](x, size), x, forward=4 * widening, backward=backward * widening
-    )
+    x = jax.ShapeDtypeStruct((2**24,), dtype)
+    check_scratch(lambda x: LONG[name](x, size), x, forward=4, backward=8)
 
 
 @pytest.mark.parametrize("dtype", [np.float32, jnp.bfloat16])

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import jax.numpy as jnp
 
+from jaxshape._contraction.plan.choice import MOST_PRODUCTS
 from jaxshape._core.call import Call
 from jaxshape._geometry.types import Axis, Geometry
 from jaxshape._rolling.types import Statistic
@@ -18,8 +19,8 @@ from jaxshape._strided.plan import recipes
 from jaxshape._strided.plan.lines import Line, backward_labels, bounding_box, has_lines, lines_of
 from jaxshape._strided.plan.recipes import Recipe
 from jaxshape._strided.types import Layout
-from jaxshape._types.dims import Axes, rough, symbolic
-from jaxshape._types.dtypes import DType, is_inexact
+from jaxshape._types.dims import Axes, Dim, rough, symbolic
+from jaxshape._types.dtypes import DType, accumulator, is_inexact
 from jaxshape._views.plan import sharing
 from jaxshape._views.plan.normal_form import NormalForm
 from jaxshape._views.types.chain import Viewed
@@ -139,6 +140,17 @@ def slides(how: Statistic, reduced: Axes, layouts: Sequence[Layout], shows_opera
     result = [size for label, size in enumerate(layouts[0].shape) if label not in reduced]
     held = sum(math.prod(map(rough, shape)) for shape in (result, *(one.base for one in layouts)))
     return math.prod(map(rough, shared.reading.base)) <= 2 * held
+
+
+def is_over_bound(how: Statistic, dtype: DType, is_masked: bool, group_size: Dim) -> bool:
+    """Whether a CPU would pass the manual's bound on scratch, for groups that cannot slide.
+
+    Each of three things may double the scratch, and the bound has room for one.
+    """
+    is_widened = accumulator(dtype) != dtype
+    is_masked_variance = is_masked and "ddof" in how.reducer.options  # which keeps six arrays
+    copies_at_each_trip = rough(group_size) > MOST_PRODUCTS
+    return [is_widened, is_masked_variance, copies_at_each_trip].count(True) > 1
 
 
 def formula_goes_first(forms: Sequence[NormalForm], cost: int) -> bool:

@@ -185,12 +185,16 @@ def run_in_place(
     return in_place.run(kernel, operands, labels_of(operands, kept), dtypes, merge=merge)
 
 
+def work_on(cells: Cells, of_part: Callable[[Cells], jax.Array], merge: Merge | None) -> parts.Work:
+    """`of_part`, for the operands of any part of `cells`."""
+    return parts.Work(lambda views, _: of_part(replace(cells, operands=tuple(views))), merge)
+
+
 def in_parts(of_part: Callable[[Cells], jax.Array], cells: Cells, merge: Merge | None) -> jax.Array:
     """`of_part(cells)`, in the parts of `parts.run`."""
 
     def compute(given: Cells) -> jax.Array:
-        work = parts.Work(lambda views, _: of_part(replace(given, operands=tuple(views))), merge)
-        return parts.run(work, given.operands, given.labels)
+        return parts.run(work_on(given, of_part, merge), given.operands, given.labels)
 
     if not jax.tree.leaves(cells.fn):
         return compute(cells)

@@ -59,16 +59,18 @@ def _index_dtype(operands: Sequence[Viewed]) -> DType:
     return index_dtype(*(n for view in operands for n in view.layout.base))
 
 
-def _run(work: Work, operands: Sequence[Viewed], labels: Labels) -> jax.Array:
-    """The work, in its parts. Each may be parted again."""
+def by_parts(
+    work: Work, operands: Sequence[Viewed], labels: Labels, parting: parts.Parting | None = None
+) -> jax.Array:
+    """The work, in its parts, or those of `parting`. Each may be parted again."""
     operands = [Viewed(view.x, cropped(view.stages)) for view in operands]
-    parting = parts.find([view.stages for view in operands], labels)
+    parting = parting or parts.find([view.stages for view in operands], labels)
     if parting is None or (work.merge is None and parting.label not in labels.result):
         return work.compute(operands, labels)
     same_operands = each_summed_wide(operands)
 
     def of_block(views: Sequence[Viewed], size: int, first: Index) -> jax.Array:
-        return _run(work, *block(views, labels, parting.label, first, size))
+        return by_parts(work, *block(views, labels, parting.label, first, size))
 
     def compute(size: int, first: Index) -> jax.Array:
         if not isinstance(first, jax.Array):
@@ -86,10 +88,10 @@ def _run(work: Work, operands: Sequence[Viewed], labels: Labels) -> jax.Array:
 def run(work: Work, operands: Sequence[Viewed], labels: Labels) -> jax.Array:
     """What `work.compute` would give for all of `operands` at once."""
     if not is_parted(operands, labels):
-        return _run(work, operands, labels)
+        return by_parts(work, operands, labels)
     # Parts are uneven, so only the compiler may split them over devices.
     spec = split_of(operands, labels).spec
-    return entry.run(lambda *views: _run(work, views, labels), spec, *operands)
+    return entry.run(lambda *views: by_parts(work, views, labels), spec, *operands)
 
 
 def _in_turn(add: Compute, views: Sequence[Viewed], labels: Labels) -> jax.Array:

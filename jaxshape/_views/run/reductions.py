@@ -3,23 +3,46 @@
 import functools
 
 import jax
+from jax import lax
 
+from jaxshape._jax import meshes
 from jaxshape._jax.stand_in import stand_in
 from jaxshape._rolling import table
 from jaxshape._rolling.types import Statistic
 from jaxshape._types.dtypes import cast, is_inexact
-from jaxshape._views.run import sliding
-from jaxshape._views.run.cells import Cells, in_parts
+from jaxshape._views.plan.parts import to_spare_memory
+from jaxshape._views.plan.reductions import is_over_bound
+from jaxshape._views.run import parts, sliding
+from jaxshape._views.run.cells import Cells, in_parts, work_on
 from jaxshape._views.run.formula_statistics import FormulaGroups
 
 
+def _by_passes(how: Statistic, cells: Cells) -> jax.Array:
+    """For cells that cannot slide. A CPU may take a few blocks of the results in turn."""
+    dtype = how.dtype(cells.dtype)
+
+    def at_once(given: Cells) -> jax.Array:
+        return cast(table.reduce(FormulaGroups(how, given), dtype), dtype)
+
+    def in_blocks(given: Cells) -> jax.Array:
+        return parts.by_parts(work_on(given, at_once, None), given.operands, given.labels, blocks)
+
+    blocks = to_spare_memory(cells.labels)
+    has_mesh = not meshes.mesh_of(*(view.x for view in cells.operands)).empty  # blocks would cut it
+    if (
+        not blocks
+        or has_mesh
+        or not is_over_bound(how, cells.dtype, cells.masked, cells.group_size)
+    ):
+        return at_once(cells)
+    return lax.platform_dependent(cells, cpu=in_blocks, default=at_once)
+
+
 def _of_part(how: Statistic, cells: Cells) -> jax.Array:
-    is_sliding, dtype = sliding.suits(how, cells), how.dtype(cells.dtype)
+    way = sliding.reduce if sliding.suits(how, cells) else _by_passes
 
     def reduced(given: Cells) -> jax.Array:
-        if is_sliding:
-            return cast(sliding.reduce(how, given), dtype)
-        return cast(table.reduce(FormulaGroups(how, given), dtype), dtype)
+        return cast(way(how, given), how.dtype(cells.dtype))
 
     # A mask is computed from every operand, so `linear_transpose` must not see it.
     if cells.masked and how.reducer.is_linear and is_inexact(cells.dtype):
