@@ -79,6 +79,5 @@ def logsumexp(windows: Windows, x: jax.Array) -> jax.Array:
     largest, total = windows.reduce(Reduction(_merge), cells)
     # A NaN reaches the gradient of its own windows from here.
     nan_or_one = jnp.where(jnp.isnan(largest), largest, 1).astype(x.dtype)
-    return product_of_two(jnp.log(where(total != 0, total, 1)), nan_or_one) + largest.astype(
-        x.dtype
-    )
+    logarithm = jnp.log(where(total != 0, total, 1))
+    return product_of_two(logarithm, nan_or_one) + largest.astype(x.dtype)
