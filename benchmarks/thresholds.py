@@ -395,8 +395,9 @@ def views():
     def pooled(fn, size, step):
         return lambda x: js.view(x).unfold((1, 2), size, step, padding="same").map(fn).sum((-2, -1))
 
-    name, case = "_views.plan.reductions.MOST_COST_FIRST", "the gradient of 3x3 sums of squares"
-    yield Trial(name, -1, case, gradient_of(pooled(jnp.square, 3, 2)), ((8, 57, 57, 64),))
+    name, case = "_views.plan.reductions.form_of_all", "the gradient of 3x3 sums of squares"
+    yield Trial(name, never, case, gradient_of(pooled(jnp.square, 3, 2)), ((8, 57, 57, 64),))
+    name = "_views.plan.reductions.MOST_COST_IN_PAD"
     yield Trial(name, NO_LIMIT, "7x7 sums of a tanh", pooled(jnp.tanh, 7, 1), ((4, 400, 400),))
 
     def smoothed(x, bell):

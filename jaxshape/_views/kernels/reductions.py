@@ -3,13 +3,16 @@
 For every second of the 2x2 patches of an image, that is a sliding reduction with a step of 4.
 """
 
+import functools
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jaxshape._core.arrays import pad
+from jaxshape._core.arrays import cut, pad, spread
+from jaxshape._geometry.kernels import pad_axes
 from jaxshape._geometry.types import Axis, Geometry
 from jaxshape._rolling import table
 from jaxshape._rolling.kernels.named import behind_barrier, groups_of, with_sealed_gradient
@@ -21,6 +24,7 @@ from jaxshape._strided.plan.lines import lines_of
 from jaxshape._strided.types import Layout
 from jaxshape._types.dims import Axes
 from jaxshape._views.plan import reductions
+from jaxshape._views.plan.normal_form import NormalForm
 
 
 def reduce(
@@ -62,3 +66,20 @@ def shown_cells(layout: Layout, along: int, genuine: Mapping[int, jax.Array]) ->
         axis = Axis(0, shown.size, count=shown.size - reach, size=tap.size, dilation=tap.step)
         shown = Windows(Geometry((axis,))).reduce(pairwise(lax.bitwise_or), shown)
     return shown
+
+
+def shown_before_padding(form: NormalForm) -> list[jax.Array]:
+    """Masks, which broadcast to the array of `form`, of the cells that its windows show or copy."""
+    masks = []
+    for along, line in enumerate(lines_of(form.layout)):
+        length = form.layout.base[along]
+        if line.extent == length and not line.has_holes:
+            continue
+        in_line = shown_cells(form.layout, along, genuine={})
+        in_line = jnp.ones(line.extent, bool) if in_line is None else in_line
+        shown = cut(in_line, 0, -line.start, length).astype(jnp.float32)
+        padding = [replace(axis, array_axis=0) for axis in form.padding if axis.array_axis == along]
+        like = jnp.zeros(form.shape[along], shown.dtype)
+        (copies,) = jax.linear_transpose(functools.partial(pad_axes, axes=padding), like)(shown)
+        masks.append(spread(copies > 0, len(form.shape), [along]))
+    return masks

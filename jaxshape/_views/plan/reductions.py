@@ -22,14 +22,13 @@ from jaxshape._strided.types import Layout
 from jaxshape._types.dims import Axes, Dim, rough, symbolic
 from jaxshape._types.dtypes import DType, accumulator, is_inexact
 from jaxshape._views.plan import sharing
-from jaxshape._views.plan.normal_form import NormalForm
+from jaxshape._views.plan.normal_form import NormalForm, cells_read
 from jaxshape._views.types.chain import Viewed
 from jaxshape._views.types.expression import Expression
 
-# A formula with no division or function is computed before its operands are padded. Otherwise, the
-# gradient of 3x3 sums of squares by 2 takes 1.7 times as long: XLA:CPU stores the padded operands.
-# But a formula is not vectorised inside a pad, where the sums of a tanh take 3 times as long.
-MOST_COST_FIRST = 9
+# XLA:CPU does not vectorise a formula inside padding of the innermost axis. So one that holds a
+# division or a function follows that padding. Otherwise, the sums of a tanh take 4 times as long.
+MOST_COST_IN_PAD = 9
 
 
 def reduced_labels(call: Call, how: Statistic, axis: object, dtype: DType, masked: bool) -> Axes:
@@ -153,18 +152,31 @@ def is_over_bound(how: Statistic, dtype: DType, is_masked: bool, group_size: Dim
     return [is_widened, is_masked_variance, copies_at_each_trip].count(True) > 1
 
 
-def formula_goes_first(forms: Sequence[NormalForm], cost: int) -> bool:
-    """Whether a formula of that `cost` is computed before its operands are padded.
+def _reads_padding(axis: Axis, line: Line) -> bool:
+    low, _ = axis.pad
+    return bool(line.start < low or line.start + line.extent > low + axis.kept)
 
-    All but scalars must have the same padding, and the same windows, which show every cell.
+
+def form_of_all(how: Statistic, forms: Sequence[NormalForm], cost: int) -> NormalForm | None:
+    """The form of all operands but scalars, if a formula of that `cost` is best done on its array.
+
+    That is then the very program of `reduce_windows`. Otherwise, a tail is cut off first, and the
+    deviations of a tanh of 16 channels take 3 times as long.
     """
     windowed = [form for form in forms if form.padding or math.prod(form.shape) != 1]
-    if cost > MOST_COST_FIRST or not windowed or not windowed[0].padding:
-        return False
-    padding, layout = windowed[0].padding, windowed[0].layout
-    are_alike = all((form.padding, form.layout) == (padding, layout) for form in windowed)
-    lines = zip(lines_of(layout), layout.base, strict=True)
-    return are_alike and all(line.extent == n and not line.has_holes for line, n in lines)
+    if not windowed or any(symbolic(*form.shape, *form.layout.shape) for form in forms):
+        return None
+    form = windowed[0]
+    if any((other.padding, other.layout) != (form.padding, form.layout) for other in windowed):
+        return None
+    lines = lines_of(form.layout)
+    # Padding copies all that the windows span, so with any, it is too late to skip their gaps.
+    needed = math.prod(line.extent for line in lines) if form.padding else cells_read(form.layout)
+    needs_most = 2 * needed >= math.prod(form.layout.base)
+    shows_fill = all(_reads_padding(axis, lines[axis.array_axis]) for axis in form.padding)
+    pads_innermost = any(axis.array_axis == len(form.shape) - 1 for axis in form.padding)
+    is_slow_in_pad = pads_innermost and cost > MOST_COST_IN_PAD and not how.reducer.compares_reads
+    return form if needs_most and shows_fill and not is_slow_in_pad else None
 
 
 def factors(how: Statistic, reduced: Axes, expression: Expression) -> list[Viewed] | None:

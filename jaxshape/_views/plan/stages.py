@@ -158,17 +158,12 @@ def reaches(stages: Sequence[Stage]) -> list[Reach] | None:
 
 
 def cropped(stages: tuple[Stage, ...]) -> tuple[Stage, ...]:
-    """The same view, `trimmed` if it would build many windows. For any other, that costs a copy."""
-    return trimmed(stages) if builds_windows(stages) else stages
-
-
-def trimmed(stages: tuple[Stage, ...]) -> tuple[Stage, ...]:
     """The same view, with only the windows built, and the padding made, that it reads.
 
     Say that many windows are padded by 2 at each end. A view of the first 5 positions keeps 3
     windows and the low padding. A view of the next 5 keeps no padding, so it needs no stage for it.
     """
-    found = reaches(stages)
+    found = reaches(stages) if builds_windows(stages) else None  # for others, this costs a copy
     if found is None:
         return stages
     *earlier, padder, reader = stages

@@ -11,9 +11,11 @@ from dataclasses import replace
 import jax
 import jax.numpy as jnp
 
+from jaxshape._core.arrays import scalar, where
 from jaxshape._geometry.kernels import pad_to_store
 from jaxshape._jax import meshes
 from jaxshape._jax.fences import end_pass
+from jaxshape._jax.stand_in import stand_in
 from jaxshape._rolling.kernels.named import behind_barrier
 from jaxshape._rolling.kernels.sliding import LONG_BLOCK
 from jaxshape._rolling.types import Statistic
@@ -23,7 +25,7 @@ from jaxshape._types.dims import Axes, rough
 from jaxshape._types.dtypes import accumulator, cast, is_inexact
 from jaxshape._views.kernels import reductions as kernels
 from jaxshape._views.plan import normal_form, reductions, sharing
-from jaxshape._views.plan.stages import trimmed
+from jaxshape._views.plan.normal_form import NormalForm
 from jaxshape._views.run import in_place, parts
 from jaxshape._views.run.cells import Cells, genuine_windows, on_device, run_in_place
 from jaxshape._views.types.chain import Viewed
@@ -86,27 +88,37 @@ def _after_padding(
     return kernels.reduce(how, cells.kept, shared.reading, [values, *masks], has_barrier=False)
 
 
-def _before_padding(how: Statistic, cells: Cells, operands: Sequence[Viewed]) -> jax.Array:
+def _with_gradient_where(shown: jax.Array, x: jax.Array) -> jax.Array:
+    """`x`. Where it is not `shown`, its gradient is 0, and not 0 times an infinite derivative."""
+    return stand_in(lambda keep, y: where(keep, y, 0), lambda _, keep, y: y, shown, x)
+
+
+def _before_padding(how: Statistic, cells: Cells, form: NormalForm) -> jax.Array:
     """With the formula first: for squares, [2 3] with a fill of -1 is [4 9] with a fill of 1."""
-    arrays, fills = [], []
-    for view in operands:
-        own, x = in_place.load(view, in_place.loading_dtype(view, view.x.dtype), is_linear=False)
-        if own.padding:
-            form, fill = own, jnp.asarray(0 if own.fill is None else own.fill)
-        else:  # a scalar, which is the same in the padding
+    shown, arrays, fills = kernels.shown_before_padding(form), [], []
+    for view in cells.operands:
+        loaded = in_place.load(view, accumulator(view.x.dtype), is_linear=False)
+        x, fill = loaded.array, loaded.form.fill
+        if not loaded.form.padding and x.size == 1:  # a scalar is the same in the padding
             x = fill = x.reshape(())
+        for mask in shown if is_inexact(x.dtype) else ():
+            x = _with_gradient_where(mask, jnp.broadcast_to(x, form.shape))
         arrays.append(x)
-        fills.append(fill)
+        fills.append(scalar(x, 0 if fill is None else fill))
+
+    # A cheap formula joins the loop that pads it, which spares a mean of squares half its time.
+    has_barrier = cells.demands.cost > reductions.MOST_COST_IN_PAD
 
     def padded(x: jax.Array, fill: jax.Array) -> jax.Array:
-        wide = accumulator(x.dtype)  # so that the gradients of copies add up in 32 bits
-        return cast(pad_to_store(cast(x, wide), form.padding, cast(fill, wide)), x.dtype)
+        x = behind_barrier(how, x) if has_barrier else x
+        wide = cast(x, accumulator(x.dtype))  # so that the gradients of copies add up in 32 bits
+        return cast(pad_to_store(wide, form.padding, cast(fill, wide.dtype)), x.dtype)
 
     layouts = [Layout.having(tuple(range(x.ndim)), form.shape) for x in arrays]
     of_arrays = _computed(cells, layouts, arrays, shown={})
     of_fills = _computed(cells, [Layout.whole(())] * len(fills), fills, shown={})
     values_and_mask = list(map(padded, of_arrays, of_fills))
-    return kernels.reduce(how, cells.kept, form.layout, values_and_mask, has_barrier=False)
+    return kernels.reduce(how, cells.kept, form.layout, values_and_mask, has_barrier)
 
 
 def reduce(how: Statistic, cells: Cells) -> jax.Array:
@@ -119,11 +131,11 @@ def reduce(how: Statistic, cells: Cells) -> jax.Array:
     if cells.shows_operand:
         (view,) = cells.operands
         return run_in_place(of_bare, [view._replace(x=behind_barrier(how, view.x))], cells.kept)
-    operands = [Viewed(view.x, trimmed(view.stages)) for view in cells.operands]
-    forms = [normal_form.in_place(view.stages) for view in operands]
-    has_no_mesh = meshes.mesh_of(*(view.x for view in operands)).empty
-    if has_no_mesh and reductions.formula_goes_first(forms, cells.demands.cost):
-        return _before_padding(how, cells, operands)
+    has_no_mesh = meshes.mesh_of(*(view.x for view in cells.operands)).empty
+    if has_no_mesh and cells.demands.is_plain:  # so all that has a gradient is an operand
+        forms = [normal_form.in_place(view.stages) for view in cells.operands]
+        if form := reductions.form_of_all(how, forms, cells.demands.cost):
+            return _before_padding(how, cells, form)
     genuine = genuine_windows(cells)
     kernel = functools.partial(_after_padding, how, cells, tuple(genuine))
     return run_in_place(kernel, [*cells.operands, *genuine.values()], cells.kept)
