@@ -83,6 +83,11 @@ class Cells:
         """True in each cell. One that is left out counts as False."""
         return self.map(lambda _: jnp.asarray(True), dtype=np.dtype(bool))
 
+    @property
+    def without_mask(self) -> "Cells":
+        """The same values, with none left out."""
+        return self._then(lambda cell: Masked(cell.value), ())
+
     def along(self, labels: Axes, x: jax.Array) -> Viewed:
         """An array that has an axis for each of `labels`, as one more operand."""
         view = Viewed.of(x)

@@ -5,14 +5,15 @@ where all operands share their windows, a formula is computed once for each cell
 """
 
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 import jax
 import jax.numpy as jnp
 
+from jaxshape._contraction.kernels.masks import Masked
 from jaxshape._core.arrays import scalar, where
-from jaxshape._geometry.kernels import pad_to_store
+from jaxshape._geometry.kernels import pad_axes, pad_to_store
 from jaxshape._jax import meshes
 from jaxshape._jax.fences import end_pass
 from jaxshape._jax.stand_in import stand_in
@@ -39,27 +40,36 @@ def suits(how: Statistic, cells: Cells) -> bool:
     return reductions.slides(how, cells.labels.reduced, layouts, cells.shows_operand)
 
 
-def _computed(
-    cells: Cells,
-    layouts: Sequence[Layout],
-    arrays: Sequence[jax.Array],
-    shown: Mapping[int, jax.Array],
-) -> list[jax.Array]:
-    """The value of each cell of `layouts`, and then a mask of those that are present, if any.
+def _with_gradient_where(keep: jax.Array, x: jax.Array) -> jax.Array:
+    """`x`, whose gradient is 0 unless it is to `keep`, even beside an infinite derivative."""
+    if not is_inexact(x.dtype):
+        return x
+    return stand_in(lambda mask, y: where(mask, y, 0), lambda _, mask, y: y, keep, x)
 
-    Along some axes, only the cells that are `shown` lie in a window.
+
+def _computed(cells: Cells, arrays: Sequence[jax.Array], shown: Sequence[jax.Array]) -> Masked:
+    """The formula of `arrays`, which broadcast together. Only the `shown` cells lie in windows.
+
+    No value is masked, since the kernel does that: masked twice, a mean takes twice as long.
     """
-    shape = layouts[0].shape
-    each = replace(cells, kept=tuple(range(len(shape))))
-    masks = [on_device(each.presence, layouts, arrays)] if cells.masked else []
-    if cells.is_bare:  # the kernel masks it. Masked here too, a mean takes up to twice as long.
-        wide = cast(arrays[0], accumulator(cells.dtype))  # so that gradients add up in 32 bits
-        return [cast(strided.read(wide, layouts[0]), cells.dtype), *masks]
-    # A cell in no window must get a gradient of 0, and not 0 times an infinite derivative.
-    for mask in shown.values():
-        each = each.only(lambda is_shown: is_shown, Viewed.of(mask))
-    of_shown = [Layout.having((along,), shape) for along in shown]
-    return [on_device(each, [*layouts, *of_shown], [*arrays, *shown.values()]), *masks]
+    shape = jnp.broadcast_shapes(*(x.shape for x in (*arrays, *shown)))
+    arrays = [jnp.broadcast_to(x, shape) for x in arrays]
+
+    def of_each(given: Cells, inputs: Sequence[jax.Array]) -> jax.Array:
+        each = replace(given, kept=tuple(range(len(shape))))
+        return on_device(each, [Layout.whole(shape)] * len(inputs), inputs)
+
+    present = of_each(cells.presence, arrays) if cells.masked else None
+    if cells.is_bare:  # so no derivative is infinite
+        return Masked(cast(arrays[0], cells.dtype), present)
+    masks = [jnp.broadcast_to(mask, shape) for mask in (*shown, present) if mask is not None]
+    if not cells.demands.is_plain:  # so the arrays that it closes over need those masks too
+        for mask in masks:
+            cells = cells.only(lambda keep: keep, Viewed.of(mask))
+        return Masked(of_each(cells, [*arrays, *masks]), present)
+    for mask in masks:
+        arrays = [_with_gradient_where(mask, x) for x in arrays]
+    return Masked(of_each(cells.without_mask, arrays), present)
 
 
 def _after_padding(
@@ -73,52 +83,42 @@ def _after_padding(
     count = len(cells.operands)
     arrays, genuine = arrays[:count], dict(zip(filled, arrays[count:], strict=True))
     shared = sharing.shared(layouts[:count])
-    shown = {
-        along: mask
-        for along in range(len(shared.reading.base))
-        if (mask := kernels.shown_cells(shared.reading, along, genuine)) is not None
-    }
-    values, *masks = _computed(cells, shared.cells, arrays, shown)
+    wide = (cast(x, accumulator(x.dtype)) for x in arrays)  # so that gradients add up in 32 bits
+    shared_cells = list(map(strided.read, wide, shared.cells))
+    values, present = _computed(cells, shared_cells, kernels.shown_cells(shared.reading, genuine))
     # XLA:CPU fuses a formula into the reduction of long blocks. If cells are cut off before that,
     # the cut becomes a pass of its own, and takes twice as long.
     is_long = any(cells.labels.sizes[label] >= LONG_BLOCK for label in cells.labels.reduced)
     is_cut = any(rough(x.size) > rough(values.size) for x in arrays)
-    if is_long and is_cut and is_inexact(cells.dtype) and not masks:
+    if is_long and is_cut and is_inexact(cells.dtype) and present is None:
         values = end_pass(values, of="value")
-    return kernels.reduce(how, cells.kept, shared.reading, [values, *masks], has_barrier=False)
-
-
-def _with_gradient_where(shown: jax.Array, x: jax.Array) -> jax.Array:
-    """`x`. Where it is not `shown`, its gradient is 0, and not 0 times an infinite derivative."""
-    return stand_in(lambda keep, y: where(keep, y, 0), lambda _, keep, y: y, shown, x)
+    return kernels.reduce(how, cells.kept, shared.reading, Masked(values, present))
 
 
 def _before_padding(how: Statistic, cells: Cells, form: NormalForm) -> jax.Array:
     """With the formula first: for squares, [2 3] with a fill of -1 is [4 9] with a fill of 1."""
-    shown, arrays, fills = kernels.shown_before_padding(form), [], []
+    arrays, fills = [], []
     for view in cells.operands:
         loaded = in_place.load(view, accumulator(view.x.dtype), is_linear=False)
         x, fill = loaded.array, loaded.form.fill
         if not loaded.form.padding and x.size == 1:  # a scalar is the same in the padding
             x = fill = x.reshape(())
-        for mask in shown if is_inexact(x.dtype) else ():
-            x = _with_gradient_where(mask, jnp.broadcast_to(x, form.shape))
         arrays.append(x)
         fills.append(scalar(x, 0 if fill is None else fill))
+    of_arrays = _computed(cells, arrays, kernels.shown_cells(form.layout, {}, form.padding))
+    of_fills = _computed(cells, fills, shown=())
 
     # A cheap formula joins the loop that pads it, which spares a mean of squares half its time.
     has_barrier = cells.demands.cost > reductions.MOST_COST_IN_PAD
+    pad = pad_axes if cells.masked else pad_to_store  # the kernel stores what it has masked
 
     def padded(x: jax.Array, fill: jax.Array) -> jax.Array:
         x = behind_barrier(how, x) if has_barrier else x
         wide = cast(x, accumulator(x.dtype))  # so that the gradients of copies add up in 32 bits
-        return cast(pad_to_store(wide, form.padding, cast(fill, wide.dtype)), x.dtype)
+        return cast(pad(wide, form.padding, cast(fill, wide.dtype)), x.dtype)
 
-    layouts = [Layout.having(tuple(range(x.ndim)), form.shape) for x in arrays]
-    of_arrays = _computed(cells, layouts, arrays, shown={})
-    of_fills = _computed(cells, [Layout.whole(())] * len(fills), fills, shown={})
-    values_and_mask = list(map(padded, of_arrays, of_fills))
-    return kernels.reduce(how, cells.kept, form.layout, values_and_mask, has_barrier)
+    whole = jax.tree.map(padded, of_arrays, of_fills)
+    return kernels.reduce(how, cells.kept, form.layout, whole, has_barrier)
 
 
 def reduce(how: Statistic, cells: Cells) -> jax.Array:
@@ -126,13 +126,12 @@ def reduce(how: Statistic, cells: Cells) -> jax.Array:
 
     def of_bare(layouts: Sequence[Layout], arrays: Sequence[jax.Array]) -> jax.Array:
         values = cast(arrays[0], cells.dtype)
-        return kernels.reduce(how, cells.kept, layouts[0], [values], has_barrier=True)
+        return kernels.reduce(how, cells.kept, layouts[0], Masked(values), has_barrier=True)
 
     if cells.shows_operand:
         (view,) = cells.operands
         return run_in_place(of_bare, [view._replace(x=behind_barrier(how, view.x))], cells.kept)
-    has_no_mesh = meshes.mesh_of(*(view.x for view in cells.operands)).empty
-    if has_no_mesh and cells.demands.is_plain:  # so all that has a gradient is an operand
+    if meshes.mesh_of(*(view.x for view in cells.operands)).empty:
         forms = [normal_form.in_place(view.stages) for view in cells.operands]
         if form := reductions.form_of_all(how, forms, cells.demands.cost):
             return _before_padding(how, cells, form)
