@@ -386,12 +386,6 @@ def views():
     name = "_strided.plan.recipes.factor"
     yield Trial(name, in_rows, "logsumexps of 50, by 50", soft_maxima, ((6, 200000),))
 
-    def energies(x, gains):
-        return ((js.view(x).unfold(1, 1024, 1024) * gains) ** 2).sum(-1)
-
-    name, case = "_views.run.sliding.LONG_BLOCK", "the energies of frames that leave a tail"
-    yield Trial(name, NO_LIMIT, case, energies, ((6, 400003), (6, 1, 1)))
-
     def pooled(fn, size, step):
         return lambda x: js.view(x).unfold((1, 2), size, step, padding="same").map(fn).sum((-2, -1))
 

@@ -87,7 +87,8 @@ def _with_constant(x: jax.Array, axis: Axis, fill: Fill) -> jax.Array:
     # Workaround `pad_value_spreads_nan`, for every release: lax.pad finds its value's gradient by
     # subtracting two sums.
     cell = iota(x.ndim, axis.array_axis, axis.padded)
-    return where((cell >= low) & (cell < low + axis.kept), x, fill)
+    inside = (cell >= low) & (cell < low + axis.kept)
+    return jnp.where(inside, x, fill) if jnp.ndim(fill) else where(inside, x, fill)
 
 
 def _pad_axis(x: jax.Array, axis: Axis, fill: Fill) -> jax.Array:
@@ -101,7 +102,10 @@ def _pad_axis(x: jax.Array, axis: Axis, fill: Fill) -> jax.Array:
 
 
 def pad_axes(x: jax.Array, axes: Sequence[Axis], fill: Fill = None) -> jax.Array:
-    """`x`, cropped and then padded along each of `axes`. Those that shrink go first."""
+    """`x`, cropped and then padded along each of `axes`. Those that shrink go first.
+
+    Unless one is sparse, `fill` may be an array that varies along the others.
+    """
     for axis in sorted(axes, key=lambda axis: not axis.sparse):
         x = _pad_axis(x, axis, fill)
     return x

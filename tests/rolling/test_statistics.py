@@ -334,4 +334,5 @@ def test_nor_does_one_that_only_fills_a_devices_part(reduce):
     for at, spoiled in (31, []), (30, [26, 27, 28, 29]), (0, [1, 2, 3, 4]):
         x = (1 + jnp.arange(32.0) % 5).at[at].set(np.nan)
         found = np.flatnonzero(np.isnan(gradient(place(x, mesh("Auto", (4,)), "a"))))
-        assert [cell for cell in found if cell != at or not spoiled] == spoiled
+        assert set(found) - {at} == set(spoiled)
+        assert spoiled or at not in found  # a NaN in no window gets no gradient either

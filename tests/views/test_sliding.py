@@ -1,5 +1,7 @@
 """Arithmetic on shared windows, which slides, against the same line on built windows."""
 
+from functools import partial
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -81,16 +83,32 @@ def test_random_lines(seed):
         close(ours, right, 2e-4)
 
 
-# Of the windows of two arrays, and a scalar. Each is cheap, so it may be computed before padding.
-CHEAP = {
+# Of the windows of two arrays, and a scale for all channels or for each.
+SCALED = {
     "sum": lambda a, b, scale: (a * b * scale).sum(-1),
     "mean": lambda a, b, scale: ((a - scale) ** 2).mean(-1),
     "count": lambda a, b, scale: (a > scale).sum(-1),
     "masked": lambda a, b, scale: (a * a * scale).sum(-1, where=b > 1),
+    "costly": lambda a, b, scale: mapped(jnp.log, a * b * scale).std(-1),
+    "with a table": lambda a, b, scale: mapped(partial(jnp.polyval, TABLE), a * scale).sum(-1),
     "bare and masked": lambda a, b, scale: a.max(-1, where=b * scale > 0.1, **initial(a)),
 }
-# A size, a step and padding, on 21 cells. All but the first two leave a tail.
-GEOMETRIES = [(5, 2, 2), (4, 1, (0, 2)), (4, 3, (3, 0)), (5, 3, 0), (32, 16, (12, 0))]
+# A size, a step and padding, on 21 cells. All but the first two leave a tail, or gaps.
+GEOMETRIES = [
+    (5, 2, 2),
+    (4, 1, (0, 2)),
+    (4, 3, (3, 0)),
+    (5, 3, 0),
+    (32, 16, (12, 0)),
+    (3, 4, 2),
+    (2, 7, (3, 4)),
+    (4, 5, 0),
+]
+TABLE = np.float32([0.5, -1, 2])
+
+
+def mapped(fn, w):
+    return w.map(fn) if isinstance(w, js.View) else fn(w)
 
 
 def initial(w):
@@ -99,8 +117,9 @@ def initial(w):
 
 @pytest.mark.parametrize("pad_mode", ["constant", "edge", "wrap"])
 @pytest.mark.parametrize("geometry", GEOMETRIES, ids=str)
-@pytest.mark.parametrize("name", CHEAP)
-def test_a_cheap_formula_meets_each_fill_and_no_tail(name, geometry, pad_mode):
+@pytest.mark.parametrize("scale", [0.75, [[0.75], [0.5], [1.5]]], ids=["one", "each"])
+@pytest.mark.parametrize("name", SCALED)
+def test_a_formula_meets_each_fill_and_no_hidden_cell(name, scale, geometry, pad_mode):
     size, step, padding = geometry
     options = {"padding": padding, "pad_mode": pad_mode}
     cells = ref.unfold(ref.cells((21,)), 0, size, step, fill_value=-1, **options)
@@ -116,9 +135,9 @@ def test_a_cheap_formula_meets_each_fill_and_no_tail(name, geometry, pad_mode):
 
     def results(unfold):
         def fn(x, y, scale, fills):
-            return CHEAP[name](unfold(x, fills[0]), unfold(y, fills[1]), scale).astype(float)
+            return SCALED[name](unfold(x, fills[0]), unfold(y, fills[1]), scale).astype(float)
 
-        return jax.jit(with_gradients(fn))(x, y, jnp.float32(0.75), jnp.float32([0.875, 1.25]))
+        return jax.jit(with_gradients(fn))(x, y, jnp.float32(scale), jnp.float32([0.875, 1.25]))
 
     for ours, right in zip(results(lazy), results(built), strict=True):
         assert not np.isnan(right).any()

@@ -157,17 +157,36 @@ def _reads_padding(axis: Axis, line: Line) -> bool:
     return bool(line.start < low or line.start + line.extent > low + axis.kept)
 
 
+def across_windows(own: NormalForm, form: NormalForm) -> Layout | None:
+    """`own` on the axes of the array of `form`, if it does not vary over its windows or padding.
+
+    Gains of (6, 1, 1), beside windows of the rows of a (6, 100) array, are laid out as (6, 1).
+    """
+    layout, padded = form.layout, {axis.array_axis for axis in form.padding}
+    varying = {label for label, stride in enumerate(own.layout.strides) if stride.array_axes}
+    strides = [own.layout.still(1)] * len(form.shape)
+    for along, line in enumerate(lines_of(layout)):
+        is_whole = len(line.labels) == 1 and line.labels[0].size == layout.base[along]
+        if not is_whole or along in padded or line.labels[0].number not in varying:
+            continue
+        label = line.labels[0].number
+        if layout.strides[label].steps[along] == 1:
+            strides[along] = own.layout.strides[label]
+            varying.remove(label)
+    return None if own.padding or varying else own.layout.with_strides(strides)
+
+
 def form_of_all(how: Statistic, forms: Sequence[NormalForm], cost: int) -> NormalForm | None:
-    """The form of all operands but scalars, if a formula of that `cost` is best done on its array.
+    """The form of all windows, if a formula of that `cost` is best done on the whole of its array.
 
     That is then the very program of `reduce_windows`. Otherwise, a tail is cut off first, and the
     deviations of a tanh of 16 channels take 3 times as long.
     """
-    windowed = [form for form in forms if form.padding or math.prod(form.shape) != 1]
-    if not windowed or any(symbolic(*form.shape, *form.layout.shape) for form in forms):
+    if any(symbolic(*form.shape, *form.layout.shape) for form in forms):
         return None
-    form = windowed[0]
-    if any((other.padding, other.layout) != (form.padding, form.layout) for other in windowed):
+    form = max(forms, key=lambda one: math.prod(one.layout.base))
+    others = (one for one in forms if (one.padding, one.layout) != (form.padding, form.layout))
+    if not all(across_windows(other, form) for other in others):
         return None
     lines = lines_of(form.layout)
     # Padding copies all that the windows span, so with any, it is too late to skip their gaps.

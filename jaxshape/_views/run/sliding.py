@@ -10,19 +10,18 @@ from dataclasses import replace
 
 import jax
 import jax.numpy as jnp
+from jax import lax
 
 from jaxshape._contraction.kernels.masks import Masked
 from jaxshape._core.arrays import scalar, where
 from jaxshape._geometry.kernels import pad_axes, pad_to_store
 from jaxshape._jax import meshes
-from jaxshape._jax.fences import end_pass
 from jaxshape._jax.stand_in import stand_in
 from jaxshape._rolling.kernels.named import behind_barrier
-from jaxshape._rolling.kernels.sliding import LONG_BLOCK
 from jaxshape._rolling.types import Statistic
 from jaxshape._strided.kernels import strided
 from jaxshape._strided.types import Layout
-from jaxshape._types.dims import Axes, rough
+from jaxshape._types.dims import Axes
 from jaxshape._types.dtypes import accumulator, cast, is_inexact
 from jaxshape._views.kernels import reductions as kernels
 from jaxshape._views.plan import normal_form, reductions, sharing
@@ -85,14 +84,8 @@ def _after_padding(
     shared = sharing.shared(layouts[:count])
     wide = (cast(x, accumulator(x.dtype)) for x in arrays)  # so that gradients add up in 32 bits
     shared_cells = list(map(strided.read, wide, shared.cells))
-    values, present = _computed(cells, shared_cells, kernels.shown_cells(shared.reading, genuine))
-    # XLA:CPU fuses a formula into the reduction of long blocks. If cells are cut off before that,
-    # the cut becomes a pass of its own, and takes twice as long.
-    is_long = any(cells.labels.sizes[label] >= LONG_BLOCK for label in cells.labels.reduced)
-    is_cut = any(rough(x.size) > rough(values.size) for x in arrays)
-    if is_long and is_cut and is_inexact(cells.dtype) and present is None:
-        values = end_pass(values, of="value")
-    return kernels.reduce(how, cells.kept, shared.reading, Masked(values, present))
+    computed = _computed(cells, shared_cells, kernels.shown_cells(shared.reading, genuine))
+    return kernels.reduce(how, cells.kept, shared.reading, computed)
 
 
 def _before_padding(how: Statistic, cells: Cells, form: NormalForm) -> jax.Array:
@@ -101,10 +94,10 @@ def _before_padding(how: Statistic, cells: Cells, form: NormalForm) -> jax.Array
     for view in cells.operands:
         loaded = in_place.load(view, accumulator(view.x.dtype), is_linear=False)
         x, fill = loaded.array, loaded.form.fill
-        if not loaded.form.padding and x.size == 1:  # a scalar is the same in the padding
-            x = fill = x.reshape(())
+        if layout := reductions.across_windows(loaded.form, form):  # so the same in the padding
+            x = fill = strided.read(x, layout)
         arrays.append(x)
-        fills.append(scalar(x, 0 if fill is None else fill))
+        fills.append(lax.broadcast_to_rank(scalar(x, 0) if fill is None else fill, x.ndim))
     of_arrays = _computed(cells, arrays, kernels.shown_cells(form.layout, {}, form.padding))
     of_fills = _computed(cells, fills, shown=())
 
