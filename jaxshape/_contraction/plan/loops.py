@@ -5,7 +5,7 @@ from typing import NamedTuple
 from jaxshape._contraction.plan import shifts
 from jaxshape._contraction.plan.scratch import built_cells, room
 from jaxshape._contraction.types import Contraction
-from jaxshape._types.dims import ceil_div, symbolic
+from jaxshape._types.dims import symbolic
 from jaxshape._types.dtypes import DType
 
 # On a CPU, a tap is worth a pass of its own if it has at least this many cells. Otherwise, a 7x7
@@ -27,11 +27,6 @@ class Loop(NamedTuple):
     recomputed: bool = False  # JAX differentiates the loop itself, and must keep no block for that
 
 
-def _even(size: int, most: int) -> int:
-    """The length of the fewest equal blocks, of at most `most`, that cover `size`."""
-    return ceil_div(size, ceil_div(size, most))
-
-
 def _loopable(c: Contraction) -> list[int]:
     return [label for label, size in enumerate(c.sizes) if not symbolic(size) and size > 1]
 
@@ -48,7 +43,7 @@ def tap_by_tap(c: Contraction) -> Loop | None:
     if c.formula and c.formula.cost > MOST_COST_UNROLLED:
         return Loop(taps[0], 1)
     if innermost and size > MOST_UNROLLED:
-        return Loop(taps[0], _even(size, MOST_UNROLLED))
+        return Loop(taps[0], MOST_UNROLLED)
     return Loop(taps[0], 1, unrolled=innermost)
 
 
@@ -69,7 +64,7 @@ def to_fit(c: Contraction, most_products: int) -> Loop | None:
     block = size * room(c) // needed
     if (products := shifts.products(c)) and label in shifts.unrolled(c):
         block = max(block, size * most_products // products)
-    return Loop(label, _even(size, min(max(block, 1), size - 1)))
+    return Loop(label, min(max(block, 1), size - 1))
 
 
 def _label_to_block(c: Contraction) -> int | None:
@@ -104,6 +99,6 @@ def to_build(c: Contraction, operand_dtype: DType, on_mesh: bool = False) -> tup
     while built_cells(c) > most_cells and (label := next_label(c)) is not None:
         # Half, since a loop also holds its result, and each block's copy of the operands.
         block = c.sizes[label] * (most_cells // 2) // built_cells(c)
-        loops.append(Loop(label, _even(c.sizes[label], max(block, 1))))
+        loops.append(Loop(label, max(block, 1)))
         c = c.resized(label, loops[-1].block)
     return tuple(loops)
