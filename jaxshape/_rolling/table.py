@@ -12,10 +12,12 @@ from typing import Any, Literal, TypeAlias
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 
-from jaxshape._core.arrays import root, scalar
+from jaxshape._core.arrays import root, scalar, where
 from jaxshape._core.monoids import MonoidName
-from jaxshape._rolling.types import Groups, Reducer
+from jaxshape._jax.stand_in import stand_in
+from jaxshape._rolling.types import Groups, Reducer, Statistic
 from jaxshape._types.dtypes import DType, accumulator, cast, inexact, is_inexact, unsigned, widest
 from jaxshape._types.values import Fill
 
@@ -111,3 +113,15 @@ def reduce(groups: Groups, dtype: DType, fill: Fill = None) -> jax.Array:
         return jnp.where(valid, result, scalar(result, 0 if fill is None else fill))
     assert too_few is not None
     return jnp.where(valid, result, too_few)
+
+
+def spreading_nan(how: Statistic, result: jax.Array) -> jax.Array:
+    """`result`, whose NaNs reach the gradient even from a cotangent of 0, as on built windows.
+
+    Sliding kernels keep those out, for the sake of windows that are computed and then dropped.
+    """
+    reducer = how.reducer
+    if not reducer.compares_reads or reducer.is_linear or reducer.picks_cell:
+        return result
+    nan_or_one = lax.stop_gradient(where(jnp.isnan(result), result, 1))
+    return stand_in(lax.mul, lambda _, y, __: y, result, nan_or_one)

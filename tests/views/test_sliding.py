@@ -155,6 +155,28 @@ def test_a_fill_that_no_window_shows_reaches_no_gradient(pad_mode):
     close(jax.grad(total)(1.0), 2 * (0 + 1 + 4 + 16 + 25 + 36))
 
 
+@pytest.mark.parametrize("name", ["var", "std", "logsumexp", "mean"])
+def test_a_cotangent_of_0_meets_a_nan_as_on_built_windows(name):
+    x = jnp.array([1, 3, 2, 5, np.nan, 8, 9, 4, 7])
+    built = jax.nn.logsumexp if name == "logsumexp" else getattr(jnp, name)
+
+    def gradient(fn):  # of the first window alone
+        return jax.grad(lambda y: fn(y)[0])(x)
+
+    expected = gradient(lambda y: built(y[np.arange(7)[:, None] + np.arange(3)], -1))
+    close(gradient(lambda y: getattr(js.view(y).unfold(0, 3), name)(-1)), expected)
+    close(gradient(lambda y: getattr(js.view(y).unfold(0, 3) * 1, name)(-1)), expected)
+    close(gradient(lambda y: js.reduce_windows(y, 0, 3, reduce=name)), expected)
+
+
+def test_a_linear_formula_transposes_across_gaps():
+    def sums(x):
+        return (js.view(x).unfold(0, 2, 3, padding=(1, 0)) * 2).sum(-1)
+
+    (found,) = jax.linear_transpose(sums, jnp.zeros(8))(jnp.float32([1, 10, 100]))
+    equal(found, [2, 0, 20, 20, 0, 200, 200, 0])
+
+
 SPELLINGS = {
     "(w**2).mean": lambda w, v: (w**2).mean(-1),
     "(w > 0).sum": lambda w, v: (w > 0).sum(-1),

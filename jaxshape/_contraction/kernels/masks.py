@@ -4,9 +4,8 @@ The sum of log([1, NaN, 2]) without the NaN is that of [0, 0, 0.69]. But the gra
 the values alone is 0 times the derivative, which is NaN there. So the inputs are masked too.
 """
 
-import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
@@ -17,7 +16,6 @@ from jax.typing import ArrayLike
 
 from jaxshape._core.arrays import iota, where
 from jaxshape._jax import ynnpack
-from jaxshape._jax.stand_in import of_some
 from jaxshape._types.dtypes import DType, index_dtype, is_inexact
 
 
@@ -28,18 +26,9 @@ class Masked(NamedTuple):
     present: jax.Array | None = None
 
 
-@jax.custom_jvp
-def _harmless_in_derivatives(keep: jax.Array, cells: list[jax.Array]) -> list[jax.Array]:
-    """`cells`, which are only made `harmless` for a derivative. A value needs just its own mask."""
-    return cells
-
-
-@_harmless_in_derivatives.defjvp
-def _harmless_jvp(
-    primals: tuple[jax.Array, list[jax.Array]], tangents: tuple[object, list[jax.Array]]
-) -> tuple[list[jax.Array], list[jax.Array]]:
-    (keep, cells), (_, directions) = primals, tangents
-    return jax.jvp(functools.partial(harmless, keep), (cells,), (directions,))
+def with_gradient_where(keep: jax.Array, x: jax.Array) -> jax.Array:
+    """`x`, whose gradient is 0 unless it is to `keep`, even beside an infinite derivative."""
+    return lax.select(keep, x, lax.stop_gradient(x)) if is_inexact(x.dtype) else x
 
 
 def of_scalars(
@@ -49,9 +38,7 @@ def of_scalars(
     value, present = fn(*cells)
     if present is None:
         return lax.convert_element_type(value, dtype)
-    varied = [k for k, cell in enumerate(cells) if is_inexact(cell.dtype)]
-    safe = _harmless_in_derivatives(present, [cells[k] for k in varied])
-    value = of_some(fn, cells, varied)(*safe).value
+    value, _ = fn(*(with_gradient_where(present, cell) for cell in cells))
     return where(present, lax.convert_element_type(value, dtype), identity)
 
 
@@ -87,11 +74,3 @@ def of_blocks(fn: Partial, identity: ArrayLike, dtype: DType, *blocks: jax.Array
     fn = jax.tree.map(lambda x: jnp.where(present.any(), x, lax.stop_gradient(x)), fn)
     values = each(lambda one: one.value, fn, *map(replaced, blocks))
     return where(present, lax.convert_element_type(values, dtype), identity)
-
-
-def harmless(keep: jax.Array, cells: Sequence[jax.Array]) -> list[jax.Array]:
-    """`cells`, with floats made 1 unless they are to `keep`, for a function that is then masked.
-
-    A mask on its result alone would leave 0 times NaN in the gradient.
-    """
-    return [where(keep, cell, 1) if is_inexact(cell.dtype) else cell for cell in cells]

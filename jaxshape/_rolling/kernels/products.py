@@ -19,6 +19,7 @@ from jaxshape._core.arrays import where
 from jaxshape._jax import ops
 from jaxshape._jax.fences import end_pass
 from jaxshape._jax.lowering import Target
+from jaxshape._jax.stand_in import stand_in
 from jaxshape._rolling.kernels.runs import Reduction, Run, pairwise
 from jaxshape._rolling.kernels.windows import Windows
 
@@ -72,8 +73,9 @@ def _merge(parts: Sequence[Run[_Exponentials]]) -> _Exponentials:
 def logsumexp(windows: Windows, x: jax.Array) -> jax.Array:
     """That of each window of `x`, which is -inf where a cell is missing."""
     own = lax.stop_gradient(x.real)
-    # This is 1, with the derivatives of the exponential. A cell of -inf has neither.
-    one = jnp.exp(where(jnp.isfinite(own), x - own.astype(x.dtype), 0))
+    # This is 1, even for a NaN, with the derivatives of the exponential. An infinity has none.
+    excess = where(~jnp.isinf(own), x - own.astype(x.dtype), 0)
+    one = jnp.exp(stand_in(lambda y: y, lambda _, y: where(~jnp.isnan(y), y, 0), excess))
     # Unless it is stored, windows of 5 take 1.7 times as long.
     cells = _Exponentials(own, end_pass(where(own != -np.inf, one, 0)))
     largest, total = windows.reduce(Reduction(_merge), cells)

@@ -29,9 +29,6 @@ _MOST_LEFT_BY_HALVING = 3 / 4
 # even if their results pass the budget. Any more go by loops within loops. At 1, a sum of picked
 # windows of 512 is not parted at all, and its scratch is 256 times its arrays, where it is 13.
 _LEAST_STACKED = 8
-# A reduction that would pass the bound on scratch goes in so many blocks, at up to 1.6 times the
-# time. With fewer results than this, all that it keeps fits the 16 MiB that any call may take.
-_SPARING_BLOCKS, _LEAST_SPARED_RESULTS = 8, 2**19
 
 
 class Parting(NamedTuple):
@@ -89,15 +86,6 @@ def _in_blocks(
         return None
     label = min(shorter, key=built_in_all)
     return Parting(label, equal_blocks(layout.shape[label], sizes[label]))
-
-
-def to_spare_memory(labels: Labels) -> Parting | None:
-    """The result's longest label in a few blocks, unless the result is small."""
-    if symbolic(*labels.sizes) or math.prod(labels.result_shape) < _LEAST_SPARED_RESULTS:
-        return None
-    label = max(labels.result, key=lambda k: labels.sizes[k])
-    length = labels.sizes[label]
-    return Parting(label, equal_blocks(length, ceil_div(length, _SPARING_BLOCKS)))
 
 
 def find(views: Sequence[Sequence[Stage]], labels: Labels) -> Parting | None:

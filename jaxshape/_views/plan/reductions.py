@@ -12,6 +12,8 @@ from typing import NamedTuple
 import jax.numpy as jnp
 
 from jaxshape._contraction.plan.choice import MOST_PRODUCTS
+from jaxshape._contraction.types import Labels
+from jaxshape._core.blocks import equal_blocks
 from jaxshape._core.call import Call
 from jaxshape._geometry.types import Axis, Geometry
 from jaxshape._rolling.types import Statistic
@@ -19,16 +21,20 @@ from jaxshape._strided.plan import recipes
 from jaxshape._strided.plan.lines import Line, backward_labels, bounding_box, has_lines, lines_of
 from jaxshape._strided.plan.recipes import Recipe
 from jaxshape._strided.types import Layout
-from jaxshape._types.dims import Axes, Dim, rough, symbolic
+from jaxshape._types.dims import Axes, ceil_div, rough, symbolic
 from jaxshape._types.dtypes import DType, accumulator, is_inexact
 from jaxshape._views.plan import sharing
 from jaxshape._views.plan.normal_form import NormalForm, cells_read
+from jaxshape._views.plan.parts import Parting
 from jaxshape._views.types.chain import Viewed
 from jaxshape._views.types.expression import Expression
 
 # XLA:CPU does not vectorise a formula inside padding of the innermost axis. So one that holds a
 # division or a function follows that padding. Otherwise, the sums of a tanh take 4 times as long.
 MOST_COST_IN_PAD = 9
+# The bound on scratch takes so many blocks: without, a masked variance of 1,001 in bfloat16 has 7
+# times its arrays. With fewer results, all that is kept fits the 16 MiB that any call may take.
+_BLOCKS, _LEAST_RESULTS_IN_BLOCKS = 8, 2**19
 
 
 def reduced_labels(call: Call, how: Statistic, axis: object, dtype: DType, masked: bool) -> Axes:
@@ -141,15 +147,18 @@ def slides(how: Statistic, reduced: Axes, layouts: Sequence[Layout], shows_opera
     return math.prod(map(rough, shared.reading.base)) <= 2 * held
 
 
-def is_over_bound(how: Statistic, dtype: DType, is_masked: bool, group_size: Dim) -> bool:
-    """Whether a CPU would pass the manual's bound on scratch, for groups that cannot slide.
-
-    Each of three things may double the scratch, and the bound has room for one.
-    """
+def blocks_to_fit(how: Statistic, labels: Labels, dtype: DType, is_masked: bool) -> Parting | None:
+    """Blocks of the result, if cells that cannot slide would pass the manual's bound on a CPU."""
+    if symbolic(*labels.sizes) or math.prod(labels.result_shape) < _LEAST_RESULTS_IN_BLOCKS:
+        return None
+    # Each of these may double the scratch, and the bound has room for one.
     is_widened = accumulator(dtype) != dtype
-    is_masked_variance = is_masked and "ddof" in how.reducer.options  # which keeps six arrays
-    copies_at_each_trip = rough(group_size) > MOST_PRODUCTS
-    return [is_widened, is_masked_variance, copies_at_each_trip].count(True) > 1
+    is_masked_variance = is_masked and "ddof" in how.reducer.options
+    loops_over_taps = math.prod(labels.sizes[k] for k in labels.reduced) > MOST_PRODUCTS
+    if [is_widened, is_masked_variance, loops_over_taps].count(True) < 2:
+        return None
+    length, label = max((labels.sizes[k], k) for k in labels.result)
+    return Parting(label, equal_blocks(length, ceil_div(length, _BLOCKS)))
 
 
 def _reads_padding(axis: Axis, line: Line) -> bool:

@@ -5,9 +5,9 @@ from collections.abc import Callable, Sequence
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
 from jax.tree_util import Partial
 
+from jaxshape._contraction.kernels.masks import with_gradient_where
 from jaxshape._core.arrays import where
 from jaxshape._core.call import Call
 from jaxshape._core.fills import check_numbers
@@ -64,9 +64,7 @@ def guarded(call: Call, expression: Expression, flag: Viewed, otherwise: jax.Arr
         constants: Sequence[jax.Array], flag_cell: jax.Array, other: jax.Array, *cells: jax.Array
     ) -> jax.Array:
         is_genuine = flag_cell == 1
-        # Like `harmless`, this keeps 0 times NaN out of the gradient. But it leaves each cell its
-        # value, at which the gradient of the function's own arrays is finite.
-        safe = [lax.select(is_genuine, cell, lax.stop_gradient(cell)) for cell in cells]
+        safe = [with_gradient_where(is_genuine, cell) for cell in cells]
         (value,) = evaluate(expression.operations, [expression.value], constants, safe)
         return where(is_genuine, value, other)
 

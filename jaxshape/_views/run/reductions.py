@@ -5,13 +5,11 @@ import functools
 import jax
 from jax import lax
 
-from jaxshape._jax import meshes
 from jaxshape._jax.stand_in import stand_in
 from jaxshape._rolling import table
 from jaxshape._rolling.types import Statistic
 from jaxshape._types.dtypes import cast, is_inexact
-from jaxshape._views.plan.parts import to_spare_memory
-from jaxshape._views.plan.reductions import is_over_bound
+from jaxshape._views.plan.reductions import blocks_to_fit
 from jaxshape._views.run import parts, sliding
 from jaxshape._views.run.cells import Cells, in_parts, work_on
 from jaxshape._views.run.formula_statistics import FormulaGroups
@@ -19,33 +17,29 @@ from jaxshape._views.run.formula_statistics import FormulaGroups
 
 def _by_passes(how: Statistic, cells: Cells) -> jax.Array:
     """For cells that cannot slide. A CPU may take a few blocks of the results in turn."""
-    dtype = how.dtype(cells.dtype)
+    blocks = blocks_to_fit(how, cells.labels, cells.dtype, cells.masked)
 
     def at_once(given: Cells) -> jax.Array:
-        return cast(table.reduce(FormulaGroups(how, given), dtype), dtype)
+        return table.reduce(FormulaGroups(how, given), how.dtype(cells.dtype))
 
     def in_blocks(given: Cells) -> jax.Array:
         return parts.by_parts(work_on(given, at_once, None), given.operands, given.labels, blocks)
 
-    blocks = to_spare_memory(cells.labels)
-    has_mesh = not meshes.mesh_of(*(view.x for view in cells.operands)).empty  # blocks would cut it
-    if (
-        not blocks
-        or has_mesh
-        or not is_over_bound(how, cells.dtype, cells.masked, cells.group_size)
-    ):
+    if blocks is None or cells.are_on_mesh:  # whose devices the blocks would cut across
         return at_once(cells)
     return lax.platform_dependent(cells, cpu=in_blocks, default=at_once)
 
 
 def _of_part(how: Statistic, cells: Cells) -> jax.Array:
-    way = sliding.reduce if sliding.suits(how, cells) else _by_passes
+    slides = sliding.suits(how, cells)
+    way = sliding.reduce if slides else _by_passes
 
     def reduced(given: Cells) -> jax.Array:
-        return cast(way(how, given), how.dtype(cells.dtype))
+        return cast(table.spreading_nan(how, way(how, given)), how.dtype(cells.dtype))
 
-    # A mask is computed from every operand, so `linear_transpose` must not see it.
-    if cells.masked and how.reducer.is_linear and is_inexact(cells.dtype):
+    # `linear_transpose` must see no mask, be it the user's or that of the cells in no window.
+    has_masks = cells.masked or (slides and not cells.is_bare)
+    if has_masks and how.reducer.is_linear and is_inexact(cells.dtype):
         return stand_in(reduced, lambda _, given: reduced(given), cells)
     return reduced(cells)
 

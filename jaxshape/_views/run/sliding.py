@@ -12,17 +12,15 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jaxshape._contraction.kernels.masks import Masked
-from jaxshape._core.arrays import scalar, where
+from jaxshape._contraction.kernels.masks import Masked, with_gradient_where
+from jaxshape._core.arrays import scalar
 from jaxshape._geometry.kernels import pad_axes, pad_to_store
-from jaxshape._jax import meshes
-from jaxshape._jax.stand_in import stand_in
 from jaxshape._rolling.kernels.named import behind_barrier
 from jaxshape._rolling.types import Statistic
 from jaxshape._strided.kernels import strided
 from jaxshape._strided.types import Layout
 from jaxshape._types.dims import Axes
-from jaxshape._types.dtypes import accumulator, cast, is_inexact
+from jaxshape._types.dtypes import accumulator, cast
 from jaxshape._views.kernels import reductions as kernels
 from jaxshape._views.plan import normal_form, reductions, sharing
 from jaxshape._views.plan.normal_form import NormalForm
@@ -37,13 +35,6 @@ def suits(how: Statistic, cells: Cells) -> bool:
         return False
     layouts = [normal_form.in_place(view.stages).layout for view in cells.operands]
     return reductions.slides(how, cells.labels.reduced, layouts, cells.shows_operand)
-
-
-def _with_gradient_where(keep: jax.Array, x: jax.Array) -> jax.Array:
-    """`x`, whose gradient is 0 unless it is to `keep`, even beside an infinite derivative."""
-    if not is_inexact(x.dtype):
-        return x
-    return stand_in(lambda mask, y: where(mask, y, 0), lambda _, mask, y: y, keep, x)
 
 
 def _computed(cells: Cells, arrays: Sequence[jax.Array], shown: Sequence[jax.Array]) -> Masked:
@@ -67,7 +58,7 @@ def _computed(cells: Cells, arrays: Sequence[jax.Array], shown: Sequence[jax.Arr
             cells = cells.only(lambda keep: keep, Viewed.of(mask))
         return Masked(of_each(cells, [*arrays, *masks]), present)
     for mask in masks:
-        arrays = [_with_gradient_where(mask, x) for x in arrays]
+        arrays = [with_gradient_where(mask, x) for x in arrays]
     return Masked(of_each(cells.without_mask, arrays), present)
 
 
@@ -124,7 +115,7 @@ def reduce(how: Statistic, cells: Cells) -> jax.Array:
     if cells.shows_operand:
         (view,) = cells.operands
         return run_in_place(of_bare, [view._replace(x=behind_barrier(how, view.x))], cells.kept)
-    if meshes.mesh_of(*(view.x for view in cells.operands)).empty:
+    if not cells.are_on_mesh:
         forms = [normal_form.in_place(view.stages) for view in cells.operands]
         if form := reductions.form_of_all(how, forms, cells.demands.cost):
             return _before_padding(how, cells, form)
