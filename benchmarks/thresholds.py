@@ -317,19 +317,12 @@ def formulas():
     def bessels(w, x, shape):
         return (w - x[..., None, None]).map(jnp.i0).sum((3, 4)).sum()
 
-    def softmax(w, x, shape):
-        scores = -abs(w - x[..., None, None]) / shape[0, 0] + shape
-        weights = (scores - scores.logsumexp((3, 4), keepdims=True, where=w > 0)).map(jnp.exp)
-        return (weights * w).sum((3, 4), where=w > 0).sum()
-
     def likelihood(w, x, shape):
         return (w + x[..., None, None]).map(lax.lgamma).sum((3, 4))
 
     yield Trial(f"{choice}.MOST_COST", NO_LIMIT, "7x7 sums of lgamma", on_view(likelihood), shapes)
     gradient = jax.grad(on_view(bessels))
     yield Trial(f"{choice}.COST_PER_STORED", NO_LIMIT, "i0's gradient", gradient, shapes)
-    name, gradient = "_contraction.plan.loops.MOST_COST_UNROLLED", jax.grad(on_view(softmax), 1)
-    yield Trial(name, NO_LIMIT, "a softmax's gradient for its weights", gradient, shapes)
 
 
 def padding():

@@ -13,9 +13,6 @@ from jaxshape._types.dtypes import DType
 MANY_CELLS = 2**15
 # Up to this many such passes are written out. In a loop, the correlation takes 1.6 times as long.
 MOST_UNROLLED = 8
-# But no formula of a higher cost, since each pass compiles it for up to 32 slices. Written out, the
-# gradient of a masked 7x7 softmax takes twice as long to compile, 5.6 s, and runs a tenth faster.
-MOST_COST_UNROLLED = 32
 
 
 class Loop(NamedTuple):
@@ -40,7 +37,7 @@ def tap_by_tap(c: Contraction) -> Loop | None:
     if built_cells(c) < MANY_CELLS * c.count(c.taps):
         return None
     size, innermost = c.sizes[taps[0]], len(c.taps) == 1
-    if c.formula and c.formula.cost > MOST_COST_UNROLLED:
+    if c.formula:  # which each pass that is written out would compile again
         return Loop(taps[0], 1)
     if innermost and size > MOST_UNROLLED:
         return Loop(taps[0], MOST_UNROLLED)
