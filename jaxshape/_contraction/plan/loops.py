@@ -53,10 +53,7 @@ def to_fit(c: Contraction, most_products: int) -> Loop | None:
     def left(label: int) -> int:
         return built_cells(c.resized(label, 1))
 
-    if taps := [label for label in loopable if label in c.taps]:
-        label = next((tap for tap in taps if left(tap) < needed), taps[0])
-    else:
-        label = min(loopable, key=left)
+    label = min(c.taps.intersection(loopable), default=min(loopable, key=left))
     size = c.sizes[label]
     block = size * room(c) // needed
     if (products := shifts.products(c)) and label in shifts.unrolled(c):
@@ -65,17 +62,13 @@ def to_fit(c: Contraction, most_products: int) -> Loop | None:
 
 
 def _label_to_block(c: Contraction) -> int | None:
-    """The label whose blocks shrink the built windows, and go through the fewest cells again."""
-    terms = range(len(c.terms))
+    """The first label whose blocks shrink the built windows."""
 
-    def cost(label: int) -> tuple[bool, bool, int, int]:
+    def cost(label: int) -> tuple[bool, bool]:
         in_vain = built_cells(c.resized(label, 1)) >= built_cells(c)
-        repeated = sum(c.cells(term) for term in terms if label not in c.labels(term))
-        # The blocks of a leading axis are contiguous.
-        depth = sum(sum(c.terms[term].strides[label].array_axes) for term in terms)
         # The gradient of a running product keeps it at every trip.
         keeps_results = c.reduction == "prod" and label in c.summed
-        return in_vain, keeps_results, repeated, depth
+        return in_vain, keeps_results
 
     return min(_loopable(c), key=cost, default=None)
 
