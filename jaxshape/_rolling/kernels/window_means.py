@@ -43,11 +43,8 @@ def _mended(windows: Windows, x: jax.Array, total: jax.Array, mean: jax.Array) -
     if windows.present is not None:
         votes = consensus(x, windows.present)
         return consensus_or(windows.reduce(pairwise(CONSENSUS.combine), votes), mean)
-    only_pairs = all(axis.size <= 2 and axis.repeats == (0, 0) for axis in windows.geometry.axes)
-    if only_pairs and windows.footprint is None:  # doubling is exact, and 2x2 is 1.5 times as fast
-        return mean
     # Equal cells need no pass of their own to be seen: their sum is what the same additions make
-    # of the first cell alone.
+    # of the first cell alone. By their consensus, means of 31 take 3 times as long.
     first = windows.cell(x, windows.start)
     return jnp.where(total == _scaled_total(windows, first, uniform=True), first, mean)
 

@@ -76,9 +76,7 @@ def _axis_by_axis(w: jax.Array, geometry: Geometry, monoid: Monoid) -> jax.Array
 
 def _untiled(target: Target, w: jax.Array) -> jax.Array:
     """`w`, for a transpose to read in a loop that XLA:CPU does not tile."""
-    _, *inner_lengths = w.shape
-    is_tiled = releases.TILES_TRANSPOSES and target.cpu and target.local
-    if not is_tiled or all(length.bit_count() == 1 for length in inner_lengths):
+    if not (releases.TILES_TRANSPOSES and target.cpu and target.local):
         return w
     return jnp.where(lax.optimization_barrier(True), w, jnp.zeros_like(w))  # a broadcast that stays
 
