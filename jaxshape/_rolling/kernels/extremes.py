@@ -35,7 +35,7 @@ def _first_best(
     best, tag, seen = values[0], tags[0], present[0]
     for k in range(1, len(values)):
         value, here = values[k], present[k]
-        if k % footprints.MOST_FUSED == 0:
+        if k % footprints.MOST_FUSED == 0:  # or a disk's gradient takes 19 times as long
             best, tag = end_pass(best), end_pass(tag)
         loses = value <= best if name == "max" else value >= best
         wins = ~loses & ~jnp.isnan(best)

@@ -112,7 +112,8 @@ def behind_barrier(how: Statistic, x: jax.Array) -> jax.Array:
 def with_sealed_gradient(how: Statistic, geometry: Geometry, x: jax.Array) -> jax.Array:
     """An array that `how` reads, with a seal on its gradient where that pays."""
     # With none, 7x7 maxima of a layer norm take 1.6 times as long. But the gradient of a sum or a
-    # mean, or of windows that share no cells, is little more than a copy, which a seal would slow.
+    # mean, or of windows that share no cells, is little more than a copy, whose subnormal numbers
+    # a seal would flush.
     pays = geometry.shares and not how.reducer.is_linear
     return seal(x, of="gradient") if pays else x
 

@@ -139,7 +139,7 @@ def slides(how: Statistic, reduced: Axes, layouts: Sequence[Layout], shows_opera
         return False
     lines = (one.running_along(along) for one in layouts for along in range(len(one.base)))
     has_windows = shared.reading.crowded or any(len(line) > 1 for line in lines)
-    if not has_windows:  # A fused pass is faster, but the exact mean of a bare view takes three.
+    if not has_windows:  # A fused pass is faster, but a bare view's mean takes 3 times as long.
         return shows_operand and how.reducer.is_linear
     # The formula is stored for each shared cell. Those of an outer product would be far too many.
     result = [size for label, size in enumerate(layouts[0].shape) if label not in reduced]

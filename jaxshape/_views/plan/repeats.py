@@ -15,7 +15,8 @@ from jaxshape._types.dims import symbolic
 from jaxshape._types.values import fixed
 from jaxshape._views.types.chain import Stage
 
-# A padded view is searched cell by cell, unless it has over so many times its array's cells.
+# A padded view is searched cell by cell, unless it has over so many times its array's cells. So the
+# search does not grow with the windows.
 _MOST_SEARCHED = 4
 
 
