@@ -152,6 +152,9 @@ def nearest(cells: Cells, value: jax.Array) -> Winner:
 def only(winner: Winner, cells: Cells) -> Cells:
     """`cells`, with all left out but the `winner`."""
     for label, at in zip(cells.labels.reduced, winner.coordinates, strict=True):
-        own = cells.along((label,), lax.iota(at.dtype, cells.labels.sizes[label]))
-        cells = cells.only(jnp.equal, own, cells.along(cells.kept, at))
+        size = cells.labels.sizes[label]
+        # It is stored, and in 32 bits a 21x21 dilation's gradient would pass its bound on a GPU.
+        narrow = at.dtype if symbolic(size) else np.min_scalar_type(size - 1)
+        own = cells.along((label,), lax.iota(narrow, size))
+        cells = cells.only(jnp.equal, own, cells.along(cells.kept, at.astype(narrow)))
     return cells
