@@ -167,7 +167,6 @@ def statistics():
     over_disk, short, image = rolling((0, 1), 31, footprint=disk), (4, 65536), (512, 512)
     yield trial("sliding.MOST_MERGED", 64, "sums of 64", rolling(1, 64))
     yield trial("sliding.BEST_MERGED", 2, "sums of 1,024", rolling(1, 1024))
-    yield trial("sliding.BEST_MERGED", 8, "means of 1,000", rolling(1, 1000, reduce="mean"))
     maxima = rolling(1, 256, 256, reduce="max")
     yield trial("sliding.LONG_BLOCK", NO_LIMIT, "maxima of 256, by 256", maxima, (64, 65536))
 

@@ -26,6 +26,7 @@ class Case:
     on_view: bool = False  # it computes on a view, so the bounds on scratch hold
     formula: bool = False  # it is arithmetic on a view, which has bounds of its own
     keeps_moments: bool = False  # between axes, so its bound in bfloat16 is another
+    is_exact_mean: bool = False  # so its estimate may be a little longer
     most_launches: int | None = None  # of the forward pass
     differentiable: bool = True
     # The manual lists the work that may do each of these.

@@ -30,6 +30,7 @@ def _rolling(name, shape, axes, size, step=1, gaps=False):
         ours,
         all_wide(forms),
         all_wide(inexact),
+        is_exact_mean=name == "mean",
         differentiable=name != "argmax",
         atomic_gradient=name == "median",
         loops=name == "median",

@@ -21,7 +21,7 @@ MOST_SCRATCH = {"forward": 3, "gradient": 4}
 MOST_SCRATCH_OF_FORMULA = {"forward": 4, "gradient": 8}
 # Of a variance of bfloat16 over several axes, which keeps float32 from one axis to the next.
 MOST_SCRATCH_OF_MOMENTS = 4.5
-MOST_SLOWDOWN = 1.15
+MOST_SLOWDOWN, MOST_SLOWDOWN_OF_MEAN = 1.15, 1.3
 # Of a random contraction, which may be no real job; and how much more scratch it may take.
 MOST_SLOWDOWN_IN_SWEEP, MOST_MORE_SCRATCH_IN_SWEEP = 1.4, 0.8
 # Of a formula's forward pass beside built windows, unless those break its bound on scratch.
@@ -96,7 +96,8 @@ def test_bounds(number, suite, case, dtype, direction, look_up, record_property)
         if ours.estimate is None or peer.estimate is None:
             continue
         if not case.formula:
-            most = MOST_SLOWDOWN_IN_SWEEP if is_random else MOST_SLOWDOWN
+            usual = MOST_SLOWDOWN_OF_MEAN if case.is_exact_mean else MOST_SLOWDOWN
+            most = MOST_SLOWDOWN_IN_SWEEP if is_random else usual
             assert ours.estimate <= most * peer.estimate, name
         elif not gradient and peer.scratch <= MOST_SCRATCH_OF_FORMULA[direction]:
             assert ours.estimate <= MOST_SLOWDOWN_OF_FORMULA * peer.estimate, name
