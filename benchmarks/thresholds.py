@@ -175,7 +175,7 @@ def statistics():
 
     name, case = "_rolling.kernels.named.has_long_blocks", "the energies of frames of 400, by 160"
     yield Trial(name, never, case, frames, ((6, 400003),))
-    yield trial("runs.end_pass", unchanged, "sums of 250", rolling(1, 250))
+    yield trial("runs.end_pass", unchanged, "maxima of 250", rolling(1, 250, reduce="max"))
     pooling = rolling((1, 2), 2, 2, reduce="max")
     yield trial("windows.MOST_REMADE", 0, "2x2 max pooling", pooling, (16, 56, 56, 64))
     yield trial("windows.MOST_REMADE", 8, "7x7 sums", rolling((0, 1), 7), (1024, 1024))
@@ -292,7 +292,8 @@ def contractions():
     yield trial("shifts.MOST_PRODUCTS_AT_NEED", 0, "11x11 by 5, transposed", spread, *shapes)
 
     correlation, shapes = product("bhwcij,bhwc->bhwij", (1, 2), 7), ((2, 62, 62, 96), image)
-    yield trial("loops.MANY_CELLS", NO_LIMIT, "a 7x7 correlation", correlation, *shapes)
+    of_kernel = product("bhwcij,bhwc->ijc", (1, 2), 7)
+    yield trial("loops.MANY_CELLS", NO_LIMIT, "a depthwise 7x7's gradient", of_kernel, *shapes)
     yield trial("loops.MOST_UNROLLED", 1, "a 7x7 correlation", correlation, *shapes)
     name = "_contraction.kernels.built.MOST_SLICES"
     yield Trial(name, 1, "a 7x7 correlation", correlation, shapes)
@@ -448,7 +449,7 @@ def layers():
 
     named = {layer.name: layer for layer in LAYERS}
     yield grouped(1, named["ResNeXt, 32 groups of 4"])
-    yield grouped(NO_LIMIT, named["ResNeXt, 32 groups of 32"])
+    yield grouped(NO_LIMIT, named["ResNeXt, 32 groups of 8, by 2"])
 
 
 def _arrays(trial):

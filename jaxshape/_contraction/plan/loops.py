@@ -8,10 +8,10 @@ from jaxshape._contraction.types import Contraction
 from jaxshape._types.dims import symbolic
 from jaxshape._types.dtypes import DType
 
-# On a CPU, a tap is worth a pass of its own if it has at least this many cells. Otherwise, a 7x7
-# correlation takes 1.7 times as long.
+# On a CPU, a tap is worth a pass of its own if it has at least this many cells. Otherwise, the
+# gradient of a depthwise 7x7 takes 2.6 times as long.
 MANY_CELLS = 2**15
-# Up to this many such passes are written out. In a loop, the correlation takes 1.6 times as long.
+# Up to this many such passes are written out. In a loop, a 7x7 correlation is 1.6 times as slow.
 MOST_UNROLLED = 8
 
 

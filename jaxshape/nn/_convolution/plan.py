@@ -13,7 +13,7 @@ from jaxshape._types.dims import Dim, symbolic
 
 POSITIONS, TAPS = "xyz", "XYZ"  # the subscripts of each spatial axis
 # With more input channels in a group, `lax`'s own forward pass is the faster. As `einsum`, groups
-# of 32 take 2.9 times as long. By `lax`, groups of 4 take 4.0 times as long.
+# of 8 take 2.1 times as long. By `lax`, groups of 4 take 4.0 times as long.
 MOST_CHANNELS_IN_GROUP = 4
 
 
