@@ -401,8 +401,8 @@ def blocks():
     fir, shapes = product("nt,t->n", 0, 201), ((2**16,), (201,))
     yield trial("scratch.MOST_GROWTH", NO_LIMIT, "a filter of 201", fir, *shapes)
     name = "_rolling.kernels.sliding._WORTH_OF_DIVIDING"
-    spread = gradient_of(rolling(1, 250, reduce="std"))
-    yield Trial(name, 0, "the gradient of deviations of 250", spread, ((8, 131072),))
+    spread = gradient_of(rolling(1, 750, reduce="std"))
+    yield Trial(name, 0, "the gradient of deviations of 750", spread, ((8, 131072),))
 
 
 def meshes():

@@ -34,7 +34,7 @@ MOST_MERGED = 8
 # A longer one merges about this many to a pass. By twos, sums of 1,024 take 1.5 times as long.
 BEST_MERGED = 4
 # A number that divides the size is preferred even if it is this much further from the best.
-# Otherwise, the gradient of deviations of 250 takes 1.8 times as long.
+# Otherwise, the gradient of deviations of 750 takes 1.6 times as long.
 _WORTH_OF_DIVIDING = 2
 # Blocks at least this long, which no window splits, are reduced as an axis of their own. Otherwise,
 # maxima of 256 by 256 take 1.7 times as long.
@@ -44,8 +44,8 @@ LONG_BLOCK = 16
 PHASES = 4
 # So many windows make two blocks. An axis of length 1 is taken not to vary.
 _LEAST_WINDOWS = 2 * PHASES
-# Up to this size there are no phases: each cell is read again from the cache. They halve XLA's
-# estimate for sums of 250.
+# Up to this size there are no phases: each cell is read again from the cache. Without them,
+# XLA's estimate for sums of 250 is 1.5 times as long.
 MOST_REREADS = 32
 
 
