@@ -51,15 +51,21 @@ class _ResultAxis(NamedTuple):
     step: int
     length: Dim  # of each phase
     spare: Dim  # how much longer that is than the label, since taps shift it
+    needs_mask: bool  # past the label's ends, unless only padding is multiplied there
 
 
 def _result_axes(c: Contraction) -> list[_ResultAxis]:
     result, taps, axes = c.terms[-1], unrolled(c), []
+    operands = range(len(c.terms) - 1)
     for along, cells in enumerate(result.base):
         label = next(k for k in result.running_along(along) if k not in taps)
         step = result.strides[label].steps[along]
         length = ceil_div(cells, step)
-        axes.append(_ResultAxis(label, step, length, spare=length - c.sizes[label]))
+        spare = length - c.sizes[label]
+        # With needless masks, the gradient of a correlation of 3 channels takes 1.7 times as long.
+        has_own_axes = all(label in c.labels(k).difference(*c.windows(k)) for k in operands)
+        is_zero = has_own_axes and c.formula is None
+        axes.append(_ResultAxis(label, step, length, spare, spare != 0 and not is_zero))
     return axes
 
 
@@ -120,7 +126,7 @@ def _phase_sum(
     A mask shows 0, since only a true sum has windows in its result.
     """
     for along, axis in enumerate(axes):
-        if axis.spare == 0:
+        if not axis.needs_mask:
             continue
         cell = iota(len(axes), along, axis.length) + zero
         groups: dict[Shape, list[jax.Array]] = {}
