@@ -24,7 +24,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from jaxshape._contraction.kernels.terms import Term, monoid_of, value
-from jaxshape._contraction.plan.shifts import unrolled
+from jaxshape._contraction.plan.shifts import MOST_PHASES, unrolled
 from jaxshape._contraction.types import Contraction
 from jaxshape._core.arrays import cut, iota, pad, where
 from jaxshape._jax.fences import before_reads, end_pass
@@ -164,6 +164,8 @@ def run(c: Contraction, arrays: Sequence[jax.Array]) -> jax.Array:
         # fixed, XLA:CPU makes that a pass of its own, and takes up to 1.9 times as long.
         ends_in_transpose = not labels and c.formula is None and len(c.taps) > 1
         return end_pass(total) if ends_in_transpose else total
+    if math.prod(steps) > MOST_PHASES:  # fused, 9 phases take 1.7 times as long, and 4 half
+        sums = {phase: end_pass(total) for phase, total in sums.items()}
     zeros = jnp.zeros_like(next(iter(sums.values())))
     every = itertools.product(*map(range, steps))
     phases = [sums.get(phase, zeros) for phase in every]
