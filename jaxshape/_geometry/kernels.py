@@ -9,11 +9,10 @@ from jax import lax
 from jaxshape._core.arrays import cut, iota, pad, spread, take, where
 from jaxshape._geometry.pad_modes import Copied, copied_ends
 from jaxshape._geometry.types import Axis
-from jaxshape._jax.fences import end_pass
 from jaxshape._jax.lowering import Target
 from jaxshape._jax.stand_in import stand_in
 from jaxshape._types.dims import ceil_div, replaced, symbolic
-from jaxshape._types.dtypes import index_dtype, is_inexact
+from jaxshape._types.dtypes import index_dtype
 from jaxshape._types.values import Fill
 
 
@@ -40,15 +39,10 @@ def _copy(x: jax.Array, along: int, copied: Copied) -> jax.Array:
     return lax.rev(cut(x, along, first + (cells - 1) * step, cells, -step), (along,))
 
 
-def _ends(x: jax.Array, axis: Axis, low: int, high: int) -> list[list[jax.Array]]:
-    """The stretches of padding that go before the axis, and those that go after it."""
-    ends = copied_ends(axis.mode, axis.kept, low, high)
-    return [[_copy(x, axis.array_axis, copied) for copied in end] for end in ends]
-
-
 def _concatenated(x: jax.Array, axis: Axis, low: int, high: int) -> jax.Array:
     """`x`, between slices of itself."""
-    before, after = _ends(x, axis, low, high)
+    ends = copied_ends(axis.mode, axis.kept, low, high)
+    before, after = ([_copy(x, axis.array_axis, copied) for copied in end] for end in ends)
     return lax.concatenate([*before, x, *after], axis.array_axis)
 
 
@@ -109,43 +103,6 @@ def pad_axes(x: jax.Array, axes: Sequence[Axis], fill: Fill = None) -> jax.Array
     for axis in sorted(axes, key=lambda axis: not axis.sparse):
         x = _pad_axis(x, axis, fill)
     return x
-
-
-def _with_borders(x: jax.Array, axes: Sequence[Axis]) -> jax.Array:
-    """`x` in a frame of zeros, over which the copies are then written, a strip at a time."""
-    framed, corner = x, [0] * x.ndim
-    for axis in axes:
-        framed = pad(framed, axis.array_axis, *axis.pad)
-    for k, axis in enumerate(axes):  # each strip spans the padding of the later axes too
-        along, low = axis.array_axis, axis.pad[0]
-        for start, end in zip((0, low + axis.kept), _ends(x, axis, *axis.pad), strict=True):
-            if end:
-                strip = pad_axes(lax.concatenate(end, along), axes[k + 1 :])
-                at = replaced(tuple(corner), along, start)
-                framed = lax.dynamic_update_slice(framed, strip, at)
-        corner[along] = low
-    return framed
-
-
-def pad_to_store(x: jax.Array, axes: Sequence[Axis], fill: Fill) -> jax.Array:
-    """As `pad_axes`, for a kernel that stores the result. A CPU then makes one copy in all.
-
-    With a copy for each axis, a depthwise 3x3 takes up to 1.6 times as long.
-    """
-
-    def has_strips(axis: Axis) -> bool:
-        if symbolic(axis.kept, *axis.pad) or axis.sparse or axis.crop != (0, 0):
-            return False
-        return axis.copies and max(axis.pad) < axis.kept
-
-    def on_target(target: Target, y: jax.Array) -> jax.Array:
-        if target.cpu and target.local:
-            return end_pass(_with_borders(y, axes))  # fused, a tanh of it takes 2.7 times as long
-        return pad_axes(y, axes)
-
-    if not axes or not all(map(has_strips, axes)) or not is_inexact(x.dtype):
-        return pad_axes(x, axes, fill)
-    return stand_in(lambda y: pad_axes(y, axes), on_target, x)
 
 
 def unpad_axis(x: jax.Array, axis: Axis) -> jax.Array:

@@ -13,7 +13,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jaxshape._geometry.kernels import pad_axes, pad_to_store
+from jaxshape._geometry.kernels import pad_axes
 from jaxshape._geometry.operands import Windowed
 from jaxshape._geometry.types import Axis, Geometry
 from jaxshape._jax import meshes
@@ -85,7 +85,7 @@ def run(
     """
     forms = [operand.form for operand in operands]
     if meshes.mesh_of(*(operand.array for operand in operands)).empty:
-        arrays = [pad_to_store(one.array, one.form.padding, one.form.fill) for one in operands]
+        arrays = [pad_axes(one.array, one.form.padding, one.form.fill) for one in operands]
         return kernel([form.layout for form in forms], arrays)
 
     sizes = forms[0].layout.shape

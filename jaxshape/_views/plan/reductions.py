@@ -202,8 +202,8 @@ def form_of_all(how: Statistic, forms: Sequence[NormalForm], cost: int) -> Norma
     needed = math.prod(line.extent for line in lines) if form.padding else cells_read(form.layout)
     needs_most = 2 * needed >= math.prod(form.layout.base)
     shows_fill = all(_reads_padding(axis, lines[axis.array_axis]) for axis in form.padding)
-    pads_innermost = any(axis.array_axis == len(form.shape) - 1 for axis in form.padding)
-    is_slow_in_pad = pads_innermost and cost > MOST_COST_IN_PAD and not how.reducer.compares_reads
+    fills_innermost = len(form.shape) - 1 in [a.array_axis for a in form.padding if not a.copies]
+    is_slow_in_pad = fills_innermost and cost > MOST_COST_IN_PAD and not how.reducer.compares_reads
     return form if needs_most and shows_fill and not is_slow_in_pad else None
 
 

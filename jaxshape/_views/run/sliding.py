@@ -14,7 +14,7 @@ from jax import lax
 
 from jaxshape._contraction.kernels.masks import Masked, with_gradient_where
 from jaxshape._core.arrays import scalar
-from jaxshape._geometry.kernels import pad_axes, pad_to_store
+from jaxshape._geometry.kernels import pad_axes
 from jaxshape._rolling.kernels.named import behind_barrier
 from jaxshape._rolling.types import Statistic
 from jaxshape._strided.kernels import strided
@@ -94,12 +94,11 @@ def _before_padding(how: Statistic, cells: Cells, form: NormalForm) -> jax.Array
 
     # A cheap formula joins the loop that pads it, which spares a mean of squares half its time.
     has_barrier = cells.demands.cost > reductions.MOST_COST_IN_PAD
-    pad = pad_axes if cells.masked else pad_to_store  # the kernel stores what it has masked
 
     def padded(x: jax.Array, fill: jax.Array) -> jax.Array:
         x = behind_barrier(how, x) if has_barrier else x
         wide = cast(x, accumulator(x.dtype))  # so that the gradients of copies add up in 32 bits
-        return cast(pad(wide, form.padding, cast(fill, wide.dtype)), x.dtype)
+        return cast(pad_axes(wide, form.padding, cast(fill, wide.dtype)), x.dtype)
 
     whole = jax.tree.map(padded, of_arrays, of_fills)
     return kernels.reduce(how, cells.kept, form.layout, whole, has_barrier)
