@@ -32,9 +32,8 @@ def trials():
     name, case = "_windows.plan.skew.MOST_TABLE_GROWTH", "fold 64, by 7, dilated by 100"
     yield fold(name, NO_LIMIT, case, (64, 65536), (1,), 64, step=7, dilation=100), "float32"
 
-    name = "_rolling.kernels.sliding.MOST_REREADS"
-    yield Trial(name, 8, "sums of 20", rolling(1, 20), (series,)), "float32"
-    yield Trial(name, NO_LIMIT, "sums of 250", rolling(1, 250), (series,)), "float32"
+    name = "_rolling.kernels.sliding.PHASES"
+    yield Trial(name, 1, "sums of 250", rolling(1, 250), (series,)), "float32"
 
     def gappy_mean(x):
         return js.reduce_windows(x, 1, 5, reduce="mean", where=~jnp.isnan(x))

@@ -39,14 +39,11 @@ _WORTH_OF_DIVIDING = 2
 # Blocks at least this long, which no window splits, are reduced as an axis of their own. Otherwise,
 # maxima of 256 by 256 take 1.7 times as long.
 LONG_BLOCK = 16
-# The length of a block, by phases: a power of two. At 2, a CPU's means of 499 with gaps take 1.4
-# times as long, and with no phases twice.
+# The length of a block, by phases: a power of two. With none, a CPU's means of 499 with gaps take
+# twice as long, and XLA's estimate for sums of 250 on an H100 is 1.5 times as long.
 PHASES = 4
 # So many windows make two blocks. An axis of length 1 is taken not to vary.
 _LEAST_WINDOWS = 2 * PHASES
-# Up to this size there are no phases: each cell is read again from the cache. Without them,
-# XLA's estimate for sums of 250 is 1.5 times as long.
-MOST_REREADS = 32
 
 
 def phases_on(target: Target) -> int:
@@ -96,7 +93,7 @@ def _blocks(how: Reduction[Summary], run: Run[Summary], axis: Axis, block: int) 
 
 def suits_phases(*axes: Axis) -> bool:
     """Whether any of `axes` has many windows, one cell apart, and too long for one pass."""
-    long = [axis for axis in axes if axis.step == axis.dilation == 1 and axis.size > MOST_REREADS]
+    long = [axis for axis in axes if axis.step == axis.dilation == 1 and axis.size > MOST_MERGED]
     return any(at_least(axis.count, _LEAST_WINDOWS) for axis in long)
 
 
