@@ -18,6 +18,7 @@ from jaxshape._jax.weak_types import weakly
 from jaxshape._rolling import table
 from jaxshape._rolling.kernels import functions, named
 from jaxshape._rolling.kernels.functions import Combine
+from jaxshape._rolling.kernels.products import spreading_nan
 from jaxshape._rolling.plan import statistics as plan
 from jaxshape._rolling.plan.statistics import StatisticOptions
 from jaxshape._rolling.types import Statistic
@@ -126,7 +127,7 @@ def reduce_windows(
         check_even(call, asked, geometry, x)
     if not callable(reduce):
         (result,) = _by_stretches(how, geometry, data, combine=None)
-        result = table.spreading_nan(how, result)
+        result = spreading_nan(how, result)
         return weakly(result.reshape(geometry.put(call.shape, geometry.counts)), *given)
     combine = functions.cellwise(reduce, tree, shapes, geometry.array_axes, from_end)
     results = zip(_by_stretches(how, geometry, data, combine), given, geometries, strict=True)

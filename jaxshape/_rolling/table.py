@@ -12,12 +12,10 @@ from typing import Any, Literal, TypeAlias
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
 
-from jaxshape._core.arrays import root, scalar, where
+from jaxshape._core.arrays import root, scalar
 from jaxshape._core.monoids import MonoidName
-from jaxshape._jax.stand_in import stand_in
-from jaxshape._rolling.types import Groups, Reducer, Statistic
+from jaxshape._rolling.types import Groups, Reducer
 from jaxshape._types.dtypes import DType, accumulator, cast, inexact, is_inexact, unsigned, widest
 from jaxshape._types.values import Fill
 
@@ -46,7 +44,8 @@ def by_monoid(
 
 
 # What some records have in common.
-_by_moments = partial(Reducer, merge=methodcaller("variance"), dtype=_real, empty=np.nan)
+_spreading = partial(Reducer, spreads_nan=True)
+_by_moments = partial(_spreading, merge=methodcaller("variance"), dtype=_real, empty=np.nan)
 _picking = partial(Reducer, needs_reals=True, picks_cell=True)
 _by_rank = partial(_picking, merge=methodcaller("quantile"), dtype=inexact, empty=np.nan)
 _by_place = partial(_picking, dtype=lambda _: widest(), empty=-1, gives_places=True)
@@ -68,11 +67,11 @@ _RECORDS = [
     by_monoid("all", "min", lambda _: np.dtype(bool), prepare=_truth),
     by_monoid("count", "sum", lambda _: widest(), prepare=_true, counts=True),
     Reducer("mean", methodcaller("mean"), inexact, empty=np.nan, is_linear=True),
-    Reducer("logsumexp", methodcaller("logsumexp"), inexact, empty=None),
+    _spreading("logsumexp", methodcaller("logsumexp"), inexact, empty=None),
     _by_moments("var", options=("ddof",)),
     _by_moments("std", options=("ddof",), finish=root),
     _by_moments("cov", options=("ddof",), **_OF_PAIRS),
-    Reducer("corr", methodcaller("correlation"), _real, np.nan, **_OF_PAIRS),
+    _spreading("corr", methodcaller("correlation"), _real, np.nan, **_OF_PAIRS),
     _by_place("argmax", methodcaller("place", "max")),
     _by_place("argmin", methodcaller("place", "min")),
     _by_rank("median", options=("method",)),
@@ -113,15 +112,3 @@ def reduce(groups: Groups, dtype: DType, fill: Fill = None) -> jax.Array:
         return jnp.where(valid, result, scalar(result, 0 if fill is None else fill))
     assert too_few is not None
     return jnp.where(valid, result, too_few)
-
-
-def spreading_nan(how: Statistic, result: jax.Array) -> jax.Array:
-    """`result`, whose NaNs reach the gradient even from a cotangent of 0, as on built windows.
-
-    Sliding kernels keep those out, for the sake of windows that are computed and then dropped.
-    """
-    reducer = how.reducer
-    if not reducer.compares_reads or reducer.is_linear or reducer.picks_cell:
-        return result
-    nan_or_one = lax.stop_gradient(where(jnp.isnan(result), result, 1))
-    return stand_in(lax.mul, lambda _, y, __: y, result, nan_or_one)

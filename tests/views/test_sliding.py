@@ -89,7 +89,7 @@ SCALED = {
     "mean": lambda a, b, scale: ((a - scale) ** 2).mean(-1),
     "count": lambda a, b, scale: (a > scale).sum(-1),
     "masked": lambda a, b, scale: (a * a * scale).sum(-1, where=b > 1),
-    "costly": lambda a, b, scale: mapped(jnp.log, a * b * scale).std(-1),
+    "costly": lambda a, b, scale: mapped(jnp.log, a * b * scale).var(-1),
     "with a table": lambda a, b, scale: mapped(partial(jnp.polyval, TABLE), a * scale).sum(-1),
     "bare and masked": lambda a, b, scale: a.max(-1, where=b * scale > 0.1, **initial(a)),
 }
@@ -117,7 +117,7 @@ def initial(w):
 
 @pytest.mark.parametrize("pad_mode", ["constant", "edge", "wrap"])
 @pytest.mark.parametrize("geometry", GEOMETRIES, ids=str)
-@pytest.mark.parametrize("scale", [0.75, [[0.75], [0.5], [1.5]]], ids=["one", "each"])
+@pytest.mark.parametrize("scale", [0.75, [[[0.75], [0.5], [1.5]]]], ids=["one", "each"])
 @pytest.mark.parametrize("name", SCALED)
 def test_a_formula_meets_each_fill_and_no_hidden_cell(name, scale, geometry, pad_mode):
     size, step, padding = geometry
@@ -167,6 +167,14 @@ def test_a_cotangent_of_0_meets_a_nan_as_on_built_windows(name):
     close(gradient(lambda y: getattr(js.view(y).unfold(0, 3), name)(-1)), expected)
     close(gradient(lambda y: getattr(js.view(y).unfold(0, 3) * 1, name)(-1)), expected)
     close(gradient(lambda y: js.reduce_windows(y, 0, 3, reduce=name)), expected)
+
+
+def test_a_window_with_too_few_elements_has_no_tangent():
+    def variances(x):
+        return js.reduce_windows(x, 0, 3, reduce="var", padding="causal", min_count=3)
+
+    _, tangent = jax.jvp(variances, (jnp.float32([0, 0, 3]),), (jnp.float32([0, 0, 1]),))
+    close(tangent, [0, 0, 4 / 3])
 
 
 def test_a_linear_formula_transposes_across_gaps():

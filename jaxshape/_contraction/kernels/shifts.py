@@ -164,7 +164,8 @@ def run(c: Contraction, arrays: Sequence[jax.Array]) -> jax.Array:
         # fixed, XLA:CPU makes that a pass of its own, and takes up to 1.9 times as long.
         ends_in_transpose = not labels and c.formula is None and len(c.taps) > 1
         return end_pass(total) if ends_in_transpose else total
-    if math.prod(steps) > MOST_PHASES:  # fused, 9 phases take 1.7 times as long, and 4 half
+    # Unless they are stored, 9 phases take 1.7 times as long. If they are, 4 take twice as long.
+    if math.prod(steps) > MOST_PHASES:
         sums = {phase: end_pass(total) for phase, total in sums.items()}
     zeros = jnp.zeros_like(next(iter(sums.values())))
     every = itertools.product(*map(range, steps))

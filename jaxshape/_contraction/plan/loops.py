@@ -37,7 +37,7 @@ def tap_by_tap(c: Contraction) -> Loop | None:
     if built_cells(c) < MANY_CELLS * c.count(c.taps):
         return None
     size, innermost = c.sizes[taps[0]], len(c.taps) == 1
-    if c.formula:  # which each pass that is written out would compile again
+    if c.formula:  # written out, its program would grow with the window
         return Loop(taps[0], 1)
     if innermost and size > MOST_UNROLLED:
         return Loop(taps[0], MOST_UNROLLED)
@@ -62,7 +62,7 @@ def to_fit(c: Contraction, most_products: int) -> Loop | None:
 
 
 def _label_to_block(c: Contraction) -> int | None:
-    """The first label whose blocks shrink the built windows."""
+    """A label whose blocks shrink the built windows: if it can be, not one that is multiplied."""
 
     def cost(label: int) -> tuple[bool, bool]:
         in_vain = built_cells(c.resized(label, 1)) >= built_cells(c)

@@ -22,6 +22,7 @@ from jaxshape._jax.lowering import Target
 from jaxshape._jax.stand_in import stand_in
 from jaxshape._rolling.kernels.runs import Reduction, Run, pairwise
 from jaxshape._rolling.kernels.windows import Windows
+from jaxshape._rolling.types import Statistic
 
 
 @dataclass(frozen=True)
@@ -44,6 +45,26 @@ class _Times(ops.LinearOp):
 def product_of_two(x: jax.Array, y: jax.Array) -> jax.Array:
     """`x * y`, of one shape. Where its cotangent is 0, so is each gradient, even beside a NaN."""
     return ops.apply(_Times(), x, y)
+
+
+@dataclass(frozen=True)
+class _WithNanGradient(ops.LinearOp):
+    """The first array. Its gradient is NaN wherever the second is true."""
+
+    def run(self, target: Target, x: jax.Array, /, *_: jax.Array) -> jax.Array:
+        return x
+
+    def pull(self, operand: int, cotangent: jax.Array, /, *is_nan: jax.Array) -> jax.Array:
+        return cotangent * where(~is_nan[0], jnp.ones_like(cotangent), np.nan)
+
+    def batched(self, x: jax.Array, /, *is_nan: jax.Array) -> jax.Array:
+        return ops.apply(self, *jnp.broadcast_arrays(x, *is_nan))
+
+
+def spreading_nan(how: Statistic, result: jax.Array) -> jax.Array:
+    """The `result` of the windows that are kept, where 0 times NaN is NaN, as on built ones."""
+    spreads = how.reducer.spreads_nan
+    return ops.apply(_WithNanGradient(), result, jnp.isnan(result)) if spreads else result
 
 
 def product(windows: Windows, x: jax.Array) -> jax.Array:
@@ -73,8 +94,8 @@ def _merge(parts: Sequence[Run[_Exponentials]]) -> _Exponentials:
 def logsumexp(windows: Windows, x: jax.Array) -> jax.Array:
     """That of each window of `x`, which is -inf where a cell is missing."""
     own = lax.stop_gradient(x.real)
-    # This is 1, even for a NaN, with the derivatives of the exponential. An infinity has none.
-    excess = where(~jnp.isinf(own), x - own.astype(x.dtype), 0)
+    excess = where(~jnp.isinf(own), x - own.astype(x.dtype), 0)  # an infinity has no derivative
+    # This is 1, even for a NaN, with the derivatives of the exponential.
     one = jnp.exp(stand_in(lambda y: y, lambda _, y: where(~jnp.isnan(y), y, 0), excess))
     # Unless it is stored, windows of 5 take 1.7 times as long.
     cells = _Exponentials(own, end_pass(where(own != -np.inf, one, 0)))

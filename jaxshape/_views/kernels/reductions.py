@@ -32,7 +32,7 @@ def reduce(
 ) -> jax.Array:
     """`how` of what `layout` shows of `cells`, with an axis for each `kept` label, in turn.
 
-    If their arrays `has_barrier`, they went `behind_barrier` before they were padded. Narrow floats
+    With `has_barrier`, their arrays went `behind_barrier` before they were padded. Narrow floats
     give float32.
     """
     reduced = tuple(label for label in range(len(layout.shape)) if label not in kept)

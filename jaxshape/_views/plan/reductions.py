@@ -29,11 +29,13 @@ from jaxshape._views.plan.parts import Parting
 from jaxshape._views.types.chain import Viewed
 from jaxshape._views.types.expression import Expression
 
-# XLA:CPU does not vectorise a formula inside padding of the innermost axis. So one that holds a
-# division or a function follows that padding. Otherwise, the sums of a tanh take 4 times as long.
+# A formula that costs more, as a division or a function does, must not join the loop that pads it,
+# which XLA:CPU may then not vectorise: the sums of a tanh take 3 times as long. If a statistic
+# `compares_reads`, a barrier keeps the two apart. If not, padding of the innermost axis goes first.
 MOST_COST_IN_PAD = 9
-# The bound on scratch takes so many blocks: without, a masked variance of 1,001 in bfloat16 has 7
-# times its arrays. With fewer results, all that is kept fits the 16 MiB that any call may take.
+# A reduction that would pass the bound on scratch goes in so many blocks. In one, a masked variance
+# of 1,001 in bfloat16 takes 7 times its arrays. With fewer results than this, all that it keeps
+# fits the 16 MiB that any call may take.
 _BLOCKS, _LEAST_RESULTS_IN_BLOCKS = 8, 2**19
 
 
@@ -166,7 +168,7 @@ def _reads_padding(axis: Axis, line: Line) -> bool:
     return bool(line.start < low or line.start + line.extent > low + axis.kept)
 
 
-def across_windows(own: NormalForm, form: NormalForm) -> Layout | None:
+def as_steady(own: NormalForm, form: NormalForm) -> Layout | None:
     """`own` on the axes of the array of `form`, if it does not vary over its windows or padding.
 
     Gains of (6, 1, 1), beside windows of the rows of a (6, 100) array, are laid out as (6, 1).
@@ -195,7 +197,7 @@ def form_of_all(how: Statistic, forms: Sequence[NormalForm], cost: int) -> Norma
         return None
     form = max(forms, key=lambda one: math.prod(one.layout.base))
     others = (one for one in forms if (one.padding, one.layout) != (form.padding, form.layout))
-    if not all(across_windows(other, form) for other in others):
+    if not all(as_steady(other, form) for other in others):
         return None
     lines = lines_of(form.layout)
     # Padding copies all that the windows span, so with any, it is too late to skip their gaps.

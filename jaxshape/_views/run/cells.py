@@ -91,7 +91,7 @@ class Cells:
     @property
     def without_mask(self) -> "Cells":
         """The same values, with none left out."""
-        return self._then(lambda cell: Masked(cell.value), ())
+        return replace(self._then(lambda cell: Masked(cell.value), ()), masked=False)
 
     def along(self, labels: Axes, x: jax.Array) -> Viewed:
         """An array that has an axis for each of `labels`, as one more operand."""

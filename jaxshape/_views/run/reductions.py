@@ -7,6 +7,7 @@ from jax import lax
 
 from jaxshape._jax.stand_in import stand_in
 from jaxshape._rolling import table
+from jaxshape._rolling.kernels.products import spreading_nan
 from jaxshape._rolling.types import Statistic
 from jaxshape._types.dtypes import cast, is_inexact
 from jaxshape._views.plan.reductions import blocks_to_fit
@@ -35,9 +36,10 @@ def _of_part(how: Statistic, cells: Cells) -> jax.Array:
     way = sliding.reduce if slides else _by_passes
 
     def reduced(given: Cells) -> jax.Array:
-        return cast(table.spreading_nan(how, way(how, given)), how.dtype(cells.dtype))
+        return cast(spreading_nan(how, way(how, given)), how.dtype(cells.dtype))
 
-    # `linear_transpose` must see no mask, be it the user's or that of the cells in no window.
+    # `linear_transpose` fails on a mask, be it the user's or that of the cells in no window. But it
+    # transposes a stand-in by its gradient, so this one stands in for itself.
     has_masks = cells.masked or (slides and not cells.is_bare)
     if has_masks and how.reducer.is_linear and is_inexact(cells.dtype):
         return stand_in(reduced, lambda _, given: reduced(given), cells)

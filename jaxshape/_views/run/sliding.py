@@ -40,7 +40,8 @@ def suits(how: Statistic, cells: Cells) -> bool:
 def _computed(cells: Cells, arrays: Sequence[jax.Array], shown: Sequence[jax.Array]) -> Masked:
     """The formula of `arrays`, which broadcast together. Only the `shown` cells lie in windows.
 
-    No value is masked, since the kernel does that: masked twice, a mean takes twice as long.
+    Values that are left out may be anything. The kernel masks them, and masked twice, a mean takes
+    twice as long.
     """
     shape = jnp.broadcast_shapes(*(x.shape for x in (*arrays, *shown)))
     arrays = [jnp.broadcast_to(x, shape) for x in arrays]
@@ -65,13 +66,13 @@ def _computed(cells: Cells, arrays: Sequence[jax.Array], shown: Sequence[jax.Arr
 def _after_padding(
     how: Statistic,
     cells: Cells,
-    filled: Axes,
+    with_fillers: Axes,
     layouts: Sequence[Layout],
     arrays: Sequence[jax.Array],
 ) -> jax.Array:
-    """The kernel. After the operands come the masks of the labels that are `filled` on a mesh."""
+    """The kernel. After the operands come the masks of the labels `with_fillers`, on a mesh."""
     count = len(cells.operands)
-    arrays, genuine = arrays[:count], dict(zip(filled, arrays[count:], strict=True))
+    arrays, genuine = arrays[:count], dict(zip(with_fillers, arrays[count:], strict=True))
     shared = sharing.shared(layouts[:count])
     wide = (cast(x, accumulator(x.dtype)) for x in arrays)  # so that gradients add up in 32 bits
     shared_cells = list(map(strided.read, wide, shared.cells))
@@ -85,8 +86,8 @@ def _before_padding(how: Statistic, cells: Cells, form: NormalForm) -> jax.Array
     for view in cells.operands:
         loaded = in_place.load(view, accumulator(view.x.dtype), is_linear=False)
         x, fill = loaded.array, loaded.form.fill
-        if layout := reductions.across_windows(loaded.form, form):  # so the same in the padding
-            x = fill = strided.read(x, layout)
+        if layout := reductions.as_steady(loaded.form, form):
+            x = fill = strided.read(x, layout)  # a row's gain is the same in that row's padding
         arrays.append(x)
         fills.append(lax.broadcast_to_rank(scalar(x, 0) if fill is None else fill, x.ndim))
     of_arrays = _computed(cells, arrays, kernels.shown_cells(form.layout, {}, form.padding))
@@ -107,13 +108,13 @@ def _before_padding(how: Statistic, cells: Cells, form: NormalForm) -> jax.Array
 def reduce(how: Statistic, cells: Cells) -> jax.Array:
     """`how` of each group of `cells`. Narrow floats give float32."""
 
-    def of_bare(layouts: Sequence[Layout], arrays: Sequence[jax.Array]) -> jax.Array:
+    def of_operand(layouts: Sequence[Layout], arrays: Sequence[jax.Array]) -> jax.Array:
         values = cast(arrays[0], cells.dtype)
         return kernels.reduce(how, cells.kept, layouts[0], Masked(values), has_barrier=True)
 
     if cells.shows_operand:
         (view,) = cells.operands
-        return run_in_place(of_bare, [view._replace(x=behind_barrier(how, view.x))], cells.kept)
+        return run_in_place(of_operand, [view._replace(x=behind_barrier(how, view.x))], cells.kept)
     if not cells.are_on_mesh:
         forms = [normal_form.in_place(view.stages) for view in cells.operands]
         if form := reductions.form_of_all(how, forms, cells.demands.cost):
