@@ -387,6 +387,13 @@ def views():
     name = "_views.plan.reductions.MOST_COST_IN_PAD"
     yield Trial(name, NO_LIMIT, "7x7 sums of a tanh", pooled(jnp.tanh, 7, 1), ((4, 400, 400),))
 
+    def spread(x):
+        w = js.view(x).unfold(1, 100, padding="causal")
+        return (w - x[..., None]).var(-1, where=w > 0.1)
+
+    name, case = "_views.plan.reductions._LEAST_RESULTS_IN_BLOCKS", "a masked variance's gradient"
+    yield Trial(name, NO_LIMIT, case, gradient_of(spread), ((16, 65536),))
+
     def smoothed(x, bell):
         return js.fold(js.view(x).unfold((1, 2), 7) * bell, (1, 2), 256)
 

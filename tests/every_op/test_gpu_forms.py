@@ -41,7 +41,7 @@ def _lower_as_for_a_gpu():
 
 def test_the_forms_are_indeed_a_gpus():
     lowered = jax.jit(lambda x: js.reduce_windows(x, 0, 100, reduce="max")).lower(np.ones(500, "f"))
-    assert "tensor<201x2xf32>" in lowered.as_text()  # a middle for each of two phases
+    assert "tensor<101x4xf32>" in lowered.as_text()  # a middle for each of four phases
 
 
 @over()

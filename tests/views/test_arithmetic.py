@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 import reference as ref
-from helpers import check_scratch, floats
+from helpers import check_scratch, floats, normal, with_gradients
 from meshes import collectives, mesh, place, with_gradient
 from scipy import special
 from table import close, equal, same_bits
@@ -802,6 +802,18 @@ LONG = {
 def test_scratch_along_one_axis(name, size, dtype):
     x = jax.ShapeDtypeStruct((2**24,), dtype)
     check_scratch(lambda x: LONG[name](x, size), x, forward=4, backward=8)
+
+
+def test_a_large_reduction_in_blocks_equals_that_of_each_row():
+    def variances(x):
+        w = js.view(x).unfold(-1, 65, padding="causal")
+        return (w - x[..., None]).var(-1, where=w > -1)
+
+    x = normal(2, 2**18 + 3)  # both rows together have enough results for blocks
+    found = with_gradients(variances)(x)
+    by_rows = with_gradients(lambda rows: jax.lax.map(variances, rows))(x)
+    for ours, right in zip(found, by_rows, strict=True):
+        close(ours, right, 1e-4)
 
 
 @pytest.mark.parametrize("dtype", [np.float32, jnp.bfloat16])

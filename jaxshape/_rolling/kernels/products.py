@@ -55,7 +55,7 @@ class _WithNanGradient(ops.LinearOp):
         return x
 
     def pull(self, operand: int, cotangent: jax.Array, /, *is_nan: jax.Array) -> jax.Array:
-        return cotangent * where(~is_nan[0], jnp.ones_like(cotangent), np.nan)
+        return cotangent * jnp.where(is_nan[0], np.nan, 1).astype(cotangent.dtype)
 
     def batched(self, x: jax.Array, /, *is_nan: jax.Array) -> jax.Array:
         return ops.apply(self, *jnp.broadcast_arrays(x, *is_nan))

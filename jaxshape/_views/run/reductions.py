@@ -32,16 +32,14 @@ def _by_passes(how: Statistic, cells: Cells) -> jax.Array:
 
 
 def _of_part(how: Statistic, cells: Cells) -> jax.Array:
-    slides = sliding.suits(how, cells)
-    way = sliding.reduce if slides else _by_passes
+    way = sliding.reduce if sliding.suits(how, cells) else _by_passes
 
     def reduced(given: Cells) -> jax.Array:
         return cast(spreading_nan(how, way(how, given)), how.dtype(cells.dtype))
 
-    # `linear_transpose` fails on a mask, be it the user's or that of the cells in no window. But it
-    # transposes a stand-in by its gradient, so this one stands in for itself.
-    has_masks = cells.masked or (slides and not cells.is_bare)
-    if has_masks and how.reducer.is_linear and is_inexact(cells.dtype):
+    # `linear_transpose` fails on a mask, which is computed from every operand. But it transposes a
+    # stand-in by its gradient, so this one stands in for itself.
+    if cells.masked and how.reducer.is_linear and is_inexact(cells.dtype):
         return stand_in(reduced, lambda _, given: reduced(given), cells)
     return reduced(cells)
 

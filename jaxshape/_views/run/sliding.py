@@ -15,12 +15,13 @@ from jax import lax
 from jaxshape._contraction.kernels.masks import Masked, with_gradient_where
 from jaxshape._core.arrays import scalar
 from jaxshape._geometry.kernels import pad_axes
+from jaxshape._jax.stand_in import stand_in
 from jaxshape._rolling.kernels.named import behind_barrier
 from jaxshape._rolling.types import Statistic
 from jaxshape._strided.kernels import strided
 from jaxshape._strided.types import Layout
 from jaxshape._types.dims import Axes
-from jaxshape._types.dtypes import accumulator, cast
+from jaxshape._types.dtypes import accumulator, cast, is_inexact
 from jaxshape._views.kernels import reductions as kernels
 from jaxshape._views.plan import normal_form, reductions, sharing
 from jaxshape._views.plan.normal_form import NormalForm
@@ -58,8 +59,10 @@ def _computed(cells: Cells, arrays: Sequence[jax.Array], shown: Sequence[jax.Arr
         for mask in masks:
             cells = cells.only(lambda keep: keep, Viewed.of(mask))
         return Masked(of_each(cells, [*arrays, *masks]), present)
+    # As a stand-in, the guard is one that `linear_transpose` takes too.
+    guarded = functools.partial(stand_in, with_gradient_where, lambda _, keep, x: x)
     for mask in masks:
-        arrays = [with_gradient_where(mask, x) for x in arrays]
+        arrays = [guarded(mask, x) if is_inexact(x.dtype) else x for x in arrays]
     return Masked(of_each(cells.without_mask, arrays), present)
 
 
