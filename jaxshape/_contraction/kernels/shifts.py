@@ -122,8 +122,8 @@ def _phase_sum(
     """The sum of one phase's products, each only where its position is in range.
 
     An axis at a time, those with the same shifts on later axes are added, and share those masks.
-    With a mask for each, a transposed 3x3x3 takes 1.7 times as long.
-    A mask shows 0, since only a true sum has windows in its result.
+    With a mask for each, a transposed 3x3x3 takes 1.7 times as long. A mask shows 0, since only a
+    true sum has windows in its result.
     """
     for along, axis in enumerate(axes):
         if not axis.needs_mask:

@@ -119,7 +119,7 @@ def is_wide(c: Contraction, found: Convolution) -> bool:
 def _is_fast_on_cpu(c: Contraction, found: Convolution) -> bool:
     if found.groups or shifts.phases(c) > MOST_TRANSPOSED_PHASES:
         return False
-    # With so few products for each output, that of a 2x2 on one channel takes 1.7 times as long.
+    # Too few products for each output: a 2x2 on one channel would take 1.7 times as long.
     if c.count(found.taps + found.inputs) < 2 * WIDE_CHANNELS:
         return False
     many_inputs = c.count(found.inputs) >= WIDE_CHANNELS

@@ -62,7 +62,7 @@ def to_fit(c: Contraction, most_products: int) -> Loop | None:
 
 
 def _label_to_block(c: Contraction) -> int | None:
-    """A label whose blocks shrink the built windows: if it can be, not one that is multiplied."""
+    """A label whose blocks shrink the built windows: if it can be, none that a product is over."""
 
     def cost(label: int) -> tuple[bool, bool]:
         in_vain = built_cells(c.resized(label, 1)) >= built_cells(c)
