@@ -26,9 +26,13 @@ class Masked(NamedTuple):
     present: jax.Array | None = None
 
 
+@jax.custom_jvp
 def with_gradient_where(keep: jax.Array, x: jax.Array) -> jax.Array:
-    """`x`, whose gradient is 0 unless it is to `keep`, even beside an infinite derivative."""
-    return lax.select(keep, x, lax.stop_gradient(x)) if is_inexact(x.dtype) else x
+    """Floats `x`. Unless they are to `keep`, their gradient is 0, even beside an infinite one."""
+    return x
+
+
+with_gradient_where.defjvps(None, lambda tangent, _, keep, x: where(keep, tangent, 0))
 
 
 def of_scalars(
@@ -38,7 +42,7 @@ def of_scalars(
     value, present = fn(*cells)
     if present is None:
         return lax.convert_element_type(value, dtype)
-    value, _ = fn(*(with_gradient_where(present, cell) for cell in cells))
+    value, _ = fn(*(with_gradient_where(present, x) if is_inexact(x.dtype) else x for x in cells))
     return where(present, lax.convert_element_type(value, dtype), identity)
 
 

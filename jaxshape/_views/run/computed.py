@@ -5,9 +5,9 @@ from collections.abc import Callable, Sequence
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 from jax.tree_util import Partial
 
-from jaxshape._contraction.kernels.masks import with_gradient_where
 from jaxshape._core.arrays import where
 from jaxshape._core.call import Call
 from jaxshape._core.fills import check_numbers
@@ -64,7 +64,8 @@ def guarded(call: Call, expression: Expression, flag: Viewed, otherwise: jax.Arr
         constants: Sequence[jax.Array], flag_cell: jax.Array, other: jax.Array, *cells: jax.Array
     ) -> jax.Array:
         is_genuine = flag_cell == 1
-        safe = [with_gradient_where(is_genuine, cell) for cell in cells]
+        # As `with_gradient_where`, but with no custom rule, so that `jit` can compare two views.
+        safe = [lax.select(is_genuine, cell, lax.stop_gradient(cell)) for cell in cells]
         (value,) = evaluate(expression.operations, [expression.value], constants, safe)
         return where(is_genuine, value, other)
 
