@@ -14,6 +14,7 @@ from jax import lax
 
 from jaxshape._core.arrays import where
 from jaxshape._geometry.types import Geometry
+from jaxshape._jax.fences import fence
 from jaxshape._rolling.kernels import ranks
 from jaxshape._rolling.kernels.runs import pairwise
 from jaxshape._rolling.kernels.windows import Windows
@@ -55,7 +56,8 @@ def of_picked(
 
 def _has_no_nan(windows: Windows, x: jax.Array) -> jax.Array:
     whole = replace(windows, present=None)
-    return whole.reduce(pairwise(lax.max), jnp.isnan(x).astype(jnp.uint8)) == 0
+    is_nan = fence(jnp.isnan(x).astype(jnp.uint8))  # or on JAX 0.10, a 3x3 takes 11 times as long
+    return whole.reduce(pairwise(lax.max), is_nan) == 0
 
 
 def quantile(how: Statistic, windows: Windows, x: jax.Array) -> jax.Array:
