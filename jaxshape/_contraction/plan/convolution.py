@@ -119,8 +119,8 @@ def is_wide(c: Contraction, found: Convolution) -> bool:
 def _is_fast_on_cpu(c: Contraction, found: Convolution) -> bool:
     if found.groups or shifts.phases(c) > MOST_TRANSPOSED_PHASES:
         return False
-    # Too few products for each output: a 2x2 on one channel would take 1.7 times as long.
-    if c.count(found.taps + found.inputs) < 2 * WIDE_CHANNELS:
+    # A narrow gradient is 1.7 times as fast on built windows. A 7x7 stem's forward pass is not.
+    if found.output != _RESULT and not is_wide(c, found) and fits_built(c):
         return False
     many_inputs = c.count(found.inputs) >= WIDE_CHANNELS
     many_outputs = c.count(found.outputs) >= WIDE_CHANNELS
