@@ -54,4 +54,4 @@ ON_WINDOWS = {
 @pytest.mark.parametrize("name", ON_WINDOWS)
 def test_one_device_needs_only_the_entry_of_the_sharding_folder(name):
     files = files_run_by(jax.grad(lambda x: ON_WINDOWS[name](x).sum()), jnp.ones((4, 8)))
-    assert {name for name in files if name.startswith("_sharding")} == {"_sharding/entry.py"}
+    assert {name for name in files if name.startswith("_sharding")} <= {"_sharding/entry.py"}

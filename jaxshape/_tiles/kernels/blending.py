@@ -152,7 +152,9 @@ def _plain_mean(sums: Sums, _: jax.Array) -> jax.Array:
 
 
 def _exact_mean(_: Target, sums: Sums, agreed: jax.Array) -> jax.Array:
-    return consensus_or(agreed, ExactMean(sums.total.dtype).finish([sums.total], sums.weight))
+    # Unless each channel has its own, XLA stores the weights' reciprocals as a second map.
+    weight = jnp.where(jnp.isnan(sums.total), 1, sums.weight)
+    return consensus_or(agreed, ExactMean(sums.total.dtype).finish([sums.total], weight))
 
 
 def _restored(geometry: Geometry, sums: Sums) -> Sums:

@@ -33,12 +33,6 @@ def suits(target: Target, geometry: Geometry) -> bool:
     return not any(axis.gapped or axis.sparse for axis in geometry.axes)
 
 
-def _each_axis(geometry: Geometry) -> list[Geometry]:
-    """From the last, so that folding one moves no taps of the next."""
-    each = [Geometry((axis,), geometry.taps_at + k) for k, axis in enumerate(geometry.axes)]
-    return each[::-1]
-
-
 def _quotient(dtype: DType, fill: Fill, total: jax.Array, weight: jax.Array) -> jax.Array:
     # A share of 0 marks a cell with no weight, so an infinite weight must not give one.
     share = where(weight != 0, where(jnp.isfinite(weight), 1 / weight, jnp.nan), 0)
@@ -74,8 +68,7 @@ def _weighted(
         w = where(weights != 0, w, 0)
     # For windows of many pieces XLA stores these products, as it does those of a weighted sum.
     total = overlap(target, _SUM.widened(w) * _SUM.widened(weights), geometry, _SUM)
-    for one in _each_axis(geometry):  # so that no axis is repeated for each window until its turn
-        weights = overlap(target, repeated(one, weights), one, _SUM)
+    weights = overlap(target, repeated(geometry, weights), geometry, _SUM)
     return _quotient(dtype, fill, total, weights)
 
 
