@@ -44,6 +44,9 @@ LONG_BLOCK = 16
 PHASES = 4
 # So many windows make two blocks. An axis of length 1 is taken not to vary.
 _LEAST_WINDOWS = 2 * PHASES
+# Up to this size there are none. By phases, the gradient of 15x15 deviations in bfloat16 would pass
+# its bound on a GPU's scratch.
+MOST_REREADS = 32
 
 
 def phases_on(target: Target) -> int:
@@ -93,7 +96,7 @@ def _blocks(how: Reduction[Summary], run: Run[Summary], axis: Axis, block: int) 
 
 def suits_phases(*axes: Axis) -> bool:
     """Whether any of `axes` has many windows, one cell apart, and too long for one pass."""
-    long = [axis for axis in axes if axis.step == axis.dilation == 1 and axis.size > MOST_MERGED]
+    long = [axis for axis in axes if axis.step == axis.dilation == 1 and axis.size > MOST_REREADS]
     return any(at_least(axis.count, _LEAST_WINDOWS) for axis in long)
 
 

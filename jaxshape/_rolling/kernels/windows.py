@@ -82,9 +82,7 @@ class Windows:
         how: Reduction[None] = Reduction(lambda parts: None)
         run = self._run(how, None)
         # In one loop with a sum by phases, a CPU takes 1.7 times as long over means of 499.
-        # Over several axes, a stored count would take a variance past its bound on scratch.
-        first, *others = self.geometry.axes
-        return (how.stored(run) if sliding.suits_phases(first) and not others else run).count
+        return (how.stored(run) if sliding.suits_phases(*self.geometry.axes) else run).count
 
     def phased_on_gpu(self, work: Callable[..., Result], *arrays: object) -> Result:
         """`work(self, *arrays)`, by phases where they pay."""
