@@ -412,6 +412,21 @@ def blocks():
     yield Trial(name, 0, "the gradient of deviations of 750", spread, ((8, 131072),))
 
 
+def older_jax():
+    """Fences that only JAX 0.10 needs. Each has expired once the oldest release gives about 1."""
+
+    def rolled(x):
+        return jnp.tanh(js.roll(x, 37 + x[0, 0].astype(int), 1))
+
+    medians = rolling((0, 1), 3, reduce="median")
+    name = "_rolling.kernels.quantiles.fence"
+    yield Trial(name, unchanged, "3x3 medians", medians, ((700, 900),))
+    yield Trial("_roll.kernels.fence", unchanged, "a tanh of a roll", rolled, ((8, 2**17),))
+    mean = partial(js.fold, axis=(1, 2), length=256, step=4, reduce="mean")
+    name, shapes = "_windows.kernels.mean_in_doubles.end_pass", ((4, 63, 63, 8, 8),)
+    yield Trial(name, unchanged, "the mean of 8x8 patches", mean, shapes)
+
+
 def meshes():
     name, shapes = "_sharding.windows._MOST_HOPS", ((2**12, 64),)
     sums = rolling(0, 3073, padding="same")
@@ -519,6 +534,7 @@ SUITES = (
     stages,
     views,
     blocks,
+    older_jax,
     meshes,
     layers,
 )
