@@ -14,7 +14,6 @@ import jax.numpy as jnp
 from jax import lax
 
 from jaxshape._core.arrays import cut, pad, split
-from jaxshape._jax.fences import fence
 from jaxshape._types.dims import ceil_div
 
 # How many steps of a bitonic merge one pass over the array takes. At 1, XLA's estimate for
@@ -59,7 +58,7 @@ def _merged(x: jax.Array, mirrored: bool = False) -> jax.Array:
         pieces = [cut(x, 1, k * cells // count, cells // count) for k in range(count)]
         if mirrored:
             pieces[count // 2 :] = [lax.rev(y, (1,)) for y in reversed(pieces[count // 2 :])]
-        x = fence(lax.concatenate(_cleaned(pieces), 1)).reshape(-1, cells // count, shape[2])
+        x = lax.concatenate(_cleaned(pieces), 1).reshape(-1, cells // count, shape[2])
         mirrored = False
     return x.reshape(shape)
 
