@@ -54,17 +54,24 @@ class _ResultAxis(NamedTuple):
     needs_mask: bool  # past the label's ends, unless only padding is multiplied there
 
 
+def _has_own_axes(c: Contraction, label: int) -> bool:
+    """Whether `label` has an axis to itself in each operand, so that past its ends lies padding."""
+    for operand in range(len(c.terms) - 1):
+        in_windows = any(label in line for line in c.windows(operand))
+        if in_windows or label not in c.labels(operand):
+            return False
+    return True
+
+
 def _result_axes(c: Contraction) -> list[_ResultAxis]:
     result, taps, axes = c.terms[-1], unrolled(c), []
-    operands = range(len(c.terms) - 1)
     for along, cells in enumerate(result.base):
         label = next(k for k in result.running_along(along) if k not in taps)
         step = result.strides[label].steps[along]
         length = ceil_div(cells, step)
         spare = length - c.sizes[label]
         # With needless masks, the gradient of a correlation of 3 channels takes 1.7 times as long.
-        has_own_axes = all(label in c.labels(k).difference(*c.windows(k)) for k in operands)
-        is_zero = has_own_axes and c.formula is None
+        is_zero = c.formula is None and _has_own_axes(c, label)
         axes.append(_ResultAxis(label, step, length, spare, spare != 0 and not is_zero))
     return axes
 
@@ -164,8 +171,9 @@ def run(c: Contraction, arrays: Sequence[jax.Array]) -> jax.Array:
         # fixed, XLA:CPU makes that a pass of its own, and takes up to 1.9 times as long.
         ends_in_transpose = not labels and c.formula is None and len(c.taps) > 1
         return end_pass(total) if ends_in_transpose else total
-    # Unless they are stored, 9 phases take 1.7 times as long. If they are, 4 take twice as long.
-    if math.prod(steps) > MOST_PHASES:
+    # Unless they are stored, 9 phases take 1.7 times as long, and phases along the innermost axis
+    # 2 to 4 times. If they are, 4 phases with channels behind them take twice as long.
+    if math.prod(steps) > MOST_PHASES or steps[-1] > 1:
         sums = {phase: end_pass(total) for phase, total in sums.items()}
     zeros = jnp.zeros_like(next(iter(sums.values())))
     every = itertools.product(*map(range, steps))
