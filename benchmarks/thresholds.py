@@ -294,6 +294,9 @@ def contractions():
     correlation, shapes = product("bhwcij,bhwc->bhwij", (1, 2), 7), ((2, 62, 62, 96), image)
     of_kernel = product("bhwcij,bhwc->ijc", (1, 2), 7)
     yield trial("loops.MANY_CELLS", NO_LIMIT, "a depthwise 7x7's gradient", of_kernel, *shapes)
+    by_two = product("bhwcij,bhwc->ijc", (1, 2), 3, 2, padding="same")
+    halved = (4, 56, 56, 64), (4, 28, 28, 64)
+    yield trial("loops._is_faster_built", never, "that of a 3x3 by 2", by_two, *halved)
     yield trial("loops.MOST_UNROLLED", 1, "a 7x7 correlation", correlation, *shapes)
     name = "_contraction.kernels.built.MOST_SLICES"
     yield Trial(name, 1, "a 7x7 correlation", correlation, shapes)

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from jaxshape._contraction.plan import shifts
-from jaxshape._contraction.plan.scratch import built_cells, room
+from jaxshape._contraction.plan.scratch import built_cells, fits_built, room
 from jaxshape._contraction.types import Contraction
 from jaxshape._types.dims import symbolic
 from jaxshape._types.dtypes import DType
@@ -28,13 +28,25 @@ def _loopable(c: Contraction) -> list[int]:
     return [label for label, size in enumerate(c.sizes) if not symbolic(size) and size > 1]
 
 
+def _is_faster_built(c: Contraction) -> bool:
+    """Whether the windows fit, and lie some cells apart, with channels to copy for each cell.
+
+    By taps, the gradient of a depthwise 3x3 kernel by 2 takes twice as long.
+    """
+    for term, layout in enumerate(c.terms):
+        is_strided = any(abs(c.step(term, line[0])) > 1 for line in c.windows(term))
+        if is_strided and len(layout.running_along(len(layout.base) - 1)) == 1:
+            return c.formula is None and fits_built(c)
+    return False
+
+
 def tap_by_tap(c: Contraction) -> Loop | None:
     """On a CPU, a product that is summed at once is fastest tap by tap, if each is much work."""
     taps = [label for label in _loopable(c) if label in c.taps]
     summed_at_once = c.elementwise and c.summed and not c.windows(-1)
     if not taps or not summed_at_once or shifts.products(c) is not None:
         return None
-    if built_cells(c) < MANY_CELLS * c.count(c.taps):
+    if built_cells(c) < MANY_CELLS * c.count(c.taps) or _is_faster_built(c):
         return None
     size, innermost = c.sizes[taps[0]], len(c.taps) == 1
     if c.formula:  # written out, its program would grow with the window
@@ -53,7 +65,8 @@ def to_fit(c: Contraction, most_products: int) -> Loop | None:
     def left(label: int) -> int:
         return built_cells(c.resized(label, 1))
 
-    label = min(c.taps.intersection(loopable), default=min(loopable, key=left))
+    taps = c.taps.intersection(loopable)
+    label = min(taps) if taps else min(loopable, key=left)
     size = c.sizes[label]
     block = size * room(c) // needed
     if (products := shifts.products(c)) and label in shifts.unrolled(c):
