@@ -127,13 +127,16 @@ def _regular(w: jax.Array, axis: Axis, taps: int, monoid: Monoid, length: Dim) -
         w = _Pieces(rows, taps, steps_per_piece * step, steps_per_piece * dilation, monoid).added(w)
         w = end_pass(w)
     w = _Pieces(rows, taps, step, dilation, monoid).added(w)
-    if pieces > 1 and _joins_in_own_pass(w, rows, taps):
+    is_stored = pieces > 1 and _joins_in_own_pass(w, rows, taps)
+    if is_stored:
         w = end_pass(w)
     # The rows that are left, one step long each, go end to end.
     along = axis.array_axis
     x = lax.collapse(jnp.moveaxis(w, (rows, taps), (along, along + 1)), along, along + 2)
     x = pad(x, along, 0, 0, monoid.identity, gap - 1)
-    return cut(cut(x, along, 0, axis.reach), along, 0, length)
+    x = cut(cut(x, along, 0, axis.reach), along, 0, length)
+    # With no fixed layout, XLA:CPU copies the sum of a mono signal, and takes twice as long.
+    return end_pass(x) if pieces > 1 and not is_stored else x
 
 
 def is_scattered(axis: Axis) -> bool:
