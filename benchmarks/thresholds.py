@@ -123,8 +123,13 @@ def windows():
     def pooled(x):
         return js.unfold(x, (1, 2), 2, 2).max((4, 5))
 
-    name = "_windows.kernels.copying.STACKED_SIZES"
-    yield Trial(name, (), "the maxima of 2x2 patches of RGB", pooled, ((8, 200, 200, 3),))
+    name = "_windows.kernels.copying._stacks_well"
+    yield Trial(name, never, "the maxima of 2x2 patches of RGB", pooled, ((8, 200, 200, 3),))
+    path = "the segments of paths", (32, 1000, 3), 1, 2
+    yield unfold("_stacks_well", never, *path, window_axis="adjacent")
+    voxels = (8, 16, 16, 16, 16), (1, 2, 3), 2, 1
+    yield unfold("_stacks_well", never, "the corners of voxels", *voxels)
+    yield fold("_are_corners", never, "the corners of voxels", *voxels)
     yield passes("LONG_ROW", NO_LIMIT, "512 by 256, of 64 channels", (12, 4096, 64), 1, 512, 256)
     yield fold("_abuts", never, "7x7 patches", (24, 196, 196), (1, 2), 7, 7)
     merged = partial(js.fold, axis=(1, 2), length=224, step=16, window_axis="adjacent")

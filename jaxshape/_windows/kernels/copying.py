@@ -29,8 +29,6 @@ FEW_CHANNELS = 16
 # LLVM unrolls rows of these lengths whole, and then copies them slowly. So they are gathered cell
 # by cell. Otherwise, windows of 64 take 2.1 times as long.
 UNROLLED_ROWS = range(33, 97)
-# Windows of this shape are a stack of slices. Gathered, their maximum takes over 10 times as long.
-STACKED_SIZES = (2, 2)
 
 
 def _gather(x: jax.Array, axis: Axis, cell_by_cell: bool) -> jax.Array:
@@ -63,8 +61,21 @@ def _behind(x: jax.Array, geometry: Geometry) -> Dim:
     return math.prod(x.shape[geometry.axes[-1].array_axis + 1 :])
 
 
+def _stacks_well(geometry: Geometry, behind: Dim, taps_are_last: bool) -> bool:
+    """Whether the windows are pairs on every axis, of a kind that is fastest `_stacked`."""
+    if set(geometry.sizes) != {2} or not geometry.evenly_spaced or symbolic(*geometry.lengths):
+        return False
+    if len(geometry.axes) == 2:  # gathered, their maximum takes over 10 times as long
+        return taps_are_last
+    if not geometry.shares or not at_least(behind, 2):
+        return False
+    if len(geometry.axes) == 1:  # gathered, the segments of a path in 3-D take 2.5 times as long
+        return not taps_are_last and bool(at_least(FEW_CHANNELS, behind))
+    return taps_are_last  # gathered, the corners of voxels with 16 channels take 1.9 times as long
+
+
 def _stacked(x: jax.Array, geometry: Geometry) -> jax.Array:
-    """The windows, with their taps last, as a strided slice of `x` for each tap."""
+    """The windows, as a strided slice of `x` for each tap."""
 
     def cells_of(tap: tuple[int, ...]) -> jax.Array:
         cells = x
@@ -73,7 +84,9 @@ def _stacked(x: jax.Array, geometry: Geometry) -> jax.Array:
         return cells
 
     taps = itertools.product(*map(range, geometry.sizes))
-    return jnp.stack([cells_of(tap) for tap in taps], axis=-1).reshape(geometry.unfolded(x.shape))
+    # Stacked straight at `taps_at`, and not moved there, segments take three times as long.
+    stack = jnp.stack([cells_of(tap) for tap in taps], axis=-1)
+    return jnp.moveaxis(stack, -1, geometry.taps_at).reshape(geometry.unfolded(x.shape))
 
 
 def _axis_by_axis(
@@ -94,12 +107,11 @@ def _axis_by_axis(
 def _on_cpu(x: jax.Array, geometry: Geometry) -> jax.Array:
     row, behind = geometry.axes[-1].size, _behind(x, geometry)
     taps_are_last = geometry.has_taps_last(geometry.unfolded(x.shape))
+    if _stacks_well(geometry, behind, taps_are_last):
+        return _stacked(x, geometry)
     if len(geometry.axes) == 1:
         is_unrolled = taps_are_last and behind == 1 and row in UNROLLED_ROWS
         return _axis_by_axis(x, geometry, reshapes=True, cell_by_cell=is_unrolled)
-    is_even = geometry.evenly_spaced and not symbolic(*geometry.lengths)
-    if geometry.sizes == STACKED_SIZES and taps_are_last and is_even:
-        return _stacked(x, geometry)
     # With more channels, a gather alone may be faster too. But XLA fuses a transpose into a
     # reduction that follows, which after a gather takes two to four times as long.
     gathers = 1 < row < SHORT_ROW and at_least(FEW_CHANNELS, behind)

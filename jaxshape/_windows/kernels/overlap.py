@@ -17,7 +17,7 @@ from jaxshape._core.monoids import Monoid
 from jaxshape._geometry.kernels import unpad_axis
 from jaxshape._geometry.types import Axis, Geometry
 from jaxshape._jax import releases
-from jaxshape._jax.fences import end_pass
+from jaxshape._jax.fences import end_pass, seal
 from jaxshape._jax.lowering import Target
 from jaxshape._types.dims import symbolic
 from jaxshape._windows.kernels import passes, skew
@@ -87,6 +87,15 @@ def _has_few_taps(geometry: Geometry) -> bool:
     return is_regular and geometry.cells <= FEW_TAPS
 
 
+def _are_corners(geometry: Geometry) -> bool:
+    """Whether each window is the corners of a pixel or a voxel, which any target adds `_by_taps`.
+
+    Axis by axis, a CPU takes 3 times as long over voxels.
+    """
+    are_pairs = all(axis.size == 2 and axis.step == 1 for axis in geometry.axes)
+    return len(geometry.axes) > 1 and geometry.evenly_spaced and are_pairs
+
+
 def _are_patches(geometry: Geometry) -> bool:
     """Whether the windows just touch, on several axes."""
     touching = all(axis.step == axis.size and axis.dilation == 1 for axis in geometry.axes)
@@ -109,6 +118,8 @@ def overlap(target: Target, w: jax.Array, geometry: Geometry, monoid: Monoid) ->
     """Combine windows, and drop the padding. A cell in no window gets the identity, or 0."""
     if target.gpu and _has_few_taps(geometry):
         w = _by_taps(w, geometry, monoid)
+    elif _are_corners(geometry):
+        w = seal(_by_taps(w, geometry, monoid))
     elif target.gpu and geometry.shares and skew_plan.suits(geometry):
         return skew.overlap(monoid.widened(w), geometry, monoid)
     elif _abuts(w, geometry):
