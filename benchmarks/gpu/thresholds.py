@@ -73,14 +73,6 @@ def trials():
     def depthwise(x, kernel):
         return on_same("bhwcij,ijc->bhwc", x, (1, 2), 29, kernel)
 
-    def small_filter(x, kernel):
-        return on_same("bhwcij,ijc->bhwc", x, (1, 2), 7, kernel)
-
-    name = "_contraction.plan.choice.DEPTHWISE_CHANNELS"
-    for other, channels in (1, 3), (1, 16), (NO_LIMIT, 32):
-        shapes = (32, 112, 112, channels), (7, 7, channels)
-        yield Trial(name, other, f"depthwise 7x7 of {channels}", small_filter, shapes), "float32"
-
     name, shapes = "_contraction.plan.convolution.MOST_PADDED", ((256, 14, 14, 96), (29, 29, 96))
     yield Trial(name, NO_LIMIT, "depthwise 29 on 14x14", depthwise, shapes), "float32"
 

@@ -40,10 +40,6 @@ BAND_CHANNELS = 8
 # On a CPU they also need at least this many taps. Without them, a band of 16 takes 3.4 times as
 # long. With them, a 3x3 correlation takes twice as long.
 BAND_TAPS_ON_CPU = 12
-# From this many channels, which fill a warp, a GPU's depthwise filter goes to cuDNN. Fused, XLA's
-# estimate for a 7x7 is 11 times a copy's: 32, 169 and 337 µs for 3, 16 and 32 channels. Neither way
-# has scratch. XLA has no estimate for cuDNN, so only `make check-device` can show where they cross.
-DEPTHWISE_CHANNELS = 32
 
 
 @dataclass(frozen=True)
@@ -125,9 +121,10 @@ def _on_gpu(
     """A library's convolution, or else one fused kernel, or matrix products of built windows."""
     found, fuses = _convolution(c, target, operand_dtype, may_add_zeros), fused.suits(c)
     if found and c.elementwise and fuses:
+        # A stencil has no channels for cuDNN's depthwise kernels, and fused, needs no padded copy.
         # A transposed convolution would need a conditional, which makes the host wait.
-        depthwise = c.count(found.groups) >= DEPTHWISE_CHANNELS and not c.windows(-1)
-        return found if depthwise else Fused()
+        is_depthwise = bool(found.groups) and not c.windows(-1)
+        return found if is_depthwise else Fused()
     if found:
         return found
     # A sum that may add no zeros is the fallback for a NaN, which almost never runs. Its scratch is
