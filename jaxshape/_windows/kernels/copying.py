@@ -67,11 +67,9 @@ def _stacks_well(geometry: Geometry, behind: Dim, taps_are_last: bool) -> bool:
         return False
     if len(geometry.axes) == 2:  # gathered, their maximum takes over 10 times as long
         return taps_are_last
-    if not geometry.shares or not at_least(behind, 2):
-        return False
-    if len(geometry.axes) == 1:  # gathered, the segments of a path in 3-D take 2.5 times as long
-        return not taps_are_last and bool(at_least(FEW_CHANNELS, behind))
-    return taps_are_last  # gathered, the corners of voxels with 16 channels take 1.9 times as long
+    # Gathered, the segments of a path in 3-D take 2.4 times as long.
+    has_few_channels = bool(at_least(FEW_CHANNELS, behind)) and not taps_are_last
+    return len(geometry.axes) == 1 and geometry.shares and has_few_channels
 
 
 def _stacked(x: jax.Array, geometry: Geometry) -> jax.Array:

@@ -90,7 +90,7 @@ def _has_few_taps(geometry: Geometry) -> bool:
 def _are_corners(geometry: Geometry) -> bool:
     """Whether each window is the corners of a pixel or a voxel, which any target adds `_by_taps`.
 
-    Axis by axis, a CPU takes 3 times as long over voxels.
+    Axis by axis, a CPU takes 2 to 4 times as long over voxels.
     """
     are_pairs = all(axis.size == 2 and axis.step == 1 for axis in geometry.axes)
     return len(geometry.axes) > 1 and geometry.evenly_spaced and are_pairs
