@@ -127,9 +127,8 @@ def windows():
     yield Trial(name, never, "the maxima of 2x2 patches of RGB", pooled, ((8, 200, 200, 3),))
     path = "the segments of paths", (32, 1000, 3), 1, 2
     yield unfold("_stacks_well", never, *path, window_axis="adjacent")
-    voxels = (8, 16, 16, 16, 16), (1, 2, 3), 2, 1
-    yield unfold("_stacks_well", never, "the corners of voxels", *voxels)
-    yield fold("_are_corners", never, "the corners of voxels", *voxels)
+    yield fold("_are_corners", never, "voxels' corners", (8, 16, 16, 16, 16), (1, 2, 3), 2, 1)
+    yield passes("end_pass", unchanged, "windows of 5 of a mono signal", (2, 1, 2**18), 2, 5, 1)
     yield passes("LONG_ROW", NO_LIMIT, "512 by 256, of 64 channels", (12, 4096, 64), 1, 512, 256)
     yield fold("_abuts", never, "7x7 patches", (24, 196, 196), (1, 2), 7, 7)
     merged = partial(js.fold, axis=(1, 2), length=224, step=16, window_axis="adjacent")
@@ -420,19 +419,15 @@ def blocks():
     yield Trial(name, 0, "the gradient of deviations of 750", spread, ((8, 131072),))
 
 
-def older_jax():
-    """Fences that only JAX 0.10 needs. Each has expired once the oldest release gives about 1."""
+def fused_neighbours():
+    """Fences between an op and the steps that XLA would fuse with it."""
 
     def rolled(x):
         return jnp.tanh(js.roll(x, 37 + x[0, 0].astype(int), 1))
 
-    medians = rolling((0, 1), 3, reduce="median")
-    name = "_rolling.kernels.quantiles.fence"
-    yield Trial(name, unchanged, "3x3 medians", medians, ((700, 900),))
     yield Trial("_roll.kernels.fence", unchanged, "a tanh of a roll", rolled, ((8, 2**17),))
-    mean = partial(js.fold, axis=(1, 2), length=256, step=4, reduce="mean")
-    name, shapes = "_windows.kernels.mean_in_doubles.end_pass", ((4, 63, 63, 8, 8),)
-    yield Trial(name, unchanged, "the mean of 8x8 patches", mean, shapes)
+    name, medians = "_jax.releases.SLOW_FUSED_BYTES", rolling((0, 1), 3, reduce="median")
+    yield Trial(name, not releases.SLOW_FUSED_BYTES, "3x3 medians", medians, ((700, 900),))
 
 
 def meshes():
@@ -542,7 +537,7 @@ SUITES = (
     stages,
     views,
     blocks,
-    older_jax,
+    fused_neighbours,
     meshes,
     layers,
 )

@@ -4,8 +4,8 @@ Each flag is true where its fault is. A comment that says "for every release" ma
 other workarounds: those are needed from 0.10.2 to 0.12.2, the newest that has been tried.
 
 `tests/jax_internals/test_workarounds.py` provokes the faults in plain JAX, and fails on a release
-where this is wrong. `TILES_TRANSPOSES` costs only time, so `make bench-thresholds` tries that. Once
-no supported release needs a flag, delete it, with the code that names it.
+where this is wrong. Two flags cost only time, so `make bench-thresholds` tries those. Once no
+supported release needs a flag, delete it, with the code that names it.
 """
 
 import jax
@@ -33,5 +33,7 @@ WIDENS_BFLOAT16 = _RELEASE < (0, 12)
 WRAPS_JAXPRS = _RELEASE < (0, 11)
 # XLA:CPU tiles a loop that has no broadcast, by powers of two. That is slow for other lengths.
 TILES_TRANSPOSES = _RELEASE >= (0, 12)
+# XLA:CPU is slow in a loop that both tests floats and reduces the answers as bytes.
+SLOW_FUSED_BYTES = _RELEASE < (0, 12, 2)
 # `checkify` opens only the primitives in a private table: see `checkify_rules.py`.
 CHECKIFY_NEEDS_RULES = _RELEASE >= (0, 12, 2)

@@ -109,8 +109,8 @@ def _roll_in_pieces(x: jax.Array, shift: Index, axis: int, piece: int) -> jax.Ar
     whole, rest = jnp.divmod(jnp.reshape(shift, ()).astype(jnp.int32) % length, piece)
     starts = (piece * (lax.iota(whole.dtype, length // piece) - whole) - rest) % length
     take = functools.partial(_slice_from, count=piece, axis=axis)
-    # Without these fences, JAX 0.10 takes 3 times as long before a tanh.
-    pieces = fence(jax.vmap(take, (None, 0), axis)(x, fence(starts)))
+    # Without these fences, it takes twice as long before a tanh.
+    pieces = fence(jax.vmap(take, (None, 0), axis)(x, starts))
     ends = [lax.slice_in_dim(x, start, start + piece, axis=axis) for start in (length - piece, 0)]
     seam = lax.expand_dims(take(lax.concatenate(ends, axis), piece - rest), (axis,))
     return fence(lax.dynamic_update_slice_in_dim(pieces, seam, whole, axis)).reshape(x.shape)

@@ -25,7 +25,7 @@ from jaxshape._jax import releases
 
 FAULTS = {}
 # These cost only time, so `make bench-thresholds` has their trials.
-ONLY_TIMED = {"tiles_transposes"}
+ONLY_TIMED = {"tiles_transposes", "slow_fused_bytes"}
 
 
 def fault(probe):

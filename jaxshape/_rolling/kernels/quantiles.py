@@ -14,6 +14,7 @@ from jax import lax
 
 from jaxshape._core.arrays import where
 from jaxshape._geometry.types import Geometry
+from jaxshape._jax import releases
 from jaxshape._jax.fences import fence
 from jaxshape._rolling.kernels import ranks
 from jaxshape._rolling.kernels.runs import pairwise
@@ -56,7 +57,9 @@ def of_picked(
 
 def _has_no_nan(windows: Windows, x: jax.Array) -> jax.Array:
     whole = replace(windows, present=None)
-    is_nan = fence(jnp.isnan(x).astype(jnp.uint8))  # or on JAX 0.10, a 3x3 takes 11 times as long
+    is_nan = jnp.isnan(x).astype(jnp.uint8)
+    if releases.SLOW_FUSED_BYTES:  # with no fence, 3x3 medians take 8 times as long
+        is_nan = fence(is_nan)
     return whole.reduce(pairwise(lax.max), is_nan) == 0
 
 

@@ -14,7 +14,7 @@ from jax import lax
 from jaxshape._core.arrays import where
 from jaxshape._core.monoids import Monoid, monoid
 from jaxshape._geometry.types import Geometry
-from jaxshape._jax.fences import end_pass, fence
+from jaxshape._jax.fences import fence
 from jaxshape._jax.lowering import Target
 from jaxshape._types.dtypes import DType, cast
 from jaxshape._types.values import Fill
@@ -42,8 +42,7 @@ def _quotient(dtype: DType, fill: Fill, total: jax.Array, weight: jax.Array) -> 
 def _unweighted(target: Target, geometry: Geometry, dtype: DType, w: jax.Array) -> jax.Array:
     """A cell's count is the product of its `coverage` along each axis."""
     total = overlap(target, w, geometry, _SUM)
-    # Unless they are stored, JAX 0.10 takes 1.7 times as long over patches.
-    counts = (end_pass(coverage(axis, total.ndim).astype(_DOUBLE)) for axis in geometry.axes)
+    counts = (coverage(axis, total.ndim).astype(_DOUBLE) for axis in geometry.axes)
     return _quotient(dtype, None, total, functools.reduce(jnp.multiply, counts))
 
 
