@@ -8,7 +8,7 @@ import jax.numpy as jnp
 
 import jaxshape as js
 from benchmarks.gpu.compiler import XLA_FLAGS, compile_for_h100
-from benchmarks.thresholds import NO_LIMIT, Trial, compiled_both_ways, never, rolling
+from benchmarks.thresholds import NO_LIMIT, Trial, compiled_both_ways, gradient_of, never, rolling
 from jaxshape._jax.lowering import ANYWHERE
 from jaxshape._rolling.kernels import window_means
 
@@ -34,6 +34,10 @@ def trials():
 
     name = "_rolling.kernels.sliding.PHASES"
     yield Trial(name, 1, "sums of 250", rolling(1, 250), (series,)), "float32"
+
+    name, pooled = "_rolling.kernels.sliding.MOST_REREADS", rolling((1, 2), 9, reduce="max")
+    case, shapes = "the gradient of 9x9 maxima", ((32, 1024, 1024),)
+    yield Trial(name, 8, case, gradient_of(pooled), shapes), "float32"
 
     def gappy_mean(x):
         return js.reduce_windows(x, 1, 5, reduce="mean", where=~jnp.isnan(x))

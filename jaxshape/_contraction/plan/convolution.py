@@ -127,7 +127,7 @@ def _is_fast_on_cpu(c: Contraction, found: Convolution) -> bool:
     if found.is_transposed:  # it writes the inputs. With 3, a 9x9 takes 2.9 times as long.
         return many_inputs
     # A kernel's gradient sums over all positions, so is never thin. But if it is no matrix product,
-    # the convolution's copies would take a separable filter past its bound on scratch.
+    # as for a filter of 7 on one channel, the convolution takes 2 to 6 times as long.
     is_kernel_gradient = found.kernel == _RESULT and not c.elementwise
     return many_inputs or many_outputs or is_kernel_gradient
 

@@ -44,8 +44,8 @@ LONG_BLOCK = 16
 PHASES = 4
 # So many windows make two blocks. An axis of length 1 is taken not to vary.
 _LEAST_WINDOWS = 2 * PHASES
-# Up to this size there are none. By phases, the gradient of 15x15 deviations in bfloat16 would pass
-# its bound on a GPU's scratch.
+# Up to this size there are none. By phases, XLA's estimate for the gradient of 9x9 maxima on an
+# H100 is 1.6 times as long.
 MOST_REREADS = 32
 
 

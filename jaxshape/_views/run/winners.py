@@ -153,7 +153,7 @@ def only(winner: Winner, cells: Cells) -> Cells:
     """`cells`, with all left out but the `winner`."""
     for label, at in zip(cells.labels.reduced, winner.coordinates, strict=True):
         size = cells.labels.sizes[label]
-        # It is stored, and in 32 bits a 21x21 dilation's gradient would pass its bound on a GPU.
+        # In 32 bits, a GPU's scratch grows with the window: 9 times, for the gradient of 21x21.
         narrow = at.dtype if symbolic(size) else np.min_scalar_type(size - 1)
         own = cells.along((label,), lax.iota(narrow, size))
         cells = cells.only(jnp.equal, own, cells.along(cells.kept, at.astype(narrow)))
