@@ -130,6 +130,7 @@ def windows():
     yield fold("_are_corners", never, "voxels' corners", (8, 16, 16, 16, 16), (1, 2, 3), 2, 1)
     yield passes("end_pass", unchanged, "windows of 5 of a mono signal", (2, 1, 2**18), 2, 5, 1)
     yield passes("LONG_ROW", NO_LIMIT, "512 by 256, of 64 channels", (12, 4096, 64), 1, 512, 256)
+    yield passes("LARGE_PIECE", 0, "32 by 16, of 128 channels", (8, 4000, 128), 1, 32, 16)
     yield fold("_abuts", never, "7x7 patches", (24, 196, 196), (1, 2), 7, 7)
     merged = partial(js.fold, axis=(1, 2), length=224, step=16, window_axis="adjacent")
     name, shapes = "_jax.releases.TILES_TRANSPOSES", ((16, 14, 14, 16, 16, 3),)

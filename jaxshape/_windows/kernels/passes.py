@@ -40,6 +40,9 @@ LEAST_WINDOWS_PER_STEP = 16
 # Rows at least this long are transposed on their own, and not while they are added. Otherwise,
 # windows of 512 by 256, with 64 channels, take 2.9 times as long.
 LONG_ROW = 16
+# But not two pieces of fewer cells than this, channels included, which stay in a cache. Transposed
+# on their own, windows of 32 by 16, with 128 channels, take twice as long.
+LARGE_PIECE = 2**13
 
 
 class _Pieces(NamedTuple):
@@ -93,12 +96,16 @@ def _adds_neighbours_first(count: Dim, size: int, step: int) -> bool:
     return step == 1 or count < LEAST_WINDOWS_PER_STEP * steps
 
 
-def _joins_in_own_pass(w: jax.Array, rows: int, taps: int) -> bool:
+def _joins_in_own_pass(w: jax.Array, rows: int, taps: int, pieces: int) -> bool:
     """Whether the rows of a sum are laid end to end once it is stored, and not as it is made."""
-    if w.shape[taps] == 1:
+    row = w.shape[taps]
+    if row == 1:
         return taps < rows
-    between = w.shape[min(rows, taps) + 1 : max(rows, taps)]
-    return bool(at_least(w.shape[taps], LONG_ROW)) or all(length == 1 for length in between)
+    between = math.prod(w.shape[min(rows, taps) + 1 : max(rows, taps)])
+    if between == 1:  # so nothing is transposed
+        return True
+    stays_in_cache = pieces == 2 and not at_least(row * between, LARGE_PIECE)
+    return bool(at_least(row, LONG_ROW)) and not stays_in_cache
 
 
 def _regular(w: jax.Array, axis: Axis, taps: int, monoid: Monoid, length: Dim) -> jax.Array:
@@ -127,7 +134,7 @@ def _regular(w: jax.Array, axis: Axis, taps: int, monoid: Monoid, length: Dim) -
         w = _Pieces(rows, taps, steps_per_piece * step, steps_per_piece * dilation, monoid).added(w)
         w = end_pass(w)
     w = _Pieces(rows, taps, step, dilation, monoid).added(w)
-    is_stored = pieces > 1 and _joins_in_own_pass(w, rows, taps)
+    is_stored = pieces > 1 and _joins_in_own_pass(w, rows, taps, pieces)
     if is_stored:
         w = end_pass(w)
     # The rows that are left, one step long each, go end to end.
