@@ -22,7 +22,7 @@ from jaxshape._rolling.kernels.windows import Windows
 from jaxshape._rolling.plan.quantiles import rank_tables
 from jaxshape._rolling.types import Statistic
 from jaxshape._types.dtypes import DType, accumulator, cast, inexact
-from jaxshape._types.values import Count
+from jaxshape._types.values import Count, Index
 
 
 def lookup(table: np.ndarray, count: Count, dtype: DType) -> jax.Array:
@@ -73,11 +73,11 @@ def quantile(how: Statistic, windows: Windows, x: jax.Array) -> jax.Array:
     if 0 in geometry.counts + x.shape:
         return cast(windows.cell(x, 0), how.dtype(x.dtype))
 
-    tables, gaps = rank_tables(how, np.arange(windows.cells + 1)), None
+    tables = rank_tables(how, np.arange(windows.cells + 1))
+    wanted: Sequence[Index] = sorted({int(table[-1]) for table in tables.ranks})
     if windows.present is not None:
         wanted = [lookup(table, count, jnp.dtype(jnp.int32)) for table in tables.ranks]
-        gaps = ranks.Gaps(windows.present, wanted)
-    result = of_picked(how, ranks.pick(how, geometry, x, gaps), tables.weight, count)
+    result = of_picked(how, ranks.pick(how, windows, x, wanted), tables.weight, count)
     if jnp.issubdtype(x.dtype, jnp.floating):
         return where(_has_no_nan(windows, x), result, np.nan)
     return result

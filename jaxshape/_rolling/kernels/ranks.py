@@ -10,7 +10,6 @@ of the three that are present.
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -34,13 +33,6 @@ MOST_WIRES = 49
 # Neighbours share work if a window is at least so many steps long. By counting, medians of 64 by 16
 # take 5.3 times as long.
 LEAST_STEPS = 4
-
-
-class Gaps(NamedTuple):
-    """Which cells are `present`, and so the one or two `ranks` to pick in each window."""
-
-    present: jax.Array
-    ranks: list[jax.Array]
 
 
 def _ordered(bits: jax.Array) -> jax.Array:
@@ -131,15 +123,11 @@ def _by_network(windows: Windows, keys: jax.Array, ranks: Sequence[Index]) -> li
     return [_of_rank(by_rank, rank) for rank in ranks]
 
 
-def _found(how: Statistic, geometry: Geometry, x: jax.Array, gaps: Gaps | None) -> list[jax.Array]:
+def _found(
+    how: Statistic, windows: Windows, x: jax.Array, ranks: Sequence[Index]
+) -> list[jax.Array]:
     """The values of `pick`, with no derivative."""
-    windows = Windows(geometry, how.footprint, gaps.present if gaps else None)
-    ranks: Sequence[Index]
-    if gaps:
-        ranks = gaps.ranks
-    else:
-        tables = rank_tables(how, np.array([windows.cells])).ranks
-        ranks = sorted({int(only) for (only,) in tables})
+    geometry = windows.geometry
     keys = keys_of(x)
     keys = windows.masked(keys, jnp.iinfo(keys.dtype).max)
 
@@ -171,17 +159,16 @@ def _at_places(geometry: Geometry, x: jax.Array, places: jax.Array) -> jax.Array
     return jnp.moveaxis(found.reshape(cell.shape), ends, geometry.array_axes)
 
 
-def pick(how: Statistic, geometry: Geometry, x: jax.Array, gaps: Gaps | None) -> list[jax.Array]:
-    """The one or two cells of each window that make its quantile."""
+def _looked_up(windows: Windows, x: jax.Array, found: list[jax.Array]) -> list[jax.Array]:
+    """Each of `found` again, as the first cell of its window that has that value."""
+    keys = keys_of(lax.stop_gradient(x))
+    places = [counting.place_of_key(windows, keys, keys_of(value)) for value in found]
+    return [_at_places(windows.geometry, x, place) for place in places]
 
-    def looked_up(
-        y: jax.Array, present: jax.Array | None, found: list[jax.Array]
-    ) -> list[jax.Array]:
-        windows, keys = Windows(geometry, how.footprint, present), keys_of(lax.stop_gradient(y))
-        places = [counting.place_of_key(windows, keys, keys_of(value)) for value in found]
-        return [_at_places(geometry, y, place) for place in places]
 
-    found = _found(how, geometry, lax.stop_gradient(x), gaps)
+def pick(how: Statistic, windows: Windows, x: jax.Array, ranks: Sequence[Index]) -> list[jax.Array]:
+    """The cell of each window that has each of `ranks`, which are integers if none is missing."""
+    found = _found(how, windows, lax.stop_gradient(x), ranks)
     if not is_inexact(x.dtype):
         return found
-    return stand_in(looked_up, lambda *args: args[-1], x, gaps.present if gaps else None, found)
+    return stand_in(_looked_up, lambda *args: args[-1], windows, x, found)
