@@ -9,8 +9,6 @@ import jax.numpy as jnp
 import jaxshape as js
 from benchmarks.gpu.compiler import XLA_FLAGS, compile_for_h100
 from benchmarks.thresholds import NO_LIMIT, Trial, compiled_both_ways, gradient_of, never, rolling
-from jaxshape._jax.lowering import ANYWHERE
-from jaxshape._rolling.kernels import window_means
 
 
 def trials():
@@ -39,14 +37,6 @@ def trials():
     case, shapes = "the gradient of 9x9 maxima", ((32, 1024, 1024),)
     yield Trial(name, 8, case, gradient_of(pooled), shapes), "float32"
 
-    def gappy_mean(x):
-        return js.reduce_windows(x, 1, 5, reduce="mean", where=~jnp.isnan(x))
-
-    def by_consensus(_, windows, x, __):
-        return window_means._exact(ANYWHERE, windows, x)
-
-    name = "_rolling.kernels.window_means._mean_of_few"
-    yield Trial(name, by_consensus, "means of 5, with gaps", gappy_mean, (series,)), "float32"
     name, medians = "_rolling.kernels.networks.STEPS_PER_PASS", rolling(1, 251, reduce="median")
     yield Trial(name, 1, "medians of 251", medians, (series,)), "float32"
 

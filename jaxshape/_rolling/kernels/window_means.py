@@ -5,7 +5,6 @@ The summary of a run is its sum over the power of two that its count rounds up t
 """
 
 import functools
-import operator
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -14,12 +13,11 @@ import jax.numpy as jnp
 
 from jaxshape._core.arrays import where
 from jaxshape._core.division import at_least_one, over, scaled_sum
-from jaxshape._core.means import CONSENSUS, ExactMean, consensus, consensus_or
-from jaxshape._core.monoids import monoid
+from jaxshape._core.means import ExactMean, consensus_or
 from jaxshape._jax.lowering import Target
 from jaxshape._jax.stand_in import stand_in
 from jaxshape._rolling.kernels import sliding, window_sums
-from jaxshape._rolling.kernels.runs import Reduction, Run, pairwise, total_count
+from jaxshape._rolling.kernels.runs import Reduction, Run, first_present, pairwise, total_count
 from jaxshape._rolling.kernels.windows import Windows
 from jaxshape._types.dtypes import cast
 from jaxshape._types.values import Count
@@ -38,30 +36,21 @@ def _scaled_total(windows: Windows, x: jax.Array, uniform: bool = False) -> jax.
     return windows.reduce(Reduction(_merge, uniform=uniform), x)
 
 
+def _consensus(parts: Sequence[Run[jax.Array]]) -> jax.Array:
+    """That of runs with gaps, whose counts tell which are empty."""
+    first = first_present(parts, [part.summary for part in parts])
+    agreeing = ((part.summary == first) | (part.count == 0) for part in parts)
+    return where(functools.reduce(jnp.logical_and, agreeing), first, jnp.nan)
+
+
 def _mended(windows: Windows, x: jax.Array, total: jax.Array, mean: jax.Array) -> jax.Array:
     """The `mean` from each window's scaled `total`; but where its cells are equal, their value."""
     if windows.present is not None:
-        votes = consensus(x, windows.present)
-        return consensus_or(windows.reduce(pairwise(CONSENSUS.combine), votes), mean)
+        return consensus_or(windows.reduce(Reduction(_consensus), x), mean)
     # Equal cells need no pass of their own to be seen: their sum is what the same additions make
     # of the first cell alone. By their consensus, means of 31 take 3 times as long.
     first = windows.cell(x, windows.start)
     return jnp.where(total == _scaled_total(windows, first, uniform=True), first, mean)
-
-
-def _mean_of_few(plan: ExactMean, windows: Windows, x: jax.Array, count: Count) -> jax.Array:
-    """The mean of short windows with gaps, in a form that XLA:GPU fuses into one pass."""
-    assert windows.present is not None
-    # Joining lists gives each tap's values and presence, as shifted slices.
-    taps = windows.reduce(pairwise(operator.add), [(x, windows.present)])
-
-    def combined(name: str) -> jax.Array:
-        op = monoid(name, x.dtype)
-        return functools.reduce(op.combine, (where(here, y, op.identity) for y, here in taps))
-
-    high, low = combined("max"), combined("min")
-    total = scaled_sum([where(here, y, 0) for y, here in taps], [1] * len(taps), count)
-    return jnp.where(high == low, high, plan.finish([total], count))
 
 
 def _in_doubles(windows: Windows, x: jax.Array, count: Count) -> jax.Array:
@@ -84,9 +73,6 @@ def _exact(target: Target, windows: Windows, x: jax.Array) -> jax.Array:
     has_gaps = windows.present is not None
     if target.cpu and target.local and has_gaps and plan.compares and plan.dtype == jnp.float32:
         return _in_doubles(windows, x, count)
-    few_with_gaps = has_gaps and windows.cells <= sliding.MOST_MERGED
-    if target.gpu and plan.compares and few_with_gaps:
-        return _mean_of_few(plan, windows, cast(x, plan.dtype), count)
     sums = plan.sums(x, windows.total, functools.partial(_scaled_total, windows))
     mean = plan.finish(sums, count)
     return _mended(windows, cast(x, plan.dtype), sums[0], mean) if plan.compares else mean
