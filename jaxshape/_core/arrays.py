@@ -171,11 +171,12 @@ def iota(rank: int, axis: int, length: Dim) -> jax.Array:
 
 
 def where(keep: Mask, x: jax.Array, value: ArrayLike | Fill) -> jax.Array:
-    """`x` where `keep`, and the scalar `value` elsewhere."""
+    """`x` where `keep`, and elsewhere `value`: a scalar, or an array that broadcasts to `x`."""
     if keep is True:
         return x
-    fill = jnp.broadcast_to(scalar(x, 0 if value is None else value), x.shape)
-    return lax.select(jnp.broadcast_to(keep, x.shape), x, fill)
+    value = 0 if value is None else value
+    fill = value if np.ndim(value) else scalar(x, value)
+    return lax.select(jnp.broadcast_to(keep, x.shape), x, jnp.broadcast_to(fill, x.shape))
 
 
 def spread(values: jax.Array, rank: int, axes: Sequence[int]) -> jax.Array:

@@ -81,8 +81,7 @@ def _with_constant(x: jax.Array, axis: Axis, fill: Fill) -> jax.Array:
     # Workaround `pad_value_spreads_nan`, for every release: lax.pad finds its value's gradient by
     # subtracting two sums.
     cell = iota(x.ndim, axis.array_axis, axis.padded)
-    inside = (cell >= low) & (cell < low + axis.kept)
-    return jnp.where(inside, x, fill) if jnp.ndim(fill) else where(inside, x, fill)
+    return where((cell >= low) & (cell < low + axis.kept), x, fill)
 
 
 def _pad_axis(x: jax.Array, axis: Axis, fill: Fill) -> jax.Array:

@@ -247,6 +247,8 @@ def fetch(x: jax.Array, partition: Partition, fill: Fill) -> jax.Array:
     if copies_ends:
         return _with_copied_ends(x, frame, before, partition)
     if not axis.copies and (low or high or axis.crop[1]):
+        if fill is not None and fill.ndim:  # it varies along other axes, so needs one for the parts
+            fill = lax.expand_dims(fill, [along])
         return where(partition.inside(x.ndim), x, fill)
     return x
 

@@ -4,7 +4,6 @@ For every second of the 2x2 patches of an image, that is a sliding reduction wit
 """
 
 import functools
-from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import jax
@@ -21,14 +20,15 @@ from jaxshape._rolling.kernels.runs import pairwise
 from jaxshape._rolling.kernels.windows import Windows
 from jaxshape._rolling.types import Statistic
 from jaxshape._strided.kernels.recipes import follow
-from jaxshape._strided.plan.lines import lines_of
+from jaxshape._strided.plan.lines import Line, lines_of
 from jaxshape._strided.types import Layout
-from jaxshape._types.dims import Axes
+from jaxshape._types.dims import Axes, rough, symbolic
 from jaxshape._views.plan import reductions
+from jaxshape._views.plan.normal_form import NormalForm
 
 
 def reduce(
-    how: Statistic, kept: Axes, layout: Layout, cells: Masked, has_barrier: bool = False
+    how: Statistic, kept: Axes, layout: Layout, cells: Masked, has_barrier: bool
 ) -> jax.Array:
     """`how` of what `layout` shows of `cells`, with an axis for each `kept` label, in turn.
 
@@ -46,19 +46,16 @@ def reduce(
     return result.transpose([sorted(kept).index(label) for label in kept])
 
 
-def _shown_in_line(layout: Layout, along: int, genuine: Mapping[int, jax.Array]) -> jax.Array:
-    """Which cells of its line `layout` shows, along one axis.
+def _shown_in_line(line: Line) -> jax.Array:
+    """Which cells of its extent `line` shows.
 
-    Three windows of 2, with a step of 2 and a dilation of 3, show [1 0 1 1 1 1 0 1]. The position
-    may have `genuine` values, and then the others show nothing.
+    Three windows of 2, with a step of 2 and a dilation of 3, show [1 0 1 1 1 1 0 1].
     """
-    line = lines_of(layout)[along]
-    by_length = layout.longest_first(layout.running_along(along))
-    position = next((label for label in by_length if label in genuine), by_length[0])
-    size, steps = layout.strides[position]
-    starts = genuine.get(position, jnp.ones(size, bool))
-    shown = lax.pad(starts, False, [(0, 0, abs(steps[along]) - 1)])
-    for tap in (label for label in line.labels if label.number != position):
+    if not line.has_holes:
+        return jnp.ones(line.extent, bool)
+    *taps, position = sorted(line.labels, key=lambda one: (symbolic(one.size), rough(one.size)))
+    shown = pad(jnp.ones(position.size, bool), 0, 0, 0, gap=position.step - 1)
+    for tap in taps:
         reach = (tap.size - 1) * tap.step
         shown = pad(shown, 0, reach, reach)
         axis = Axis(0, shown.size, count=shown.size - reach, size=tap.size, dilation=tap.step)
@@ -66,23 +63,17 @@ def _shown_in_line(layout: Layout, along: int, genuine: Mapping[int, jax.Array])
     return shown
 
 
-def shown_cells(
-    layout: Layout, genuine: Mapping[int, jax.Array], padding: Sequence[Axis] = ()
-) -> list[jax.Array]:
-    """Masks, which broadcast to the array, of the cells that `layout` shows.
-
-    With `padding`, they are of the array before that, and include the cells that it copies.
-    """
+def shown_cells(form: NormalForm) -> list[jax.Array]:
+    """Masks, which broadcast to the array, of the cells that `form` shows, or copies to show."""
     masks = []
-    for along, line in enumerate(lines_of(layout)):
-        has_gaps = line.has_holes or any(label.number in genuine for label in line.labels)
-        if not has_gaps and line.extent == layout.base[along]:
+    for along, line in enumerate(lines_of(form.layout)):
+        length = form.layout.base[along]
+        if not line.has_holes and line.extent == length:
             continue
-        shown = _shown_in_line(layout, along, genuine) if has_gaps else jnp.ones(line.extent, bool)
-        shown = cut(shown, 0, -line.start, layout.base[along])
-        if axis := next((axis for axis in padding if axis.array_axis == along), None):
+        shown = cut(_shown_in_line(line), 0, -line.start, length)
+        if axis := next((axis for axis in form.padding if axis.array_axis == along), None):
             padded = functools.partial(pad_axes, axes=[replace(axis, array_axis=0)])
             copies = jax.linear_transpose(padded, jnp.zeros(axis.length, jnp.float32))
             shown = copies(shown.astype(jnp.float32))[0] > 0
-        masks.append(spread(shown, len(layout.base), [along]))
+        masks.append(spread(shown, len(form.shape), [along]))
     return masks

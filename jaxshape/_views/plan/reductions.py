@@ -173,18 +173,15 @@ def as_steady(own: NormalForm, form: NormalForm) -> Layout | None:
 
     Gains of (6, 1, 1), beside windows of the rows of a (6, 100) array, are laid out as (6, 1).
     """
-    layout, padded = form.layout, {axis.array_axis for axis in form.padding}
-    varying = {label for label, stride in enumerate(own.layout.strides) if stride.array_axes}
+    padded = [axis.array_axis for axis in form.padding]
     strides = [own.layout.still(1)] * len(form.shape)
-    for along, line in enumerate(lines_of(layout)):
-        is_whole = len(line.labels) == 1 and line.labels[0].size == layout.base[along]
-        if not is_whole or along in padded or line.labels[0].number not in varying:
-            continue
-        label = line.labels[0].number
-        if layout.strides[label].steps[along] == 1:
+    for along in range(len(form.shape)):
+        label = None if along in padded else form.layout.label_of_whole(along)
+        if label is not None and own.layout.strides[label].array_axes:
             strides[along] = own.layout.strides[label]
-            varying.remove(label)
-    return None if own.padding or varying else own.layout.with_strides(strides)
+    steady = own.layout.with_strides(strides)
+    has_every_label = math.prod(steady.shape) == math.prod(own.layout.without_broadcasts().shape)
+    return steady if has_every_label and not own.padding else None
 
 
 def form_of_all(how: Statistic, forms: Sequence[NormalForm], cost: int) -> NormalForm | None:

@@ -69,11 +69,6 @@ class Cells:
         return self.fn.func is Masked
 
     @property
-    def are_on_mesh(self) -> bool:
-        """Whether any operand is."""
-        return not meshes.mesh_of(*(view.x for view in self.operands)).empty
-
-    @property
     def group_size(self) -> Dim:
         """How many cells there are for each result, present or not."""
         return math.prod(self.labels.sizes[label] for label in self.labels.reduced)

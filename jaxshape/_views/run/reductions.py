@@ -5,6 +5,7 @@ import functools
 import jax
 from jax import lax
 
+from jaxshape._jax import meshes
 from jaxshape._jax.stand_in import stand_in
 from jaxshape._rolling import table
 from jaxshape._rolling.kernels.products import spreading_nan
@@ -26,7 +27,8 @@ def _by_passes(how: Statistic, cells: Cells) -> jax.Array:
     def in_blocks(given: Cells) -> jax.Array:
         return parts.by_parts(work_on(given, at_once, None), given.operands, given.labels, blocks)
 
-    if blocks is None or cells.are_on_mesh:  # whose devices the blocks would cut across
+    mesh = meshes.mesh_of(*(view.x for view in cells.operands))
+    if blocks is None or not mesh.empty:  # whose devices the blocks would cut across
         return at_once(cells)
     return lax.platform_dependent(cells, cpu=in_blocks, default=at_once)
 

@@ -10,23 +10,25 @@ from dataclasses import replace
 
 import jax
 import jax.numpy as jnp
-from jax import lax
 
 from jaxshape._contraction.kernels.masks import Masked, with_gradient_where
-from jaxshape._core.arrays import scalar
+from jaxshape._core.arrays import scalar, where
 from jaxshape._geometry.kernels import pad_axes
 from jaxshape._jax.stand_in import stand_in
 from jaxshape._rolling.kernels.named import behind_barrier
 from jaxshape._rolling.types import Statistic
+from jaxshape._sharding import entry
 from jaxshape._strided.kernels import strided
 from jaxshape._strided.types import Layout
-from jaxshape._types.dims import Axes
 from jaxshape._types.dtypes import accumulator, cast, is_inexact
 from jaxshape._views.kernels import reductions as kernels
+from jaxshape._views.on_mesh import forms
+from jaxshape._views.on_mesh.forms import Loaded
+from jaxshape._views.on_mesh.specs import split_of
 from jaxshape._views.plan import normal_form, reductions, sharing
 from jaxshape._views.plan.normal_form import NormalForm
 from jaxshape._views.run import in_place, parts
-from jaxshape._views.run.cells import Cells, genuine_windows, on_device, run_in_place
+from jaxshape._views.run.cells import Cells, on_device, run_in_place
 from jaxshape._views.types.chain import Viewed
 
 
@@ -66,62 +68,58 @@ def _computed(cells: Cells, arrays: Sequence[jax.Array], shown: Sequence[jax.Arr
     return Masked(of_each(cells.without_mask, arrays), present)
 
 
-def _after_padding(
-    how: Statistic,
-    cells: Cells,
-    with_fillers: Axes,
-    layouts: Sequence[Layout],
-    arrays: Sequence[jax.Array],
-) -> jax.Array:
-    """The kernel. After the operands come the masks of the labels `with_fillers`, on a mesh."""
-    count = len(cells.operands)
-    arrays, genuine = arrays[:count], dict(zip(with_fillers, arrays[count:], strict=True))
-    shared = sharing.shared(layouts[:count])
-    wide = (cast(x, accumulator(x.dtype)) for x in arrays)  # so that gradients add up in 32 bits
-    shared_cells = list(map(strided.read, wide, shared.cells))
-    computed = _computed(cells, shared_cells, kernels.shown_cells(shared.reading, genuine))
-    return kernels.reduce(how, cells.kept, shared.reading, computed)
+def _aligned(how: Statistic, cells: Cells) -> list[Loaded]:
+    """The operands, whose forms differ only in their fills. They are wide, as gradients must be."""
+    loaded = [in_place.load(view, accumulator(view.x.dtype), False) for view in cells.operands]
+    own_forms = [one.form for one in loaded]
+    if whole := reductions.form_of_all(how, own_forms, cells.demands.cost):
+        aligned = []
+        for form, x in loaded:
+            fill = form.fill
+            if layout := reductions.as_steady(form, whole):
+                x = fill = strided.read(x, layout)  # a row's gain is the same in that row's padding
+            aligned.append(Loaded(replace(whole, fill=fill), x))
+        return aligned
+    # Otherwise each is padded now, and cut down to the cells that the windows span.
+    shared = sharing.shared([form.layout for form in own_forms])
+    padded = (pad_axes(x, form.padding, form.fill) for form, x in loaded)
+    compact = NormalForm(shared.reading.base, shared.reading)
+    return [Loaded(compact, x) for x in map(strided.read, padded, shared.cells)]
 
 
-def _before_padding(how: Statistic, cells: Cells, form: NormalForm) -> jax.Array:
-    """With the formula first: for squares, [2 3] with a fill of -1 is [4 9] with a fill of 1."""
-    arrays, fills = [], []
-    for view in cells.operands:
-        loaded = in_place.load(view, accumulator(view.x.dtype), is_linear=False)
-        x, fill = loaded.array, loaded.form.fill
-        if layout := reductions.as_steady(loaded.form, form):
-            x = fill = strided.read(x, layout)  # a row's gain is the same in that row's padding
-        arrays.append(x)
-        fills.append(lax.broadcast_to_rank(scalar(x, 0) if fill is None else fill, x.ndim))
-    of_arrays = _computed(cells, arrays, kernels.shown_cells(form.layout, {}, form.padding))
+def _formula_first(how: Statistic, cells: Cells, has_barrier: bool) -> list[Loaded]:
+    """The values and any mask. For squares, [2 3] with a fill of -1 is [4 9] with a fill of 1."""
+    operands = _aligned(how, cells)
+    form = operands[0].form
+    fills = [scalar(x, 0) if own.fill is None else own.fill for own, x in operands]
+    of_arrays = _computed(cells, [one.array for one in operands], kernels.shown_cells(form))
     of_fills = _computed(cells, fills, shown=())
+    everywhere = jnp.ones_like(operands[0].array, bool)
 
-    # A cheap formula joins the loop that pads it, which spares a mean of squares half its time.
-    has_barrier = cells.demands.cost > reductions.MOST_COST_IN_PAD
-
-    def padded(x: jax.Array, fill: jax.Array) -> jax.Array:
+    def loaded(x: jax.Array, fill: jax.Array) -> Loaded:
+        x = where(everywhere, x, 0)  # a user's function may have dropped the mesh from its type
         x = behind_barrier(how, x) if has_barrier else x
-        wide = cast(x, accumulator(x.dtype))  # so that the gradients of copies add up in 32 bits
-        return cast(pad_axes(wide, form.padding, cast(fill, wide.dtype)), x.dtype)
+        wide = accumulator(x.dtype)  # so that the gradients of copies add up in 32 bits
+        return Loaded(replace(form, fill=cast(fill, wide)), cast(x, wide))
 
-    whole = jax.tree.map(padded, of_arrays, of_fills)
-    return kernels.reduce(how, cells.kept, form.layout, whole, has_barrier)
+    return list(map(loaded, jax.tree.leaves(of_arrays), jax.tree.leaves(of_fills)))
 
 
 def reduce(how: Statistic, cells: Cells) -> jax.Array:
     """`how` of each group of `cells`. Narrow floats give float32."""
+    # A cheap formula joins the loop that pads it, which spares a mean of squares half its time.
+    has_barrier = cells.shows_operand or cells.demands.cost > reductions.MOST_COST_IN_PAD
+    split = split_of(cells.operands, cells.labels)
 
-    def of_operand(layouts: Sequence[Layout], arrays: Sequence[jax.Array]) -> jax.Array:
-        values = cast(arrays[0], cells.dtype)
-        return kernels.reduce(how, cells.kept, layouts[0], Masked(values), has_barrier=True)
+    def kernel(layouts: Sequence[Layout], arrays: Sequence[jax.Array]) -> jax.Array:
+        values = Masked(cast(arrays[0], cells.dtype), *arrays[1:])
+        return kernels.reduce(how, cells.kept, layouts[0], values, has_barrier)
+
+    def on_any_mesh(given: Cells) -> jax.Array:
+        operands = _formula_first(how, given, has_barrier)
+        return forms.run(kernel, operands, cells.kept, split.shards, merge=None)
 
     if cells.shows_operand:
         (view,) = cells.operands
-        return run_in_place(of_operand, [view._replace(x=behind_barrier(how, view.x))], cells.kept)
-    if not cells.are_on_mesh:
-        forms = [normal_form.in_place(view.stages) for view in cells.operands]
-        if form := reductions.form_of_all(how, forms, cells.demands.cost):
-            return _before_padding(how, cells, form)
-    genuine = genuine_windows(cells)
-    kernel = functools.partial(_after_padding, how, cells, tuple(genuine))
-    return run_in_place(kernel, [*cells.operands, *genuine.values()], cells.kept)
+        return run_in_place(kernel, [view._replace(x=behind_barrier(how, view.x))], cells.kept)
+    return entry.run(on_any_mesh, split.spec, cells)
