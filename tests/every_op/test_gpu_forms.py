@@ -144,9 +144,10 @@ def test_random_writes(seed):
 
 
 @pytest.mark.filterwarnings("ignore:invalid value")
-@pytest.mark.parametrize("name", ["strided", "wide", "long", "pixel", "correlation", "values"])
+@pytest.mark.parametrize("name", ["wide", "long", "pixel", "correlation", "values"])
 def test_a_nan_reaches_what_it_would_in_built_windows(name):
-    # It is lowered for the CPU, which the fixture gives a GPU's forms.
+    # It is lowered for the CPU, which the fixture gives a GPU's forms. That test itself interprets
+    # the ones that have groups, across which XLA:CPU would spread a NaN.
     test_einsum.test_a_nan_reaches_what_it_would_in_built_windows(name, "cpu")
 
 
