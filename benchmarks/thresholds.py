@@ -187,7 +187,6 @@ def statistics():
     yield trial("footprints.MOST_FUSED", NO_LIMIT, "sums over a disk", over_disk, (1024, 1024))
     yield trial("ranks.MOST_WIRES", 48, "7x7 medians", medians((0, 1), 7), image)
     yield trial("ranks.LEAST_STEPS", NO_LIMIT, "medians of 64, by 16", medians(1, 64, 16), short)
-    yield trial("counting.MOST_TAPS", 8, "medians of 128, by 64", medians(1, 128, 64), short)
     spread = gradient_of(rolling(1, 5, reduce="std"))
     yield trial("moments.end_pass", of_values_alone, "the gradient of deviations of 5", spread)
     name, case = "window_sums.total", "the gradient of sums over a disk"

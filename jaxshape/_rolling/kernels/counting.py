@@ -1,73 +1,59 @@
-"""Searches that visit each place of all windows in turn. They suit any window, but cost its size.
+"""Searches that reduce a formula over each window. They suit any window, but cost its size.
 
 A radix select finds the cell of rank 1 in [5 2 7] by trying the bits from the highest. 4 has one
 cell below it, so keep it. 6 has two, so drop that bit. 5 has one, and is the answer.
 """
 
-import itertools
-import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxshape._core.arrays import dynamic_cut, pad
-from jaxshape._geometry.types import Geometry
-from jaxshape._jax.fences import fence
+from jaxshape._contraction.kernels import formula
+from jaxshape._contraction.types import Contraction, Formula
+from jaxshape._core.arrays import cut, scalar, where
+from jaxshape._geometry.types import Axis, Geometry
 from jaxshape._rolling.kernels.windows import Windows
-from jaxshape._types.dims import ceil_div
+from jaxshape._strided.types import Layout
 from jaxshape._types.dtypes import unsigned
 from jaxshape._types.values import Index
 
-State = TypeVar("State")
-
-# How many taps one trip of the loop visits. At 8, medians of 128 take 2.6 times as long.
-MOST_TAPS = 32
-
-
-class _Trip(NamedTuple):
-    """Some neighbouring taps of one row of a window."""
-
-    corner: jax.Array  # the first, along each axis
-    place: jax.Array  # the same, counted row by row
-    counted: jax.Array  # for each, whether it lies in the window and its footprint
+# The place of a cell that the footprint leaves out. As a score, it is above all others.
+_ABSENT = np.uint32(2**32 - 1)
 
 
 def _over_places(
-    windows: Windows, visit: Callable[..., State], state: State, *arrays: jax.Array
-) -> State:
-    """Fold `visit(state, place, counted, *cells)` over the places of all windows at once."""
-    geometry, last = windows.geometry, windows.geometry.axes[-1]
-    trips_per_row = ceil_div(last.size, MOST_TAPS)
-    width = ceil_div(last.size, trips_per_row)
-    spare = trips_per_row * width - last.size  # taps past the end of a row
-    footprint = np.reshape(windows.footprint or np.ones(geometry.sizes, bool), (-1, last.size))
-    counted = np.pad(footprint, ((0, 0), (0, spare))).reshape(-1, width)
-    firsts = itertools.product(*map(range, geometry.sizes[:-1]), range(0, last.size, width))
-    corners = np.array(list(firsts), np.int32)
-    places = np.ravel_multi_index(corners.T, geometry.sizes).astype(np.int32)
-    row = Geometry(tuple(replace(a, size=width if a is last else 1) for a in geometry.axes))
-    padded = [pad(x, last.array_axis, 0, spare * last.dilation) for x in arrays]
+    geometry: Geometry, visit: Formula, wanted: jax.Array, marks: np.ndarray, *arrays: jax.Array
+) -> jax.Array:
+    """In each window, reduce `visit` of its `wanted` key, and of each place's mark and cells."""
+    rank, of_places = wanted.ndim, jnp.asarray(marks.reshape(geometry.sizes))
 
-    def from_corner(corner: jax.Array, x: jax.Array) -> jax.Array:
-        for axis, tap in zip(row.axes, corner, strict=True):
-            x = dynamic_cut(x, axis.array_axis, tap * axis.dilation, axis.reach)
-        return fence(x)  # fused, 15x15 medians take 8 times as long
+    def along(axes: Sequence[Axis], cells: Layout, wanted: jax.Array) -> jax.Array:
+        if not axes:  # so `cells` has a label for each axis of the result, and then the taps
+            results = Layout.having(tuple(range(rank)), cells.shape)
+            taps = Layout.having(tuple(range(rank, len(cells.shape))), cells.shape)
+            c = Contraction((results, taps, *[cells] * len(arrays), results), marks.dtype)
+            return formula.contract(replace(c, formula=visit), wanted, of_places, *arrays)
+        *outer, axis = axes
+        label, strides = axis.array_axis, list(cells.strides)
+        strides.insert(rank, strides[label].scaled(axis.size, axis.dilation))
+        cells = cells.with_strides(strides)
+        even = cells.sliced(label, 0, axis.even_count, axis.step)
+        found = [along(outer, even, cut(wanted, label, 0, axis.even_count))]
+        if axis.back:
+            last = cells.sliced(label, axis.last, 1)
+            found.append(along(outer, last, cut(wanted, label, axis.even_count, 1)))
+        return lax.concatenate(found, label)
 
-    def one_trip(state: State, trip: _Trip) -> tuple[State, None]:
-        parts = [from_corner(trip.corner, x) for x in padded]
-        for tap in range(width):
-            cells = (Windows(row).cell(x, tap) for x in parts)
-            state = visit(state, trip.place + tap, trip.counted[tap], *cells)
-        return state, None
+    return along(geometry.axes, Layout.whole(arrays[0].shape), wanted)
 
-    trips = _Trip(jnp.asarray(corners), jnp.asarray(places), jnp.asarray(counted))
-    state, _ = lax.scan(one_trip, state, trips)
-    return state
+
+def _counted(windows: Windows) -> np.ndarray:
+    """For each place, whether it lies in the footprint."""
+    return np.array(windows.footprint or [True] * windows.cells)
 
 
 def radix_select(
@@ -85,12 +71,16 @@ def radix_select(
 
 def key_of_rank(windows: Windows, keys: jax.Array, rank: Index) -> jax.Array:
     """The key that has `rank` in each window."""
+    # With counts in 32 bits, 15x15 medians of bytes take 3.5 times as long.
+    dtype = np.promote_types(unsigned(keys.dtype), np.min_scalar_type(windows.cells))
+    weights = _counted(windows).astype(dtype)
+
+    def is_below(guess: jax.Array, weight: jax.Array, cell: jax.Array) -> jax.Array:
+        return where(cell < guess, weight if windows.footprint else scalar(weight, 1), 0)
 
     def count_below(guess: jax.Array) -> jax.Array:
-        def count(below: jax.Array, _: jax.Array, counted: jax.Array, cell: jax.Array) -> jax.Array:
-            return below + ((cell < guess) & counted).astype(jnp.int32)
-
-        return _over_places(windows, count, lax.full_like(guess, 0, jnp.int32), keys)
+        count = _over_places(windows.geometry, Formula(is_below), guess, weights, keys)
+        return count.astype(jnp.int32)
 
     return radix_select(count_below, rank, windows.cell(keys, 0))
 
@@ -105,19 +95,15 @@ def place_of_key(windows: Windows, keys: jax.Array, wanted: jax.Array) -> jax.Ar
     XLA would update a distance and a place in two loops.
     """
     masks = [] if windows.present is None else [jnp.broadcast_to(windows.present, keys.shape)]
-    absent = np.uint32(2**32 - 1)  # a score above all others
-    place_mask = np.uint32(2 ** math.prod(windows.geometry.sizes).bit_length() - 1)
+    counted = _counted(windows)
+    places = np.where(counted, np.arange(counted.size, dtype=np.uint32), _ABSENT)
+    place_mask = np.uint32(2 ** counted.size.bit_length() - 1)
 
-    def visit(
-        best: jax.Array, place: jax.Array, counted: jax.Array, cell: jax.Array, *present: jax.Array
-    ) -> jax.Array:
-        distance = (lax.max(cell, wanted) - lax.min(cell, wanted)).astype(unsigned(keys.dtype))
+    def score(key: jax.Array, place: jax.Array, cell: jax.Array, *present: jax.Array) -> jax.Array:
+        distance = (lax.max(cell, key) - lax.min(cell, key)).astype(unsigned(keys.dtype))
         bits = lax.bitcast_convert_type(distance.astype(jnp.float32), jnp.uint32)
-        # All of the bits of `absent` are set, so it hides the distance.
-        score = (bits & ~place_mask) | jnp.where(counted, place.astype(jnp.uint32), absent)
-        if present:
-            score = jnp.where(present[0], score, absent)
-        return jnp.minimum(best, score)
+        own = (bits & ~place_mask) | place  # all bits of `_ABSENT` are set, so it hides a distance
+        return where(present[0], own, _ABSENT) if present else own
 
-    best = _over_places(windows, visit, lax.full_like(wanted, absent, jnp.uint32), keys, *masks)
-    return jnp.where(best == absent, 0, best & place_mask).astype(jnp.int32)
+    best = _over_places(windows.geometry, Formula(score, "min"), wanted, places, keys, *masks)
+    return jnp.where(best == _ABSENT, 0, best & place_mask).astype(jnp.int32)
