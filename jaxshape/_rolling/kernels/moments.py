@@ -17,7 +17,7 @@ from jax import lax
 from jaxshape._core.arrays import where
 from jaxshape._jax.fences import end_pass
 from jaxshape._rolling.kernels.products import product_of_two
-from jaxshape._rolling.kernels.runs import Reduction, Run, first_present
+from jaxshape._rolling.kernels.runs import Reduction, Run, Summary
 from jaxshape._rolling.kernels.windows import Windows
 from jaxshape._types.dtypes import DType, is_inexact, unsigned
 
@@ -48,6 +48,14 @@ def difference(a: jax.Array, b: jax.Array, dtype: DType) -> jax.Array:
     return jnp.where(a < b, -apart, apart)
 
 
+def _first_present(parts: Sequence[Run[Summary]], values: Sequence[jax.Array]) -> jax.Array:
+    """Of one value for each of `parts`, that of the first part that holds any cell."""
+    first = values[-1]
+    for part, earlier in zip(parts[-2::-1], values[-2::-1], strict=True):
+        first = earlier if part.present is None else jnp.where(part.present, earlier, first)
+    return first
+
+
 def like(number: float | jax.Array, x: jax.Array) -> float | jax.Array:
     """`number`, ready to multiply `x`."""
     return number.astype(x.dtype) if isinstance(number, jax.Array) else float(number)
@@ -65,7 +73,7 @@ def _merge_moments(pairs: Pairs, parts: Sequence[Run[_Moments]]) -> _Moments:
     for series in range(len(parts[0].summary.firsts)):
         firsts = [part.summary.firsts[series] for part in parts]
         offsets = [part.summary.offsets[series] for part in parts]
-        first = first_present(parts, firsts)
+        first = _first_present(parts, firsts)
         gaps = [difference(other, first, offsets[0].dtype) for other in firsts]
         means = list(map(lax.add, gaps, offsets))  # less `first`
         total = _add(mean * like(n, mean) for mean, n in zip(means, counts, strict=True))
@@ -83,7 +91,7 @@ def _merge_moments(pairs: Pairs, parts: Sequence[Run[_Moments]]) -> _Moments:
 
 def _merge_tangents(parts: Sequence[Run[_Tangents]]) -> _Tangents:
     summaries = [part.summary for part in parts]
-    first = first_present(parts, [summary.firsts[0] for summary in summaries])
+    first = _first_present(parts, [summary.firsts[0] for summary in summaries])
     products = []
     for summary in summaries:
         gap = difference(summary.firsts[0], first, summary.total.dtype)

@@ -98,14 +98,6 @@ def total_count(parts: Sequence[Run[Summary]]) -> Count:
     return functools.reduce(lax.add, (jnp.asarray(part.count, dtype) for part in parts))
 
 
-def first_present(parts: Sequence[Run[Summary]], values: Sequence[jax.Array]) -> jax.Array:
-    """Of one value for each of `parts`, that of the first part that holds any cell."""
-    first = values[-1]
-    for part, earlier in zip(parts[-2::-1], values[-2::-1], strict=True):
-        first = earlier if part.present is None else jnp.where(part.present, earlier, first)
-    return first
-
-
 def in_each_window(x: jax.Array, axis: Axis, start: Dim) -> jax.Array:
     """The cell of `x` that lies `start` cells into each window of `axis`."""
     along = axis.array_axis

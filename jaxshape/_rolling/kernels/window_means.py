@@ -14,10 +14,11 @@ import jax.numpy as jnp
 from jaxshape._core.arrays import where
 from jaxshape._core.division import at_least_one, over, scaled_sum
 from jaxshape._core.means import ExactMean, consensus_or
+from jaxshape._core.monoids import Extreme, monoid
 from jaxshape._jax.lowering import Target
 from jaxshape._jax.stand_in import stand_in
 from jaxshape._rolling.kernels import sliding, window_sums
-from jaxshape._rolling.kernels.runs import Reduction, Run, first_present, pairwise, total_count
+from jaxshape._rolling.kernels.runs import Reduction, Run, pairwise, total_count
 from jaxshape._rolling.kernels.windows import Windows
 from jaxshape._types.dtypes import cast
 from jaxshape._types.values import Count
@@ -38,9 +39,14 @@ def _scaled_total(windows: Windows, x: jax.Array, uniform: bool = False) -> jax.
 
 def _consensus(parts: Sequence[Run[jax.Array]]) -> jax.Array:
     """That of runs with gaps, whose counts tell which are empty."""
-    first = first_present(parts, [part.summary for part in parts])
-    agreeing = ((part.summary == first) | (part.count == 0) for part in parts)
-    return where(functools.reduce(jnp.logical_and, agreeing), first, jnp.nan)
+
+    def extreme(name: Extreme) -> jax.Array:
+        op = monoid(name, parts[0].summary.dtype)
+        values = (where(part.count > 0, part.summary, op.identity) for part in parts)
+        return functools.reduce(op.combine, values)
+
+    high, low = extreme("max"), extreme("min")
+    return where(high == low, high, jnp.nan)
 
 
 def _mended(windows: Windows, x: jax.Array, total: jax.Array, mean: jax.Array) -> jax.Array:
