@@ -18,7 +18,7 @@ from jaxshape._jax.weak_types import weakly
 from jaxshape._rolling import table
 from jaxshape._rolling.kernels import functions, named
 from jaxshape._rolling.kernels.functions import Combine
-from jaxshape._rolling.kernels.products import spreading_nan
+from jaxshape._rolling.kernels.nans import spreading_nan
 from jaxshape._rolling.plan import statistics as plan
 from jaxshape._rolling.plan.statistics import StatisticOptions
 from jaxshape._rolling.types import Statistic

@@ -16,7 +16,7 @@ from jax import lax
 
 from jaxshape._core.arrays import where
 from jaxshape._jax.fences import end_pass
-from jaxshape._rolling.kernels.products import product_of_two
+from jaxshape._rolling.kernels.nans import product_of_two
 from jaxshape._rolling.kernels.runs import Reduction, Run, Summary
 from jaxshape._rolling.kernels.windows import Windows
 from jaxshape._types.dtypes import DType, is_inexact, unsigned

@@ -76,9 +76,9 @@ class SlidingGroups(Groups):
 
     def correlation(self) -> jax.Array:
         """Pearson's, of a pair; or NaN where either series is flat."""
-        comoment, of_first, of_second = found = self._comoments(((0, 1), (0, 0), (1, 1)))
+        found = self._comoments(((0, 1), (0, 0), (1, 1)))
         # A NaN goes around the quotient, which would turn a cotangent of 0 into NaN.
-        total = comoment + of_first + of_second
+        total = functools.reduce(lax.add, found)
         comoment, of_first, of_second = (where(~jnp.isnan(total), y, 0) for y in found)
         deviations = root(of_first) * root(of_second)
         divisor = where(deviations != 0, deviations, 1)

@@ -8,7 +8,7 @@ from jax import lax
 from jaxshape._jax import meshes
 from jaxshape._jax.stand_in import stand_in
 from jaxshape._rolling import table
-from jaxshape._rolling.kernels.products import spreading_nan
+from jaxshape._rolling.kernels.nans import spreading_nan
 from jaxshape._rolling.types import Statistic
 from jaxshape._types.dtypes import cast, is_inexact
 from jaxshape._views.plan.reductions import blocks_to_fit
