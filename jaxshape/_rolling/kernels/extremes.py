@@ -19,6 +19,7 @@ from jax import lax
 from jaxshape._core.arrays import iota, where
 from jaxshape._core.monoids import monoid
 from jaxshape._jax.fences import end_pass, fence
+from jaxshape._jax.stand_in import stand_in
 from jaxshape._rolling.kernels import footprints
 from jaxshape._rolling.kernels.runs import Reduction, Run
 from jaxshape._rolling.kernels.windows import Windows
@@ -71,20 +72,13 @@ def _(
     return _best(name, values, present), lax.select_n(winner, *derivatives)
 
 
-@functools.partial(jax.custom_jvp, nondiff_argnums=(0, 2))
 def _best_along(name: str, x: jax.Array, axis: int) -> jax.Array:
-    return monoid(name, x.dtype).reduce(x, [axis])
+    def at_winner(y: jax.Array) -> jax.Array:
+        find = jnp.argmax if name == "max" else jnp.argmin
+        winner, cell = fence(find(y, axis, keepdims=True)), iota(y.ndim, axis, y.shape[axis])
+        return where(cell == winner.astype(cell.dtype), y, 0).sum(axis, y.dtype)
 
-
-@_best_along.defjvp
-def _(
-    name: str, axis: int, primals: Sequence[jax.Array], tangents: Sequence[jax.Array]
-) -> tuple[jax.Array, jax.Array]:
-    (x,), (dx,) = primals, tangents
-    find = jnp.argmax if name == "max" else jnp.argmin
-    winner = fence(find(x, axis, keepdims=True))
-    cell = iota(x.ndim, axis, x.shape[axis])
-    return _best_along(name, x, axis), where(cell == winner.astype(cell.dtype), dx, 0).sum(axis)
+    return stand_in(at_winner, lambda _, y: monoid(name, y.dtype).reduce(y, [axis]), x)
 
 
 def extreme(name: str, windows: Windows, x: jax.Array) -> jax.Array:
