@@ -40,7 +40,7 @@ def _of_rank(dtype: DType, _: Target, cells: Cells, rank: jax.Array) -> jax.Arra
 def _first_equal(cells: Cells, value: jax.Array) -> jax.Array:
     """`value` again, as the first cell of each group that has it, and so with its derivatives."""
     winner = winners.nearest(cells.map(lambda cell: cell.astype(value.dtype)), value)
-    return reduce(winners.only(winner, cells), "sum", value.dtype)
+    return winners.value_of(winner, cells, value.dtype)
 
 
 def quantile(how: Statistic, cells: Cells, count: Count) -> jax.Array:

@@ -49,7 +49,7 @@ class FormulaGroups(Groups):
         extreme, dtype = name, self.cells.number_dtype
 
         def at_winner(given: Cells) -> jax.Array:
-            return reduce(winners.only(winners.first(given, extreme, dtype), given), "sum", dtype)
+            return winners.value_of(winners.first(given, extreme, dtype), given, dtype)
 
         if not is_inexact(dtype):
             return reduce(self.cells, extreme, dtype)

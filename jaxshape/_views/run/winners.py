@@ -123,12 +123,12 @@ def nearest(cells: Cells, value: jax.Array) -> Winner:
     return first(distances, "min", jnp.finfo(inexact(value.dtype)).dtype)
 
 
-def only(winner: Winner, cells: Cells) -> Cells:
-    """`cells`, with all left out but the `winner`."""
+def value_of(winner: Winner, cells: Cells, dtype: DType) -> jax.Array:
+    """The `winner` of each group, as a sum that leaves out all others, and so has derivatives."""
     for label, at in zip(cells.labels.reduced, winner.coordinates, strict=True):
         size = cells.labels.sizes[label]
         # In 32 bits, a GPU's scratch grows with the window: 9 times, for the gradient of 21x21.
         narrow = at.dtype if symbolic(size) else np.min_scalar_type(size - 1)
         own = cells.along((label,), lax.iota(narrow, size))
         cells = cells.only(jnp.equal, own, cells.along(cells.kept, at.astype(narrow)))
-    return cells
+    return reduce(cells, "sum", dtype)
