@@ -51,11 +51,6 @@ def _over_places(
     return along(geometry.axes, Layout.whole(arrays[0].shape), wanted)
 
 
-def _counted(windows: Windows) -> np.ndarray:
-    """For each place, whether it lies in the footprint."""
-    return np.array(windows.footprint or [True] * windows.cells)
-
-
 def radix_select(
     count_below: Callable[[jax.Array], jax.Array], rank: Index, like: jax.Array
 ) -> jax.Array:
@@ -73,7 +68,7 @@ def key_of_rank(windows: Windows, keys: jax.Array, rank: Index) -> jax.Array:
     """The key that has `rank` in each window."""
     # With counts in 32 bits, 15x15 medians of bytes take 3.5 times as long.
     dtype = np.promote_types(unsigned(keys.dtype), np.min_scalar_type(windows.cells))
-    weights = _counted(windows).astype(dtype)
+    weights = windows.counted.astype(dtype)
 
     def is_below(guess: jax.Array, weight: jax.Array, cell: jax.Array) -> jax.Array:
         return where(cell < guess, weight if windows.footprint else scalar(weight, 1), 0)
@@ -95,7 +90,7 @@ def place_of_key(windows: Windows, keys: jax.Array, wanted: jax.Array) -> jax.Ar
     XLA would update a distance and a place in two loops.
     """
     masks = [] if windows.present is None else [jnp.broadcast_to(windows.present, keys.shape)]
-    counted = _counted(windows)
+    counted = windows.counted
     places = np.where(counted, np.arange(counted.size, dtype=np.uint32), _ABSENT)
     place_mask = np.uint32(2 ** counted.size.bit_length() - 1)
 

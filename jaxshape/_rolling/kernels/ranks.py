@@ -28,10 +28,10 @@ from jaxshape._types.dims import ceil_div, replaced, symbolic
 from jaxshape._types.dtypes import DType, index_dtype, is_inexact
 from jaxshape._types.values import Index
 
-# The largest window for one fused network. By counting, 7x7 medians take 10 times as long.
+# The largest window for one fused network. By counting, 7x7 medians take 7 times as long.
 MOST_WIRES = 49
 # Neighbours share work if a window is at least so many steps long. By counting, medians of 64 by 16
-# take 5.3 times as long.
+# take 3 times as long.
 LEAST_STEPS = 4
 
 
@@ -118,7 +118,7 @@ def _by_neighbours(
 
 
 def _by_network(windows: Windows, keys: jax.Array, ranks: Sequence[Index]) -> list[jax.Array]:
-    places = np.flatnonzero(windows.footprint or [True] * windows.cells).tolist()
+    places = np.flatnonzero(windows.counted).tolist()
     by_rank = dict(enumerate(networks.in_order([windows.cell(keys, place) for place in places])))
     return [_of_rank(by_rank, rank) for rank in ranks]
 

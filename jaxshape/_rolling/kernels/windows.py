@@ -9,6 +9,7 @@ from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.typing import ArrayLike
 
 from jaxshape._core.arrays import where
@@ -43,6 +44,11 @@ class Windows:
     def cells(self) -> int:
         """How many cells a window holds when none is missing."""
         return self.footprint.count(True) if self.footprint else self.geometry.cells
+
+    @property
+    def counted(self) -> np.ndarray:
+        """For each place of a window, whether its cell counts."""
+        return np.array(self.footprint or [True] * self.geometry.cells)
 
     @property
     def start(self) -> int:
