@@ -37,12 +37,14 @@ class Loaded(NamedTuple):
     array: jax.Array
 
 
-def _positions(forms: Sequence[NormalForm], candidates: Sequence[int]) -> _Positions:
+def _positions(
+    forms: Sequence[NormalForm], candidates: Sequence[int], if_longest: bool
+) -> _Positions:
     """Those of `candidates` that slide windows, at most one along any axis of any operand."""
     found: _Positions = {}
     taken: set[tuple[int, int]] = set()  # operands, with an axis of each
     for label in candidates:
-        windows = [form.windows(label) for form in forms]
+        windows = [form.windows(label, if_longest) for form in forms]
         pairs = zip(windows, forms, strict=True)
         if any(axis is None and form.layout.strides[label].array_axes for axis, form in pairs):
             continue  # it runs along some operand in a way that has no halo
@@ -90,7 +92,8 @@ def run(
 
     sizes = forms[0].layout.shape
     candidates = [label for label in range(len(sizes)) if merge or label in result]
-    positions = {} if 0 in sizes else _positions(forms, candidates)
+    # With no merge a tap cannot be split, so its position is, however short.
+    positions = {} if 0 in sizes else _positions(forms, candidates, if_longest=merge is not None)
 
     # Each part gives one entry of a label that is summed, on an axis after the result's own.
     order = [*result, *(label for label in positions if label not in result)]

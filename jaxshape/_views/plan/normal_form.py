@@ -45,10 +45,11 @@ class NormalForm:
         """Whether the labels run along the user's own array, so that a write can go through."""
         return not self.source and not self.padding
 
-    def windows(self, label: int) -> Axis | None:
+    def windows(self, label: int, if_longest: bool = True) -> Axis | None:
         """The windows that `label` is the position of, if it has at most one tap, and runs forward.
 
-        A label with no tap has windows of one cell. The form must be `in_place`.
+        A label with no tap has windows of one cell. With `if_longest`, one that is shorter than its
+        tap has none. The form must be `in_place`.
         """
         layout, position = self.layout, self.layout.strides[label]
         if len(position.array_axes) != 1:
@@ -60,7 +61,9 @@ class NormalForm:
         size, dilation = (taps[0].size, abs(taps[0].steps[along])) if taps else (1, 1)
         bounds, length = layout.bounds(along), self.shape[along]
         first = fixed(layout.origin[along]) - bounds.before
-        if symbolic(position.size, size, bounds.extent, first, length) or size > position.size:
+        if symbolic(position.size, size, bounds.extent, first, length):
+            return None
+        if if_longest and size > position.size:
             return None
         unpadded = Axis(along, length, count=0, crop=(first, 0))
         axis = next((axis for axis in self.padding if axis.array_axis == along), unpadded)
