@@ -17,7 +17,7 @@ from jax.typing import ArrayLike
 from jaxshape._jax import ops, releases
 from jaxshape._jax.lowering import Target
 from jaxshape._types.dims import Dim, Shape, replaced, symbolic
-from jaxshape._types.dtypes import index_dtype
+from jaxshape._types.dtypes import cast, index_dtype
 from jaxshape._types.values import Fill, Index, Mask
 
 
@@ -175,8 +175,9 @@ def where(keep: Mask, x: jax.Array, value: ArrayLike | Fill) -> jax.Array:
     if keep is True:
         return x
     value = 0 if value is None else value
-    fill = value if np.ndim(value) else scalar(x, value)
-    return lax.select(jnp.broadcast_to(keep, x.shape), x, jnp.broadcast_to(fill, x.shape))
+    # An array is cast only once it is broadcast, so that its gradient adds up in its own dtype.
+    fill = jnp.broadcast_to(value if np.ndim(value) else scalar(x, value), x.shape)
+    return lax.select(jnp.broadcast_to(keep, x.shape), x, cast(fill, x.dtype))
 
 
 def spread(values: jax.Array, rank: int, axes: Sequence[int]) -> jax.Array:

@@ -18,7 +18,7 @@ from jaxshape._views.plan import normal_form
 from jaxshape._views.types.chain import Viewed
 
 
-def load(view: Viewed, dtype: DType, is_linear: bool) -> Loaded:
+def load(view: Viewed, dtype: DType, is_linear: bool = False) -> Loaded:
     """The normal form of `view`, in `dtype`. If it `is_linear`, its fills and its blank are 0."""
 
     def constant(value: Fill) -> Fill:

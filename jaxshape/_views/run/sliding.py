@@ -10,6 +10,7 @@ from dataclasses import replace
 
 import jax
 import jax.numpy as jnp
+from jax import lax
 
 from jaxshape._contraction.kernels.masks import Masked, with_gradient_where
 from jaxshape._core.arrays import scalar, where
@@ -68,21 +69,27 @@ def _computed(cells: Cells, arrays: Sequence[jax.Array], shown: Sequence[jax.Arr
     return Masked(of_each(cells.without_mask, arrays), present)
 
 
+def _widened(x: jax.Array) -> jax.Array:
+    """`x`, ready to be copied or broadcast, so that its gradients add up in 32 bits."""
+    return cast(x, accumulator(x.dtype))
+
+
 def _aligned(how: Statistic, cells: Cells) -> list[Loaded]:
-    """The operands, whose forms differ only in their fills. They are wide, as gradients must be."""
-    loaded = [in_place.load(view, accumulator(view.x.dtype), False) for view in cells.operands]
+    """The operands, with forms that differ only in their fills."""
+    dtypes = [in_place.loading_dtype(view, view.x.dtype) for view in cells.operands]
+    loaded = list(map(in_place.load, cells.operands, dtypes))
     own_forms = [one.form for one in loaded]
     if whole := reductions.form_of_all(how, own_forms, cells.demands.cost):
         aligned = []
         for form, x in loaded:
             fill = form.fill
             if layout := reductions.as_steady(form, whole):
-                x = fill = strided.read(x, layout)  # a row's gain is the same in that row's padding
+                x = fill = strided.read(_widened(x), layout)  # a row's gain holds in its padding
             aligned.append(Loaded(replace(whole, fill=fill), x))
         return aligned
     # Otherwise each is padded now, and cut down to the cells that the windows span.
     shared = sharing.shared([form.layout for form in own_forms])
-    padded = (pad_axes(x, form.padding, form.fill) for form, x in loaded)
+    padded = (_widened(pad_axes(x, form.padding, form.fill)) for form, x in loaded)
     compact = NormalForm(shared.reading.base, shared.reading)
     return [Loaded(compact, x) for x in map(strided.read, padded, shared.cells)]
 
@@ -99,8 +106,8 @@ def _formula_first(how: Statistic, cells: Cells, has_barrier: bool) -> list[Load
     def loaded(x: jax.Array, fill: jax.Array) -> Loaded:
         x = where(everywhere, x, 0)  # a user's function may have dropped the mesh from its type
         x = behind_barrier(how, x) if has_barrier else x
-        wide = accumulator(x.dtype)  # so that the gradients of copies add up in 32 bits
-        return Loaded(replace(form, fill=cast(fill, wide)), cast(x, wide))
+        x = _widened(x) if any(axis.copies for axis in form.padding) else x
+        return Loaded(replace(form, fill=lax.broadcast_to_rank(_widened(fill), x.ndim)), x)
 
     return list(map(loaded, jax.tree.leaves(of_arrays), jax.tree.leaves(of_fills)))
 
@@ -108,7 +115,10 @@ def _formula_first(how: Statistic, cells: Cells, has_barrier: bool) -> list[Load
 def reduce(how: Statistic, cells: Cells) -> jax.Array:
     """`how` of each group of `cells`. Narrow floats give float32."""
     # A cheap formula joins the loop that pads it, which spares a mean of squares half its time.
-    has_barrier = cells.shows_operand or cells.demands.cost > reductions.MOST_COST_IN_PAD
+    # None is cheap in narrow floats, which a CPU rounds at each step.
+    is_narrow = accumulator(cells.dtype) != cells.dtype
+    is_cheap = cells.demands.cost <= reductions.MOST_COST_IN_PAD and not is_narrow
+    has_barrier = cells.shows_operand or not is_cheap
     split = split_of(cells.operands, cells.labels)
 
     def kernel(layouts: Sequence[Layout], arrays: Sequence[jax.Array]) -> jax.Array:
