@@ -15,6 +15,7 @@ from jax import lax
 from jaxshape._contraction.kernels.masks import Masked, with_gradient_where
 from jaxshape._core.arrays import scalar, where
 from jaxshape._geometry.kernels import pad_axes
+from jaxshape._jax.meshes import mesh_of
 from jaxshape._jax.stand_in import stand_in
 from jaxshape._rolling.kernels.named import behind_barrier
 from jaxshape._rolling.types import Statistic
@@ -79,7 +80,9 @@ def _aligned(how: Statistic, cells: Cells) -> list[Loaded]:
     dtypes = [in_place.loading_dtype(view, view.x.dtype) for view in cells.operands]
     loaded = list(map(in_place.load, cells.operands, dtypes))
     own_forms = [one.form for one in loaded]
-    if whole := reductions.form_of_all(how, own_forms, cells.demands.cost):
+    # On a mesh, padding is a part of the exchange of edges, which no formula joins.
+    cost = cells.demands.cost if mesh_of(*(x for _, x in loaded)).empty else 0
+    if whole := reductions.form_of_all(how, own_forms, cost):
         aligned = []
         for form, x in loaded:
             fill = form.fill
