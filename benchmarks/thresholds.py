@@ -186,6 +186,11 @@ def statistics():
     yield trial("windows.MOST_REMADE", 8, "7x7 sums", rolling((0, 1), 7), (1024, 1024))
     yield trial("footprints.MOST_FUSED", NO_LIMIT, "sums over a disk", over_disk, (1024, 1024))
     yield trial("ranks.MOST_WIRES", 48, "7x7 medians", medians((0, 1), 7), image)
+
+    def gappy_medians(x):
+        return js.reduce_windows(x, 1, 9, reduce="median", padding="causal", where=x > 0.1)
+
+    yield trial("ranks.end_pass", unchanged, "medians of 9, with gaps", gappy_medians, (16, 10**5))
     yield trial("ranks.LEAST_STEPS", NO_LIMIT, "medians of 64, by 16", medians(1, 64, 16), short)
     spread = gradient_of(rolling(1, 5, reduce="std"))
     yield trial("moments.end_pass", of_values_alone, "the gradient of deviations of 5", spread)

@@ -18,6 +18,7 @@ from jax import lax
 
 from jaxshape._core.arrays import cut, split, spread, where
 from jaxshape._geometry.types import Geometry
+from jaxshape._jax.fences import end_pass
 from jaxshape._jax.stand_in import stand_in
 from jaxshape._rolling.kernels import counting, networks
 from jaxshape._rolling.kernels.runs import pairwise
@@ -129,7 +130,8 @@ def _found(
     """The values of `pick`, with no derivative."""
     geometry = windows.geometry
     keys = keys_of(x)
-    keys = windows.masked(keys, jnp.iinfo(keys.dtype).max)
+    if windows.present is not None:  # unless they are stored, medians of 9 take 4 times as long
+        keys = end_pass(windows.masked(keys, jnp.iinfo(keys.dtype).max))
 
     one_line = len(geometry.axes) == 1 and not how.footprint and not symbolic(*x.shape)
     shares_work = one_line and geometry.axes[0].size >= LEAST_STEPS * geometry.axes[0].step
