@@ -12,6 +12,7 @@ from jaxshape._core.arrays import cut, split
 from jaxshape._core.monoids import Monoid
 from jaxshape._geometry.kernels import pad_axes, unpad_axis
 from jaxshape._geometry.types import Axis, Geometry
+from jaxshape._jax.fences import end_pass
 from jaxshape._jax.lowering import ANYWHERE
 from jaxshape._types.dims import Dim, Shape, ceil_div
 from jaxshape._types.dtypes import index_dtype
@@ -80,7 +81,8 @@ def corners(geometry: Geometry, numbers: jax.Array) -> jax.Array:
         if padded.dilation != 1:
             start = start % padded.dilation * _rows(axis) + start // padded.dilation
         columns.append(start)
-    return jnp.stack(columns, axis=1)
+    # Fused, this is worked out again for each cell: tiles of 128^3 take 3 times as long.
+    return end_pass(jnp.stack(columns, axis=1))
 
 
 def take(geometry: Geometry, x: jax.Array, numbers: jax.Array) -> jax.Array:
