@@ -147,6 +147,8 @@ def windows():
     tiled = partial(js.map_tiles, jnp.abs, axis=(0, 1, 2), size=96, step=48, weights="gaussian")
     name, tiled = "_tiles.kernels.running.WIDEST_STRIP", partial(tiled, size=160, step=80)
     yield Trial(name, NO_LIMIT, "320^3 in tiles of 160^3", tiled, ((320, 320, 320),))
+    name, large = "_tiles.kernels.batches.end_pass", partial(tiled, size=128, step=64)
+    yield Trial(name, unchanged, "256^3 in tiles of 128^3", large, ((256, 256, 256),))
     name, tiled = "_tiles.kernels.running.LARGE_TILE", partial(tiled, axis=1, size=200, step=100)
     yield Trial(name, 0, "tiles of 200", tiled, ((8, 655360),))
     yield Trial(

@@ -18,7 +18,7 @@ from jaxshape._core.division import inverse_scale
 from jaxshape._geometry.types import Axis, Geometry
 from jaxshape._jax.stand_in import stand_in
 from jaxshape._types.dims import Shape, ceil_div, symbolic
-from jaxshape._types.dtypes import DType, accumulator, is_inexact
+from jaxshape._types.dtypes import DType, accumulator, is_inexact, unsigned
 
 _LEAST_GAUSSIAN = 1e-3  # as in MONAI
 
@@ -37,7 +37,11 @@ class Factors(NamedTuple):
     def product(self) -> jax.Array:
         """The weights."""
         rows = (spread(row, len(self.rows), [axis]) for axis, row in enumerate(self.rows))
-        return jnp.maximum(functools.reduce(operator.mul, rows), self.least)
+        product = functools.reduce(operator.mul, rows)
+        # Positive floats have the order of their bits, whose maximum is a single step. With that of
+        # floats, which looks for NaN, tiles of 32^3 take over twice as long to blend.
+        bits = unsigned(product.dtype)
+        return jnp.maximum(product.view(bits), self.least.view(bits)).view(product.dtype)
 
 
 def factors_of(name: str, sizes: Shape, dtype: DType) -> Factors:
