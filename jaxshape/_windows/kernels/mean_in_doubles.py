@@ -13,11 +13,13 @@ from jax import lax
 
 from jaxshape._core.arrays import where
 from jaxshape._core.monoids import Monoid, monoid
+from jaxshape._geometry.kernels import unpad_axis
 from jaxshape._geometry.types import Geometry
-from jaxshape._jax.fences import fence
+from jaxshape._jax.fences import end_pass, fence
 from jaxshape._jax.lowering import Target
 from jaxshape._types.dtypes import DType, cast
 from jaxshape._types.values import Fill
+from jaxshape._windows.kernels import passes
 from jaxshape._windows.kernels.coverage import coverage, covered
 from jaxshape._windows.kernels.overlap import overlap
 from jaxshape._windows.kernels.writers import on_taps, repeated
@@ -36,11 +38,31 @@ def suits(target: Target, geometry: Geometry) -> bool:
 def _quotient(dtype: DType, fill: Fill, total: jax.Array, weight: jax.Array) -> jax.Array:
     # A share of 0 marks a cell with no weight, so an infinite weight must not give one.
     share = where(weight != 0, where(jnp.isfinite(weight), 1 / weight, jnp.nan), 0)
+    share = end_pass(share)  # or 16x16 patches take 1.8 times as long
     return where(share != 0, cast(total * share, dtype), fill)
+
+
+def _over_weights(
+    target: Target, geometry: Geometry, dtype: DType, w: jax.Array, weights: jax.Array, fill: Fill
+) -> jax.Array:
+    """The overlap of `w`, over that of `weights`, which are `on_taps`."""
+    # From the last axis, so that folding one moves no taps of the next.
+    first, *later = (Geometry((a,), geometry.taps_at + k) for k, a in enumerate(geometry.axes))
+    for one in reversed(later):
+        w = overlap(target, w, one, _SUM)
+        weights = overlap(target, repeated(one, weights), one, _SUM)
+    (axis,), weights = first.axes, repeated(first, weights)
+    quotient = functools.partial(_quotient, dtype, fill)
+    if not passes.in_one_pass(axis):
+        return quotient(overlap(target, w, first, _SUM), overlap(target, weights, first, _SUM))
+    return unpad_axis(passes.with_weights(quotient, w, weights, axis, first.taps_at, _SUM), axis)
 
 
 def _unweighted(target: Target, geometry: Geometry, dtype: DType, w: jax.Array) -> jax.Array:
     """A cell's count is the product of its `coverage` along each axis."""
+    if passes.in_one_pass(geometry.axes[0]):
+        ones = on_taps(geometry, jnp.ones(geometry.sizes, w.dtype), w)
+        return _over_weights(target, geometry, dtype, w, ones, None)
     total = overlap(target, w, geometry, _SUM)
     counts = (coverage(axis, total.ndim).astype(_DOUBLE) for axis in geometry.axes)
     return _quotient(dtype, None, total, functools.reduce(jnp.multiply, counts))
@@ -66,9 +88,8 @@ def _weighted(
     if has_zeros:  # which must keep a NaN out. For 16x16 patches, that takes 1.9 times as long.
         w = where(weights != 0, w, 0)
     # For windows of many pieces XLA stores these products, as it does those of a weighted sum.
-    total = overlap(target, _SUM.widened(w) * _SUM.widened(weights), geometry, _SUM)
-    weights = overlap(target, repeated(geometry, weights), geometry, _SUM)
-    return _quotient(dtype, fill, total, weights)
+    products = _SUM.widened(w) * _SUM.widened(weights)
+    return _over_weights(target, geometry, dtype, products, weights, fill)
 
 
 def mean(

@@ -13,6 +13,7 @@ grows with the logarithm of `size / step`.
 
 import functools
 import math
+from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -24,7 +25,7 @@ from jaxshape._core.arrays import cut, pad, split, spread, where
 from jaxshape._core.monoids import Monoid
 from jaxshape._geometry.types import Axis
 from jaxshape._jax.fences import end_pass
-from jaxshape._types.dims import Dim, at_least, ceil_div, symbolic
+from jaxshape._types.dims import Dim, at_least, ceil_div, rough, symbolic
 from jaxshape._types.dtypes import index_dtype
 from jaxshape._windows.kernels.coverage import modular_product
 
@@ -75,15 +76,18 @@ class _Pieces(NamedTuple):
         widened = (self.monoid.widened(piece(j)) for j in range(pieces))
         return functools.reduce(self.monoid.combine, widened)
 
-    def added(self, w: jax.Array) -> jax.Array:
-        """The whole sum."""
+    def stretches(self, w: jax.Array) -> list[tuple[Dim, Dim]]:
+        """The start and the length of each stretch of the sum's rows that goes by itself."""
         count, margin = w.shape[self.rows], (self.pieces(w) - 1) * self.lag
         if margin == 0 or not at_least(count, margin):
-            return self.rows_of_sum(w, 0, count + margin)
+            return [(0, count + margin)]
         # Between the edges every piece is present, so the hot loop has no bounds to test. In one
         # stretch, windows of 16 take 1.8 times as long.
-        stretches = (0, margin), (margin, count - margin), (count, margin)
-        return lax.concatenate([self.rows_of_sum(w, *one) for one in stretches], self.rows)
+        return [(0, margin), (margin, count - margin), (count, margin)]
+
+    def added(self, w: jax.Array) -> jax.Array:
+        """The whole sum."""
+        return lax.concatenate([self.rows_of_sum(w, *one) for one in self.stretches(w)], self.rows)
 
 
 def _adds_neighbours_first(count: Dim, size: int, step: int) -> bool:
@@ -106,6 +110,21 @@ def _joins_in_own_pass(w: jax.Array, rows: int, taps: int, pieces: int) -> bool:
         return True
     stays_in_cache = pieces == 2 and not at_least(row * between, LARGE_PIECE)
     return bool(at_least(row, LONG_ROW)) and not stays_in_cache
+
+
+def _end_to_end(
+    w: jax.Array, last: _Pieces, pieces: int, axis: Axis, length: Dim, gap: int = 1
+) -> jax.Array:
+    """The rows that the `last` pass left, one step long each, as `length` cells, `gap` apart."""
+    along = axis.array_axis
+    is_stored = pieces > 1 and _joins_in_own_pass(w, last.rows, last.taps, pieces)
+    if is_stored:
+        w = end_pass(w)
+    x = lax.collapse(jnp.moveaxis(w, (last.rows, last.taps), (along, along + 1)), along, along + 2)
+    x = pad(x, along, 0, 0, last.monoid.identity, gap - 1)
+    x = cut(cut(x, along, 0, axis.reach), along, 0, length)
+    # With no fixed layout, XLA:CPU copies the sum of a mono signal, and takes twice as long.
+    return end_pass(x) if pieces > 1 and not is_stored else x
 
 
 def _regular(w: jax.Array, axis: Axis, taps: int, monoid: Monoid, length: Dim) -> jax.Array:
@@ -133,17 +152,35 @@ def _regular(w: jax.Array, axis: Axis, taps: int, monoid: Monoid, length: Dim) -
         steps_per_piece = ceil_div(pieces, MOST_PIECES)
         w = _Pieces(rows, taps, steps_per_piece * step, steps_per_piece * dilation, monoid).added(w)
         w = end_pass(w)
-    w = _Pieces(rows, taps, step, dilation, monoid).added(w)
-    is_stored = pieces > 1 and _joins_in_own_pass(w, rows, taps, pieces)
-    if is_stored:
-        w = end_pass(w)
-    # The rows that are left, one step long each, go end to end.
-    along = axis.array_axis
-    x = lax.collapse(jnp.moveaxis(w, (rows, taps), (along, along + 1)), along, along + 2)
-    x = pad(x, along, 0, 0, monoid.identity, gap - 1)
-    x = cut(cut(x, along, 0, axis.reach), along, 0, length)
-    # With no fixed layout, XLA:CPU copies the sum of a mono signal, and takes twice as long.
-    return end_pass(x) if pieces > 1 and not is_stored else x
+    last = _Pieces(rows, taps, step, dilation, monoid)
+    return _end_to_end(last.added(w), last, pieces, axis, length, gap)
+
+
+def in_one_pass(axis: Axis) -> bool:
+    """Whether the windows overlap evenly, with no gaps, and are of few pieces."""
+    is_plain = axis.back == 0 and axis.dilation == 1 and axis.overlapping
+    return is_plain and ceil_div(axis.size, axis.step) <= min(MOST_PIECES, rough(axis.count))
+
+
+def with_weights(
+    join: Callable[[jax.Array, jax.Array], jax.Array],
+    w: jax.Array,
+    weights: jax.Array,
+    axis: Axis,
+    taps: int,
+    monoid: Monoid,
+) -> jax.Array:
+    """`join` of the padded overlaps of `w` and of `weights`, for an axis that goes `in_one_pass`.
+
+    All windows have the same weights. Joined afterwards, a mean of frames takes twice as long.
+    """
+    only = _Pieces(axis.array_axis, taps, axis.step, 1, monoid)
+    stretches, found = only.stretches(w), []
+    for k, (start, length) in enumerate(stretches):
+        is_between_edges = k == 1  # where all rows have the same weight, so one will do
+        weight = only.rows_of_sum(weights, start, 1 if is_between_edges else length)
+        found.append(join(only.rows_of_sum(w, start, length), weight))
+    return _end_to_end(lax.concatenate(found, only.rows), only, only.pieces(w), axis, axis.padded)
 
 
 def is_scattered(axis: Axis) -> bool:
