@@ -206,10 +206,10 @@ def statistics():
     def gappy_mean(x):
         return js.reduce_windows(x, 1, 499, reduce="mean", where=x > 0.1)
 
-    def by_consensus(windows, x, _):
+    def by_extremes(windows, x, _):
         return window_means._exact(ANYWHERE, windows, x)
 
-    yield trial("window_means._in_doubles", by_consensus, "means of 499, with gaps", gappy_mean)
+    yield trial("window_means._in_doubles", by_extremes, "means of 499, with gaps", gappy_mean)
 
     def storing_all(windows, merge, start):
         return windows.reduce(Reduction(merge), start)

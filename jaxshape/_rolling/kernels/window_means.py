@@ -10,11 +10,10 @@ from dataclasses import replace
 
 import jax
 import jax.numpy as jnp
+from jax import lax
 
-from jaxshape._core.arrays import where
 from jaxshape._core.division import at_least_one, over, scaled_sum
-from jaxshape._core.means import ExactMean, consensus_or
-from jaxshape._core.monoids import Extreme, monoid
+from jaxshape._core.means import ExactMean
 from jaxshape._jax.lowering import Target
 from jaxshape._jax.stand_in import stand_in
 from jaxshape._rolling.kernels import sliding, window_sums
@@ -37,24 +36,14 @@ def _scaled_total(windows: Windows, x: jax.Array, uniform: bool = False) -> jax.
     return windows.reduce(Reduction(_merge, uniform=uniform), x)
 
 
-def _consensus(parts: Sequence[Run[jax.Array]]) -> jax.Array:
-    """That of runs with gaps, whose counts tell which are empty."""
-
-    def extreme(name: Extreme) -> jax.Array:
-        op = monoid(name, parts[0].summary.dtype)
-        values = (where(part.count > 0, part.summary, op.identity) for part in parts)
-        return functools.reduce(op.combine, values)
-
-    high, low = extreme("max"), extreme("min")
-    return where(high == low, high, jnp.nan)
-
-
 def _mended(windows: Windows, x: jax.Array, total: jax.Array, mean: jax.Array) -> jax.Array:
     """The `mean` from each window's scaled `total`; but where its cells are equal, their value."""
     if windows.present is not None:
-        return consensus_or(windows.reduce(Reduction(_consensus), x), mean)
+        high = windows.reduce(pairwise(lax.max), windows.masked(x, -jnp.inf))
+        low = windows.reduce(pairwise(lax.min), windows.masked(x, jnp.inf))
+        return jnp.where(high == low, high, mean)
     # Equal cells need no pass of their own to be seen: their sum is what the same additions make
-    # of the first cell alone. By their consensus, means of 31 take 3 times as long.
+    # of the first cell alone. By their extremes, means of 31 take 3 times as long.
     first = windows.cell(x, windows.start)
     return jnp.where(total == _scaled_total(windows, first, uniform=True), first, mean)
 
@@ -62,7 +51,7 @@ def _mended(windows: Windows, x: jax.Array, total: jax.Array, mean: jax.Array) -
 def _in_doubles(windows: Windows, x: jax.Array, count: Count) -> jax.Array:
     """In float64, equal float32s add up exactly, and no sum overflows.
 
-    That spares windows with gaps their consensus, with which they take 1.7 times as long.
+    That spares windows with gaps their extremes, with which they take 1.7 times as long.
     Without phases, means of 499 take twice as long.
     """
     # Each addition widens. If all cells are widened first, JAX 0.10 takes 1.6 times as long.
