@@ -17,6 +17,7 @@ from scipy import special
 from table import close, equal, same_bits
 
 import jaxshape as js
+from jaxshape._views.run import winners
 
 X = np.float32([3, -1, 4, 1, -5, 9, 2, 6])
 BUILT = ref.unfold(X, 0, 3)
@@ -362,9 +363,23 @@ class TestStatistics:
             equal(jax.grad(lambda x: (windows(x, 2) * 2).max())(x).nonzero()[0], [66_000])
 
     @pytest.mark.parametrize(("dtype", "length"), [("int32", 70_000), ("float32", 2**24 + 9)])
-    def test_the_first_extreme_of_more_places_than_one_pass_holds(self, dtype, length):
+    def test_the_first_extreme_of_more_places_than_a_float_counts(self, dtype, length):
         x = jnp.zeros(length, dtype).at[jnp.array([-4, -2])].set(1)
         assert windows(x, 2).argmax() == 2 * (length - 5) + 1
+
+    def test_places_keep_their_order_as_floats(self):
+        places = jnp.int32([0, 1, 2**24 + 1, 2**30 - 1, 2**30, 2**30 + 1, 2**31 - 2, 2**31 - 1])
+        as_floats = winners._as_float(places, np.dtype(np.float32))
+        assert (as_floats[:-1] < as_floats[1:]).all()
+        assert np.isfinite(as_floats).all()
+        equal(winners._as_place(as_floats), places)
+
+    @pytest.mark.parametrize("name", ["argmax", "argmin"])
+    def test_the_first_extreme_of_integers_that_a_float_cannot_tell_apart(self, name):
+        x = np.random.default_rng(0).choice(np.int32([2**31 - 4, 2**31 - 3, 4 - 2**31]), 50)
+        offsets = np.int32([0, 1, -1, 1])
+        found = getattr(windows(x, 4) + offsets, name)(1)
+        equal(found, getattr(ref.unfold(x, 0, 4) + offsets, name)(1))
 
     def test_the_gradient_of_a_complex_extreme(self):
         x = np.complex64([1 + 1j, 1 + 2j, 1 + 2j, 0])

@@ -9,13 +9,12 @@ and then its place. The least key is the winner's. For a maximum:
     place    0    1    2    3      the least key is (-7, 1)
 
 A formula has one result, so the two are the parts of a complex number, which are compared in that
-order. If a place is too large for its part, each pass finds one of its digits. A cell that is too
-long for the first part, such as an int32, is graded by its distance from the extreme.
+order. If a place would overflow int32, each label takes a pass of its own. A cell that is too long
+for the first part, such as an int32, is graded by its distance from the extreme.
 """
 
 import functools
 import math
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import jax
@@ -23,16 +22,21 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxshape._contraction.types import Labels
 from jaxshape._core.monoids import Extreme
 from jaxshape._rolling.kernels.moments import difference
-from jaxshape._types.dims import symbolic
-from jaxshape._types.dtypes import DType, accumulator, inexact, is_inexact, pair_of, widest
+from jaxshape._rolling.kernels.ranks import keys_of, values_of
+from jaxshape._types.dims import Axes, symbolic
+from jaxshape._types.dtypes import (
+    DType,
+    accumulator,
+    index_dtype,
+    inexact,
+    is_inexact,
+    pair_of,
+    widest,
+)
 from jaxshape._views.run.cells import Cells
 from jaxshape._views.run.formulas import reduce
-
-# How many places one pass can tell apart: the whole numbers that a float32 holds.
-_ROOM = 2**24
 
 
 class Winner(NamedTuple):
@@ -42,53 +46,45 @@ class Winner(NamedTuple):
     coordinates: list[jax.Array]
 
 
-class _Digit(NamedTuple):
-    """A digit of a place: the coordinate on `label`, over `unit`, modulo `radix`."""
-
-    label: int
-    unit: int
-    radix: int
-
-
-def _key(name: Extreme, value: jax.Array, *terms: jax.Array) -> jax.Array:
-    """The key of a real `value`, whose place is the sum of `terms`."""
-    place = functools.reduce(lax.add, terms)
-    grade = value.astype(place.dtype)
-    return lax.complex(grade if name == "min" else -grade, place)
+def _as_float(place: jax.Array, floats: DType) -> jax.Array:
+    """A float in the order of `place`. As a value, a float32 would tell only 2**24 apart."""
+    key = place - 2**30
+    least_normal = 2 ** jnp.finfo(floats).nmant  # as bits. A CPU takes any below it for 0.
+    return values_of(key + jnp.sign(key) * least_normal, floats)
 
 
-def _passes(labels: Labels) -> list[list[_Digit]]:
-    """The digits that each pass finds, from the highest."""
-    digits = []
-    for label in labels.reduced:
-        size = labels.sizes[label]
-        if symbolic(size) or size > _ROOM:
-            digits += [_Digit(label, _ROOM, _ROOM), _Digit(label, 1, _ROOM)]
-        else:
-            digits.append(_Digit(label, 1, size))
-    fit_together = math.prod(digit.radix for digit in digits) <= _ROOM
-    return [digits] if digits and fit_together else [[digit] for digit in digits]
+def _as_place(x: jax.Array) -> jax.Array:
+    """The inverse."""
+    key = keys_of(x)
+    return key - jnp.sign(key) * 2 ** jnp.finfo(x.dtype).nmant + 2**30
 
 
-def _values_of(digit: _Digit, cells: Cells) -> jax.Array:
-    """The digit, at each coordinate of its label."""
-    return lax.iota(widest(), cells.labels.sizes[digit.label]) // digit.unit % digit.radix
-
-
-def _one_pass(
-    cells: Cells, name: Extreme, dtype: DType, digits: Sequence[_Digit]
-) -> list[jax.Array]:
-    """The winner's value of each of `digits`."""
-    floats, radices = accumulator(inexact(dtype)), [digit.radix for digit in digits]
-    strides = [math.prod(radices[k + 1 :]) for k in range(len(digits))]
+def _one_pass(cells: Cells, name: Extreme, dtype: DType, labels: Axes) -> list[jax.Array]:
+    """The winner's coordinate on each of `labels`."""
+    sizes = [cells.labels.sizes[label] for label in labels]
+    strides = [math.prod(sizes[k + 1 :]) for k in range(len(labels))]
+    floats = np.promote_types(accumulator(inexact(dtype)), inexact(index_dtype(*sizes)))
     terms = [
-        cells.along((digit.label,), (_values_of(digit, cells) * stride).astype(floats))
-        for digit, stride in zip(digits, strides, strict=True)
+        cells.along((label,), lax.iota(f"int{8 * floats.itemsize}", size) * stride)
+        for label, size, stride in zip(labels, sizes, strides, strict=True)
     ]
-    least = reduce(cells.map(functools.partial(_key, name), *terms), "least key", pair_of(floats))
-    # It is infinite for a group with no cells.
-    place = jnp.where(jnp.isfinite(least.imag), least.imag, 0).astype(widest())
-    return [place // stride % radix for stride, radix in zip(strides, radices, strict=True)]
+
+    def key(value: jax.Array, *own: jax.Array) -> jax.Array:
+        grade, place = value.astype(floats), functools.reduce(lax.add, own)
+        return lax.complex(grade if name == "min" else -grade, _as_float(place, floats))
+
+    least = reduce(cells.map(key, *terms), "least key", pair_of(floats)).imag
+    place = jnp.where(jnp.isinf(least), 0, _as_place(least))  # infinite for a group with no cells
+    return [place // stride % size for stride, size in zip(strides, sizes, strict=True)]
+
+
+def _only_at(cells: Cells, label: int, at: jax.Array) -> Cells:
+    """Those of `cells` that have their group's coordinate `at` on `label`."""
+    size = cells.labels.sizes[label]
+    # In 32 bits, a GPU's scratch grows with the window: 9 times, for the gradient of 21x21.
+    narrow = at.dtype if symbolic(size) else np.min_scalar_type(size - 1)
+    own = cells.along((label,), lax.iota(narrow, size))
+    return cells.only(jnp.equal, own, cells.along(cells.kept, at.astype(narrow)))
 
 
 def _distance(value: jax.Array, extreme: jax.Array) -> jax.Array:
@@ -104,14 +100,13 @@ def first(cells: Cells, name: Extreme, dtype: DType) -> Winner:
     if is_long_integer or jnp.issubdtype(dtype, jnp.complexfloating):
         return nearest(cells, reduce(cells, name, dtype))
     labels, left = cells.labels, cells.map(lambda value: value.astype(dtype))
+    size, coordinates = cells.group_size, {}
+    fit_together = labels.reduced and not symbolic(size) and size < 2**31
+    for some in [labels.reduced] if fit_together else [(label,) for label in labels.reduced]:
+        for label, at in zip(some, _one_pass(left, name, dtype, some), strict=True):
+            coordinates[label] = at.astype(widest())
+            left = _only_at(left, label, at)  # for any later pass
     place = jnp.zeros(labels.result_shape, widest())
-    coordinates = dict.fromkeys(labels.reduced, place)
-    for digits in _passes(labels):
-        for digit, found in zip(digits, _one_pass(left, name, dtype, digits), strict=True):
-            coordinates[digit.label] += found * digit.unit
-            # Any later pass looks only among the cells that have this digit.
-            own = cells.along((digit.label,), _values_of(digit, cells))
-            left = left.only(jnp.equal, own, cells.along(cells.kept, found))
     for label, coordinate in coordinates.items():
         place = place * labels.sizes[label] + coordinate
     return Winner(place, list(coordinates.values()))
@@ -126,9 +121,5 @@ def nearest(cells: Cells, value: jax.Array) -> Winner:
 def value_of(winner: Winner, cells: Cells, dtype: DType) -> jax.Array:
     """The `winner` of each group, as a sum that leaves out all others, and so has derivatives."""
     for label, at in zip(cells.labels.reduced, winner.coordinates, strict=True):
-        size = cells.labels.sizes[label]
-        # In 32 bits, a GPU's scratch grows with the window: 9 times, for the gradient of 21x21.
-        narrow = at.dtype if symbolic(size) else np.min_scalar_type(size - 1)
-        own = cells.along((label,), lax.iota(narrow, size))
-        cells = cells.only(jnp.equal, own, cells.along(cells.kept, at.astype(narrow)))
+        cells = _only_at(cells, label, at)
     return reduce(cells, "sum", dtype)
