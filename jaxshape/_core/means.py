@@ -54,11 +54,10 @@ class Limbs(NamedTuple):
     bits: int
     number: int
 
-    def split(self, x: jax.Array) -> list[jax.Array]:
-        """The limbs, from the lowest. The last keeps the sign."""
-        shifted = [widen(x) >> self.bits * k for k in range(self.number)]
-        limbs = [y & (2**self.bits - 1) for y in shifted[:-1]] + shifted[-1:]
-        return [limb.astype(jnp.int32) for limb in limbs]
+    def limb(self, k: int, x: jax.Array) -> jax.Array:
+        """The `k`th of `x`, from the lowest. The last keeps the sign."""
+        shifted, is_last = widen(x) >> self.bits * k, k == self.number - 1
+        return (shifted if is_last else shifted & (2**self.bits - 1)).astype(jnp.int32)
 
     def mean(self, sums: Sequence[jax.Array], count: Count, dtype: DType) -> jax.Array:
         """The mean, by long division of the limbs' `sums`."""
@@ -125,7 +124,7 @@ class ExactMean(NamedTuple):
     def sums(self, x: jax.Array, add: Adder, add_scaled: Adder) -> list[jax.Array]:
         """The one sum of each group of cells, or one for each limb."""
         if self.limbs:
-            return [add(limb) for limb in self.limbs.split(x)]
+            return [add(self.limbs.limb(k, x)) for k in range(self.limbs.number)]
         x = cast(x, self.dtype)
         return [add_scaled(x) if self.scales else add(x)]
 

@@ -46,11 +46,7 @@ def _value_of_mean(_: Target, cells: Cells, count: Count, is_bare: bool = False)
     exact = ExactMean.of(cells.dtype, most)
     unit = None
     if limbs := exact.limbs:
-
-        def limb(k: int, value: jax.Array) -> jax.Array:
-            return limbs.split(value)[k]
-
-        each = (cells.map(functools.partial(limb, k)) for k in range(limbs.number))
+        each = (cells.map(functools.partial(limbs.limb, k)) for k in range(limbs.number))
         sums = [reduce(one, "sum", np.dtype(np.int32)) for one in each]
     elif exact.scales:
         total, unit = _sum_in_range(cells, exact.dtype)
