@@ -136,6 +136,16 @@ def test_quantiles_of_large_windows(shape, args, dilation, q, share):
     close(out, expected("quantile", x, x, where, args, geometry, q=q))
 
 
+@pytest.mark.parametrize("share", [1, 0.7])
+def test_a_median_over_a_large_footprint_with_both_ends_shifted(share):
+    rng = np.random.default_rng(0)
+    x, where = rng.normal(size=(21, 24)).astype(np.float32), rng.random((21, 24)) < share
+    args, disk = ((0, 1), 11, 4), np.hypot(*np.ogrid[-5:6, -5:6]) <= 5
+    options = {"tail": "shift", "footprint": disk, "where": where if share < 1 else None}
+    out = js.reduce_windows(x, *args, reduce="median", **options)
+    close(out, expected("median", x, x, where, args, {"tail": "shift"}, footprint=disk))
+
+
 @pytest.mark.parametrize("method", ["midpoint", "nearest"])
 @pytest.mark.parametrize(("size", "q"), [(4, 0.5), (6, 0.5), (7, 0.3), (66, 0.5), (65, 0.1)])
 @pytest.mark.parametrize("share", [1, 0.6])
