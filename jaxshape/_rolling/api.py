@@ -98,9 +98,8 @@ def reduce_windows(
     is `jnp`'s in another order, so it overflows if a partial one does.
 
     The gradient of an extreme or a quantile goes to the first element of the window that has the
-    value chosen. That of `"std"` is 0 in a window whose elements are all equal. In that of
-    `"prod"`, a 0 in a window or in its cotangent keeps a NaN out. A quantile stores all padding
-    that is not omitted; with a mask, it also holds a table as long as one window.
+    value chosen. That of `"std"` is 0 in a window whose elements are all equal. A quantile stores
+    all padding that is not omitted; with a mask, it also holds a table as long as one window.
 
     Args:
         x: The array. For `"cov"` and `"corr"`, a pair of one shape. For a function, it may be a

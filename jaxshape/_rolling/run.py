@@ -126,8 +126,7 @@ def reduce_windows(
     for x in data.x:
         check_even(call, asked, geometry, x)
     if not callable(reduce):
-        (result,) = _by_stretches(how, geometry, data, combine=None)
-        result = spreading_nan(how, result)
+        result = spreading_nan(how, lambda own: _by_stretches(own, geometry, data, None)[0])
         return weakly(result.reshape(geometry.put(call.shape, geometry.counts)), *given)
     combine = functions.cellwise(reduce, tree, shapes, geometry.array_axes, from_end)
     results = zip(_by_stretches(how, geometry, data, combine), given, geometries, strict=True)

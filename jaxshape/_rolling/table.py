@@ -35,7 +35,7 @@ def _real(dtype: DType) -> DType:
     return jnp.finfo(inexact(dtype)).dtype
 
 
-def by_monoid(
+def _by_monoid(
     name: str, monoid: MonoidName, dtype: Callable[[DType], DType], **fields: Any
 ) -> Reducer:
     """One whose identity and merge are those of a `monoid`."""
@@ -44,7 +44,7 @@ def by_monoid(
 
 
 # What some records have in common.
-_spreading = partial(Reducer, spreads_nan=True)
+_spreading = partial(Reducer, spreads_nan="to all")
 _by_moments = partial(_spreading, merge=methodcaller("variance"), dtype=_real, empty=np.nan)
 _picking = partial(Reducer, needs_reals=True, picks_cell=True)
 _by_rank = partial(_picking, merge=methodcaller("quantile"), dtype=inexact, empty=np.nan)
@@ -59,13 +59,13 @@ ReducerName: TypeAlias = Literal[
     "var", "std", "cov", "corr", "argmax", "argmin", "median", "quantile",
 ]  # fmt: skip
 _RECORDS = [
-    by_monoid("sum", "sum", _summed, is_linear=True),
-    by_monoid("prod", "prod", _summed),
-    by_monoid("min", "min", _same, picks_cell=True),
-    by_monoid("max", "max", _same, picks_cell=True),
-    by_monoid("any", "max", lambda _: np.dtype(bool), prepare=_truth),
-    by_monoid("all", "min", lambda _: np.dtype(bool), prepare=_truth),
-    by_monoid("count", "sum", lambda _: widest(), prepare=_true, counts=True),
+    _by_monoid("sum", "sum", _summed, is_linear=True),
+    _by_monoid("prod", "prod", _summed, spreads_nan="to others"),
+    _by_monoid("min", "min", _same, picks_cell=True),
+    _by_monoid("max", "max", _same, picks_cell=True),
+    _by_monoid("any", "max", lambda _: np.dtype(bool), prepare=_truth),
+    _by_monoid("all", "min", lambda _: np.dtype(bool), prepare=_truth),
+    _by_monoid("count", "sum", lambda _: widest(), prepare=_true, counts=True),
     Reducer("mean", methodcaller("mean"), inexact, empty=np.nan, is_linear=True),
     _spreading("logsumexp", methodcaller("logsumexp"), inexact, empty=None),
     _by_moments("var", options=("ddof",)),
@@ -79,9 +79,9 @@ _RECORDS = [
 ]
 REDUCERS = {reducer.name: reducer for reducer in _RECORDS}
 # A user's own function has no identity. Its merge is not this one, but `kernels/functions.py`.
-FUNCTION = by_monoid("fn", "sum", _same)._replace(empty=np.nan)
+FUNCTION = _by_monoid("fn", "sum", _same)._replace(empty=np.nan)
 # A sum that has no name for users: it stays in its cells' dtype, even if that is a narrow integer.
-EINSUM = by_monoid("einsum", "sum", _same, is_linear=True)
+EINSUM = _by_monoid("einsum", "sum", _same, is_linear=True)
 
 
 def valid_groups(groups: Groups) -> jax.Array | None:

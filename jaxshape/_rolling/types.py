@@ -67,7 +67,8 @@ class Reducer(NamedTuple):
     is_linear: bool = False  # as a convolution is, which pads with zeros and has a cheap gradient
     picks_cell: bool = False  # the first of equal ones, so their order matters
     gives_places: bool = False
-    spreads_nan: bool = False  # from a result to all its cells' gradients, even times 0
+    # Which gradients of its group a NaN reaches, even times 0.
+    spreads_nan: Literal["to all", "to others", None] = None
     counts: bool = False  # so its result must hold the size of a group
     # Whether it rests on each cell having one value, however often XLA computes that cell.
     compares_reads: bool = True

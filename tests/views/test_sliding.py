@@ -89,8 +89,8 @@ SCALED = {
     "mean": lambda a, b, scale: ((a - scale) ** 2).mean(-1),
     "count": lambda a, b, scale: (a > scale).sum(-1),
     "masked": lambda a, b, scale: (a * a * scale).sum(-1, where=b > 1),
-    "costly": lambda a, b, scale: mapped(jnp.log, a * b * scale).var(-1),
-    "with a table": lambda a, b, scale: mapped(partial(jnp.polyval, TABLE), a * scale).sum(-1),
+    "costly": lambda a, b, scale: apply(jnp.log, a * b * scale).var(-1),
+    "with a table": lambda a, b, scale: apply(partial(jnp.polyval, TABLE), a * scale).sum(-1),
     "bare and masked": lambda a, b, scale: a.max(-1, where=b * scale > 0.1, **initial(a)),
 }
 # A size, a step and padding, on 21 cells. All but the first two leave a tail, or gaps.
@@ -105,10 +105,6 @@ GEOMETRIES = [
     (4, 5, 0),
 ]
 TABLE = np.float32([0.5, -1, 2])
-
-
-def mapped(fn, w):
-    return w.map(fn) if isinstance(w, js.View) else fn(w)
 
 
 def initial(w):
@@ -155,7 +151,7 @@ def test_a_fill_that_no_window_shows_reaches_no_gradient(pad_mode):
     close(jax.grad(total)(1.0), 2 * (0 + 1 + 4 + 16 + 25 + 36))
 
 
-@pytest.mark.parametrize("name", ["var", "std", "logsumexp", "mean"])
+@pytest.mark.parametrize("name", ["var", "std", "logsumexp", "mean", "prod"])
 def test_a_cotangent_of_0_meets_a_nan_as_on_built_windows(name):
     x = jnp.array([1, 3, 2, 5, np.nan, 8, 9, 4, 7])
     built = jax.nn.logsumexp if name == "logsumexp" else getattr(jnp, name)
@@ -167,6 +163,29 @@ def test_a_cotangent_of_0_meets_a_nan_as_on_built_windows(name):
     close(gradient(lambda y: getattr(js.view(y).unfold(0, 3), name)(-1)), expected)
     close(gradient(lambda y: getattr(js.view(y).unfold(0, 3) * 1, name)(-1)), expected)
     close(gradient(lambda y: js.reduce_windows(y, 0, 3, reduce=name)), expected)
+
+
+@pytest.mark.parametrize(("size", "step"), [(3, 1), (11, 1), (12, 4), (18, 5), (9, 11)])
+def test_a_nan_in_a_product_passes_zeros_as_on_built_windows(size, step):
+    rng = np.random.default_rng(size)
+    x = rng.choice(np.float32([-1, 0, 1, 2, np.nan]), (4, 60), p=[0.3, 0.1, 0.3, 0.25, 0.05])
+    cells = ref.unfold(ref.cells((60,)), 0, size, step)
+    cotangent = rng.integers(-1, 2, (4, len(cells))).astype(np.float32)
+
+    def gradient(fn):
+        return jax.jit(lambda y: jax.vjp(fn, y)[1](cotangent)[0])(x)
+
+    expected = gradient(lambda y: y[:, cells].prod(-1))
+    equal(gradient(lambda y: (js.view(y).unfold(1, size, step) * 1).prod(-1)), expected)
+    equal(gradient(lambda y: js.reduce_windows(y, 1, size, step, reduce="prod")), expected)
+
+
+def test_the_gradient_of_a_narrow_fill_adds_up_widely():
+    def total(fill):
+        w = js.view(jnp.ones((600, 4), jnp.bfloat16)).unfold(1, 3, padding=1, fill_value=fill)
+        return (w * w).sum(-1).astype(jnp.float32).sum()
+
+    assert jax.grad(total)(jnp.bfloat16(1)) == 600 * 2 * 2  # in bfloat16, 256 + 1 is 256
 
 
 def test_a_window_with_too_few_elements_has_no_tangent():
@@ -258,6 +277,29 @@ def test_windows_that_only_fill_a_part_reach_no_gradient(kind):
     built = with_gradient(lambda y: line(js.unfold(y, 0, 21, 2)))(x)
     for ours, right in zip(found, built, strict=True):
         close(ours, right, 1e-4)
+
+
+@pytest.mark.parametrize("kind", ["Auto", "Explicit"])
+def test_a_gain_for_each_row_holds_in_the_padding_on_a_mesh(kind):
+    x, gains = normal(3, 64), np.float32([0.5, 2, 3])[:, None, None]
+    options = {"padding": "same", "fill_value": 1.5}
+
+    def fn(y):
+        return ((js.view(y).unfold(1, 7, **options) * gains) ** 2).sum(-1)
+
+    found = jax.jit(fn)(place(x, mesh(kind, (4,)), None, "a"))
+    close(found, ((ref.unfold(x, 1, 7, **options) * gains) ** 2).sum(-1), 1e-4)
+
+
+def test_devices_share_windows_that_are_fewer_than_their_cells():
+    def fn(y):
+        return (js.view(y).unfold(0, 400, 160, padding=120) ** 2).sum(-1)
+
+    x = normal(160 * 64)
+    compiled = jax.jit(fn).lower(place(x, mesh("Auto", (4,)), "a")).compile()
+    assert max(cells for _, cells in collectives(compiled)) <= 400
+    expected = (ref.unfold(x, 0, 400, 160, padding=120) ** 2).sum(-1)
+    close(compiled(place(x, mesh("Auto", (4,)), "a")), expected, 1e-4)
 
 
 @pytest.mark.parametrize("kind", ["Auto", "Explicit"])

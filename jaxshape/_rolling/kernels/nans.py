@@ -4,10 +4,16 @@ Some runs are computed that no window uses, such as one that straddles the gap b
 windows that are dropped, such as the fillers on a mesh. Their cotangent is 0, and must stay so even
 where they hold a NaN, or have overflowed. So kernels multiply by `product_of_two`. Once those are
 gone, `spreading_nan` gives the windows that are kept the gradient of built ones.
+
+The gradient of the product of [0 NaN 2] is [NaN 0 NaN]: a NaN reaches all cells but its own, even
+past a 0. So each window that is kept tells its cells how many NaNs it holds, as if that were the
+gradient of a sum. That takes 1.3 to 2.5 times as long. A second product takes more, and in a
+conditional it passes the bound on scratch.
 """
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -16,28 +22,48 @@ from jax import lax
 from jaxshape._core.arrays import where
 from jaxshape._jax import ops
 from jaxshape._jax.lowering import Target
+from jaxshape._rolling.table import REDUCERS
 from jaxshape._rolling.types import Statistic
+from jaxshape._types.dtypes import is_inexact
+
+_Step: TypeAlias = Callable[[jax.Array, jax.Array], jax.Array]
 
 
 @dataclass(frozen=True)
 class _Pointwise(ops.LinearOp):
     """A `step` on two arrays of one shape, whose gradient is the step `back` on the cotangent."""
 
-    step: Callable[[jax.Array, jax.Array], jax.Array]
-    back: Callable[[jax.Array, jax.Array], jax.Array]
+    step: _Step
+    back: _Step
+    forth: _Step | None = None  # the gradient of `back`, unless that is `back` again
 
     def run(self, target: Target, /, *both: jax.Array) -> jax.Array:
         return self.step(*both)
 
     def pull(self, operand: int, cotangent: jax.Array, /, *other: jax.Array) -> jax.Array:
-        return ops.apply(_Pointwise(self.back, self.back), cotangent, *other)
+        return ops.apply(_Pointwise(self.back, self.forth or self.back), cotangent, *other)
 
     def batched(self, /, *both: jax.Array) -> jax.Array:
         return ops.apply(self, *jnp.broadcast_arrays(*both))
 
 
+def _zeros(x: jax.Array, _: jax.Array) -> jax.Array:
+    return jnp.zeros_like(x)
+
+
+def _sent(_: jax.Array, count: jax.Array) -> jax.Array:
+    """What a window tells its cells: its `count` of NaNs if that is 0 or 1, and else NaN."""
+    return where(count.real <= 1, count, jnp.nan)
+
+
+def _received(total: jax.Array, is_nan: jax.Array) -> jax.Array:
+    """From the `total` that a cell was sent: NaN if another in its windows is, and else 0."""
+    return where(is_nan | (total == 0), 0 * total, jnp.nan)
+
+
 _TIMES = _Pointwise(lax.mul, back=lambda x, y: where(x != 0, x * y, 0))
 _SPREAD = _Pointwise(lambda x, _: x, back=lambda x, is_nan: where(~is_nan, x, jnp.nan))
+_SEND, _RECEIVE = (_Pointwise(_zeros, back, forth=_zeros) for back in (_sent, _received))
 
 
 def product_of_two(x: jax.Array, y: jax.Array) -> jax.Array:
@@ -45,6 +71,17 @@ def product_of_two(x: jax.Array, y: jax.Array) -> jax.Array:
     return ops.apply(_TIMES, x, y)
 
 
-def spreading_nan(how: Statistic, result: jax.Array) -> jax.Array:
-    """`result`. If `how` spreads a NaN, its cotangent is NaN wherever it is NaN itself."""
-    return ops.apply(_SPREAD, result, jnp.isnan(result)) if how.reducer.spreads_nan else result
+def _one_if_nan(x: jax.Array) -> jax.Array:
+    is_nan = jnp.isnan(x)
+    return is_nan.astype(x.dtype) + ops.apply(_RECEIVE, x, is_nan)
+
+
+def spreading_nan(how: Statistic, reduce: Callable[[Statistic], jax.Array]) -> jax.Array:
+    """`reduce(how)`, whose windows give a NaN to the same gradients as built ones."""
+    result, spreads = reduce(how), how.reducer.spreads_nan
+    if not spreads or not is_inexact(result.dtype):
+        return result
+    if spreads == "to all":
+        return ops.apply(_SPREAD, result, jnp.isnan(result))
+    counts = reduce(how._replace(reducer=REDUCERS["sum"]._replace(prepare=_one_if_nan)))
+    return result - ops.apply(_SEND, counts, lax.stop_gradient(counts))

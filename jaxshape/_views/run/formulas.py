@@ -6,7 +6,7 @@ import jax
 from jax import lax
 
 from jaxshape._core.monoids import MonoidName, from_zero
-from jaxshape._rolling.table import by_monoid
+from jaxshape._rolling.table import REDUCERS
 from jaxshape._rolling.types import Statistic
 from jaxshape._types.dtypes import DType, cast
 from jaxshape._views.run import parts, sliding
@@ -24,13 +24,14 @@ def reduce(cells: Cells, reduction: MonoidName, dtype: DType) -> jax.Array:
     """
     merge = from_zero(reduction, dtype).reduce
     in_several = parts.is_parted(cells.operands, cells.labels)
-    how = Statistic(by_monoid(reduction, reduction, lambda _: dtype))
 
     def of_part(part: Cells) -> jax.Array:
         # Padded windows of windows cannot slide as a whole, but their parts can.
-        values = part.map(lambda value: value.astype(dtype), dtype=dtype)
-        if in_several and reduction != "least key" and sliding.suits(how, values):
-            return cast(sliding.reduce(how, values), dtype)
+        if in_several and reduction in REDUCERS:
+            how = Statistic(REDUCERS[reduction]._replace(dtype=lambda _: dtype))
+            values = part.map(lambda value: value.astype(dtype), dtype=dtype)
+            if sliding.suits(how, values):
+                return cast(sliding.reduce(how, values), dtype)
         for genuine in genuine_windows(part).values():
             part = part.only(lambda is_genuine: is_genuine, genuine)
         kernel = functools.partial(contracted, part, reduction, dtype)

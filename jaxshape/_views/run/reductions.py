@@ -8,7 +8,6 @@ from jax import lax
 from jaxshape._jax import meshes
 from jaxshape._jax.stand_in import stand_in
 from jaxshape._rolling import table
-from jaxshape._rolling.kernels.nans import spreading_nan
 from jaxshape._rolling.types import Statistic
 from jaxshape._types.dtypes import cast, is_inexact
 from jaxshape._views.plan.reductions import blocks_to_fit
@@ -37,7 +36,7 @@ def _of_part(how: Statistic, cells: Cells) -> jax.Array:
     way = sliding.reduce if sliding.suits(how, cells) else _by_passes
 
     def reduced(given: Cells) -> jax.Array:
-        return cast(spreading_nan(how, way(how, given)), how.dtype(cells.dtype))
+        return cast(way(how, given), how.dtype(cells.dtype))
 
     # `linear_transpose` fails on a mask, which is computed from every operand. But it transposes a
     # stand-in by its gradient, so this one stands in for itself.

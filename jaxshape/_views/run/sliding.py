@@ -18,6 +18,7 @@ from jaxshape._geometry.kernels import pad_axes
 from jaxshape._jax.meshes import mesh_of
 from jaxshape._jax.stand_in import stand_in
 from jaxshape._rolling.kernels.named import behind_barrier
+from jaxshape._rolling.kernels.nans import spreading_nan
 from jaxshape._rolling.types import Statistic
 from jaxshape._sharding import entry
 from jaxshape._strided.kernels import strided
@@ -115,8 +116,7 @@ def _formula_first(how: Statistic, cells: Cells, has_barrier: bool) -> list[Load
     return list(map(loaded, jax.tree.leaves(of_arrays), jax.tree.leaves(of_fills)))
 
 
-def reduce(how: Statistic, cells: Cells) -> jax.Array:
-    """`how` of each group of `cells`. Narrow floats give float32."""
+def _reduce(cells: Cells, how: Statistic) -> jax.Array:
     # A cheap formula joins the loop that pads it, which spares a mean of squares half its time.
     # None is cheap in narrow floats, which a CPU rounds at each step.
     is_narrow = accumulator(cells.dtype) != cells.dtype
@@ -136,3 +136,8 @@ def reduce(how: Statistic, cells: Cells) -> jax.Array:
         (view,) = cells.operands
         return run_in_place(kernel, [view._replace(x=behind_barrier(how, view.x))], cells.kept)
     return entry.run(on_any_mesh, split.spec, cells)
+
+
+def reduce(how: Statistic, cells: Cells) -> jax.Array:
+    """`how` of each group of `cells`. Narrow floats give float32."""
+    return spreading_nan(how, functools.partial(_reduce, cells))
