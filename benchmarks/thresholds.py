@@ -139,7 +139,8 @@ def windows():
     name = "_windows.kernels.mean_in_doubles.suits"
     yield Trial(name, never, "the mean of frames of 400", frames, ((8, 2998, 400),))
     name = "_windows.kernels.passes.in_one_pass"
-    yield Trial(name, never, "the mean of frames of 400", frames, ((8, 2998, 400),))
+    frames = partial(js.fold, axis=1, length=480000, step=256, reduce="mean")
+    yield Trial(name, never, "the mean of frames of 1,024", frames, ((8, 1872, 1024),))
     yield unfold("UNROLLED_ROWS", NEVER, "windows of 64", (8, 65536), 1, 64, 16)
     yield passes("MOST_PIECES", 4, "windows of 128, by 8", (8, 32768), 1, 128, 8)
     yield passes("MOST_PIECES", NO_LIMIT, "windows of 2,048, by 8", (2, 32768), 1, 2048, 8)

@@ -51,8 +51,8 @@ def _mended(windows: Windows, x: jax.Array, total: jax.Array, mean: jax.Array) -
 def _in_doubles(windows: Windows, x: jax.Array, count: Count) -> jax.Array:
     """In float64, equal float32s add up exactly, and no sum overflows.
 
-    That spares windows with gaps their extremes, with which they take 1.7 times as long.
-    Without phases, means of 499 take twice as long.
+    That spares windows with gaps their extremes, with which means of 499 take 4 times as long.
+    Without phases, they take twice as long.
     """
     # Each addition widens. If all cells are widened first, JAX 0.10 takes 1.6 times as long.
     add = pairwise(lambda a, b: a.astype(jnp.float64) + b.astype(jnp.float64))

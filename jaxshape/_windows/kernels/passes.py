@@ -172,7 +172,7 @@ def with_weights(
 ) -> jax.Array:
     """`join` of the padded overlaps of `w` and of `weights`, for an axis that goes `in_one_pass`.
 
-    All windows have the same weights. Joined afterwards, a mean of frames takes twice as long.
+    All windows have the same weights. Joined afterwards, a mean of frames takes 1.7 times as long.
     """
     only = _Pieces(axis.array_axis, taps, axis.step, 1, monoid)
     stretches, found = only.stretches(w), []
