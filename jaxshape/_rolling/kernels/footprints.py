@@ -20,7 +20,6 @@ import numpy as np
 from jaxshape._geometry.types import Geometry
 from jaxshape._rolling.kernels.runs import Reduction, Run, Summary, in_each_window
 from jaxshape._rolling.kernels.sliding import slide
-from jaxshape._types.dims import symbolic
 
 # Stretches are merged so many to a pass. In one pass, sums over a disk of radius 15 take 1.7 times
 # as long.
@@ -30,19 +29,8 @@ MOST_FUSED = 16
 def at_place(x: jax.Array, geometry: Geometry, place: int) -> jax.Array:
     """The cell of `x` at `place` in each window. Places count a window's cells, row by row."""
     taps = np.unravel_index(place, geometry.sizes)
-    starts = [
-        (axis, int(tap) * axis.dilation) for tap, axis in zip(taps, geometry.axes, strict=True)
-    ]
-    varies = not symbolic(*x.shape) and all(x.shape[along] > 1 for along in geometry.array_axes)
-    if varies and 0 not in taps and geometry.evenly_spaced:
-        # The gradient of a slice is a pad. Axis by axis, XLA would store the first pad for other
-        # places to share, and take 1.6 times as long over a disk. So slice all axes at once.
-        index = [slice(None)] * x.ndim
-        for axis, start in starts:
-            index[axis.array_axis] = slice(start, start + axis.last + 1, axis.step)
-        return x[tuple(index)]
-    for axis, start in reversed(starts):
-        x = in_each_window(x, axis, start)
+    for tap, axis in reversed(list(zip(taps, geometry.axes, strict=True))):
+        x = in_each_window(x, axis, int(tap) * axis.dilation)
     return x
 
 
