@@ -130,8 +130,8 @@ def comoments(
 ) -> list[jax.Array]:
     """For each of `pairs`, the sum of the products of two series' deviations in each window.
 
-    The `series` are 0 where a cell is missing. A cotangent of 0 spreads no NaN. With JAX's own rule,
-    the gradient takes at least 3 times as long.
+    The `series` are 0 where a cell is missing. A cotangent of 0 spreads no NaN. With JAX's own
+    rule, the gradient takes at least 3 times as long.
     """
     return windows.phased_on_gpu(functools.partial(_moments, pairs, dtype), series).products
 
