@@ -14,7 +14,6 @@ from jaxshape._views.plan import einsum as plan
 from jaxshape._views.plan import expressions
 from jaxshape._views.run import evaluation, products, programs
 from jaxshape._views.run.programs import as_data
-from jaxshape._views.types.expression import Expression
 
 
 def einsum(
@@ -53,23 +52,12 @@ def einsum(
         [100, 210, 321, 432, 43]
     """
     given = [as_expression("einsum", "operands", operand) for operand in operands]
-    settings = optimize, precision, preferred_element_type, out_sharding
+    dtype = preferred_element_type
     if all(map(expressions.may_be_built, given)):
         chains = [as_data(evaluation.as_chain(one)) for one in given]
-        return programs.einsum(chains, subscripts, *settings)
-    return _of_computed(given, subscripts, *settings)
-
-
-def _of_computed(
-    given: list[Expression],
-    subscripts: str,
-    optimize: object,
-    precision: PrecisionLike,
-    preferred: DTypeLike | None,
-    out_sharding: object,
-) -> jax.Array:
+        return programs.einsum(chains, subscripts, optimize, precision, dtype, out_sharding)
     labels = labels_of(subscripts, [one.shape for one in given])
     call, types = Call("einsum", given[0].shape), [one.type.scalar for one in given]
-    wanted = plan.result_type(call, types, precision, preferred, optimize)
+    wanted = plan.result_type(call, types, precision, dtype, optimize)
     result = products.summed(call, given, labels, wanted.dtype)
     return plan.resharded(call, weakly(cast(result, wanted.dtype), wanted), out_sharding)
