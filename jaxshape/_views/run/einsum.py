@@ -86,17 +86,15 @@ def _largest_plain(operands: Sequence[Viewed], labels: Labels) -> int | None:
 
 
 def _add_by_transposing(
-    view: Viewed,
-    operands: Sequence[Viewed],
-    labels: Labels,
-    dtypes: ProductDtypes,
-    precision: PrecisionLike,
+    dtypes: ProductDtypes, precision: PrecisionLike, views: Sequence[Viewed], every: Labels
 ) -> jax.Array:
-    """As `add_einsum`.
+    """The first view's array, plus the sum of the products of the others.
 
     Adding "n,t->nt" through a view is the transpose of reading "nt,t->n" from it. So one plain
     operand takes the place of the result. Where there is none, the number 1 does.
     """
+    view, *operands = views
+    labels = Labels(every.operands[1:], every.operands[0], every.sizes)
     swapped = _largest_plain(operands, labels)
     given = cast(jnp.ones(()) if swapped is None else operands[swapped].x, dtypes.operands)
     given_labels = () if swapped is None else labels.operands[swapped]
@@ -127,13 +125,5 @@ def add_einsum(
     precision: PrecisionLike,
 ) -> jax.Array:
     """The view's array plus the sum of products, which has the labels of the view."""
-    indices = [leaf for leaf in jax.tree.leaves(view.stages) if isinstance(leaf, jax.Array)]
-    x = varying_like(cast(view.x, dtypes.result), *(one.x for one in operands), *indices)
-
-    def add(views: Sequence[Viewed], of_part: Labels) -> jax.Array:
-        through, *factors = views
-        sized = labels._replace(sizes=of_part.sizes)
-        return _add_by_transposing(through, factors, sized, dtypes, precision)
-
-    every = Labels((labels.result, *labels.operands), (), labels.sizes)
-    return parts.added(add, [view._replace(x=x), *operands], every)
+    add = functools.partial(_add_by_transposing, dtypes, precision)
+    return parts.added(add, view._replace(x=cast(view.x, dtypes.result)), operands, labels)

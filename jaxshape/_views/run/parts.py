@@ -108,12 +108,16 @@ def _in_turn(add: Compute, views: Sequence[Viewed], labels: Labels) -> jax.Array
     return total
 
 
-def added(add: Compute, views: Sequence[Viewed], labels: Labels) -> jax.Array:
-    """`add`, which gives the first view's array with something added through it, by a transpose.
+def added(add: Compute, view: Viewed, operands: Sequence[Viewed], labels: Labels) -> jax.Array:
+    """The array of `view`, which has the result's labels, with something added through it.
 
-    Workaround `integer_loops_do_not_transpose`, for every release: integers go part by part.
+    `add` does that by a transpose, and gets `view` as a first operand. Workaround
+    `integer_loops_do_not_transpose`, for every release: integers go part by part.
     """
-    x = views[0].x
-    if is_inexact(x.dtype) or not is_parted(views, labels):
-        return add(views, labels)
-    return entry.run(lambda *given: _in_turn(add, given, labels), meshes.spec_of(x), *views)
+    arrays = [leaf for leaf in jax.tree.leaves((view, operands)) if isinstance(leaf, jax.Array)]
+    x = meshes.varying_like(view.x, *arrays)
+    views = view._replace(x=x), *operands
+    every = Labels((labels.result, *labels.operands), (), labels.sizes)
+    if is_inexact(x.dtype) or not is_parted(views, every):
+        return add(views, every)
+    return entry.run(lambda *given: _in_turn(add, given, every), meshes.spec_of(x), *views)

@@ -53,20 +53,18 @@ def _added(call: Call, view: Viewed, given: Sequence[Expression], labels: Labels
 
 def add_through(call: Call, view: Viewed, given: Sequence[Expression], labels: Labels) -> jax.Array:
     """The array of `view`, with the sum of the products of `given` added through it."""
-    arrays = [leaf for leaf in jax.tree.leaves((view, given)) if isinstance(leaf, jax.Array)]
     # JAX transposes a cast of integers to 0. So x gets, beforehand, the very type of the products.
     dtype = working_dtype(view.x.dtype, *(one.type.dtype for one in given))
-    x = varying_like(lax.convert_element_type(view.x, dtype), *arrays)
-    every = Labels((labels.result, *labels.operands), (), labels.sizes)
-    chains, names = [view._replace(x=x)], [labels.result]
-    for expression, own in zip(given, labels.operands, strict=True):
-        chains += expression.operands
-        names += [own] * len(expression.operands)
+    constants = [y for one in given for y in one.constants]
+    x = varying_like(lax.convert_element_type(view.x, dtype), *constants)
+    chains = [chain for one in given for chain in one.operands]
+    names = [own for one, own in zip(given, labels.operands, strict=True) for _ in one.operands]
 
     def add(views: Sequence[Viewed], of_part: Labels) -> jax.Array:
         rest = iter(views[1:])
         factors = [replace(one, operands=tuple(islice(rest, len(one.operands)))) for one in given]
-        return _added(call, views[0], factors, every._replace(sizes=of_part.sizes))
+        every = Labels((labels.result, *labels.operands), (), of_part.sizes)
+        return _added(call, views[0], factors, every)
 
-    total = parts.added(add, chains, every._replace(operands=tuple(names)))
+    total = parts.added(add, view._replace(x=x), chains, labels._replace(operands=tuple(names)))
     return weakly(cast(total, view.x.dtype), view.x)
