@@ -110,6 +110,14 @@ def test_the_mean_of_large_complex_numbers():
     close(np.asarray(js.reduce_windows(x, 0, 3, reduce="mean"), complex) / 1e38, [2 - 2j])
 
 
+@pytest.mark.parametrize("nan", [np.nan, complex(1, np.nan)])
+@pytest.mark.parametrize("where", [None, np.ones(7, bool)])
+def test_a_complex_nan_among_equal_elements_reaches_their_mean(where, nan):
+    x = np.complex64([1, 1, 1, nan, 1, 1, 1])
+    found = js.reduce_windows(x, 0, 3, reduce="mean", where=where)
+    assert np.isnan(found).tolist() == [False, True, True, True, False]
+
+
 @pytest.mark.parametrize("scale", [1e-36, 1.7e38])
 @pytest.mark.parametrize("weight", [None, 1e-30, 1, 1e30])
 def test_blends_and_views(scale, weight):

@@ -41,7 +41,7 @@ def _mended(windows: Windows, x: jax.Array, total: jax.Array, mean: jax.Array) -
     if windows.present is not None:
         high = windows.reduce(pairwise(lax.max), windows.masked(x, -jnp.inf))
         low = windows.reduce(pairwise(lax.min), windows.masked(x, jnp.inf))
-        return jnp.where(high == low, high, mean)
+        return jnp.where((high == low) & ~jnp.isnan(mean), high, mean)  # complex ones may skip NaN
     # Equal cells need no pass of their own to be seen: their sum is what the same additions make
     # of the first cell alone. By their extremes, means of 31 take 3 times as long.
     first = windows.cell(x, windows.start)
