@@ -9,7 +9,7 @@ and then its place. The least key is the winner's. For a maximum:
     place    0    1    2    3      the least key is (-7, 1)
 
 A formula has one result, so the two are the parts of a complex number, which are compared in that
-order. If a place would overflow int32, each label takes a pass of its own. A cell that is too long
+order. If a place might overflow int32, each label takes a pass of its own. A cell that is too long
 for the first part, such as an int32, is graded by its distance from the extreme.
 """
 
@@ -48,7 +48,7 @@ class Winner(NamedTuple):
 
 def _as_float(place: jax.Array, floats: DType) -> jax.Array:
     """A float in the order of `place`. As a value, a float32 would tell only 2**24 apart."""
-    key = place - 2**30
+    key = place - 2**30  # half are negative, so none has the bits of an infinity
     least_normal = 2 ** jnp.finfo(floats).nmant  # as bits. A CPU takes any below it for 0.
     return values_of(key + jnp.sign(key) * least_normal, floats)
 
@@ -100,16 +100,17 @@ def first(cells: Cells, name: Extreme, dtype: DType) -> Winner:
     if is_long_integer or jnp.issubdtype(dtype, jnp.complexfloating):
         return nearest(cells, reduce(cells, name, dtype))
     labels, left = cells.labels, cells.map(lambda value: value.astype(dtype))
-    size, coordinates = cells.group_size, {}
-    fit_together = labels.reduced and not symbolic(size) and size < 2**31
-    for some in [labels.reduced] if fit_together else [(label,) for label in labels.reduced]:
-        for label, at in zip(some, _one_pass(left, name, dtype, some), strict=True):
-            coordinates[label] = at.astype(widest())
-            left = _only_at(left, label, at)  # for any later pass
+    if labels.reduced and not symbolic(cells.group_size) and cells.group_size < 2**31:
+        coordinates = _one_pass(left, name, dtype, labels.reduced)
+    else:
+        coordinates = []
+        for label in labels.reduced:
+            coordinates += _one_pass(left, name, dtype, (label,))
+            left = _only_at(left, label, coordinates[-1])
     place = jnp.zeros(labels.result_shape, widest())
-    for label, coordinate in coordinates.items():
-        place = place * labels.sizes[label] + coordinate
-    return Winner(place, list(coordinates.values()))
+    for label, coordinate in zip(labels.reduced, coordinates, strict=True):
+        place = place * labels.sizes[label] + coordinate.astype(place.dtype)
+    return Winner(place, coordinates)
 
 
 def nearest(cells: Cells, value: jax.Array) -> Winner:
