@@ -95,7 +95,8 @@ def reduce_windows(
     Means and quantiles hold over a dtype's whole range, but a CPU flushes numbers below the least
     normal one (1.2e-38), so a mean may be off by 16 times that. Variances and their kin hold for
     standard deviations of 0, or from 1e-15 to 1e15 (1e-140 to 1e140 in float64). A sum or a product
-    is `jnp`'s in another order, so it overflows if a partial one does.
+    is `jnp`'s in another order, so it overflows if a partial one does. In a product's gradient, 0
+    times an infinity may be 0.
 
     The gradient of an extreme or a quantile goes to the first element of the window that has the
     value chosen. That of `"std"` is 0 in a window whose elements are all equal. A quantile stores

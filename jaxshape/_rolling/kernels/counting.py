@@ -28,7 +28,10 @@ _ABSENT = np.uint32(2**32 - 1)
 def _over_places(
     geometry: Geometry, visit: Formula, wanted: jax.Array, marks: np.ndarray, *arrays: jax.Array
 ) -> jax.Array:
-    """In each window, reduce `visit` of its `wanted` key, and of each place's mark and cells."""
+    """In each window, reduce `visit` of its `wanted` key, and of each place's mark and cells.
+
+    The result has the dtype of the `marks`. A window that is shifted back goes by itself.
+    """
     rank, of_places = wanted.ndim, jnp.asarray(marks.reshape(geometry.sizes))
 
     def along(axes: Sequence[Axis], cells: Layout, wanted: jax.Array) -> jax.Array:

@@ -6,9 +6,8 @@ where they hold a NaN, or have overflowed. So kernels multiply by `product_of_tw
 gone, `spreading_nan` gives the windows that are kept the gradient of built ones.
 
 The gradient of the product of [0 NaN 2] is [NaN 0 NaN]: a NaN reaches all cells but its own, even
-past a 0. So each window that is kept tells its cells how many NaNs it holds, as if that were the
-gradient of a sum. That takes 1.3 to 2.5 times as long. A second product takes more, and in a
-conditional it passes the bound on scratch.
+past a 0. So each window that is kept tells its cells how many NaNs it holds. That message travels as
+the gradient of a sum, though it is none: it ignores the cotangent, and has no gradient of its own.
 """
 
 from collections.abc import Callable
@@ -77,11 +76,11 @@ def _one_if_nan(x: jax.Array) -> jax.Array:
 
 
 def spreading_nan(how: Statistic, reduce: Callable[[Statistic], jax.Array]) -> jax.Array:
-    """`reduce(how)`, whose windows give a NaN to the same gradients as built ones."""
+    """`reduce(how)`, in whose windows a NaN cell reaches the same gradients as in built ones."""
     result, spreads = reduce(how), how.reducer.spreads_nan
     if not spreads or not is_inexact(result.dtype):
         return result
     if spreads == "to all":
         return ops.apply(_SPREAD, result, jnp.isnan(result))
     counts = reduce(how._replace(reducer=REDUCERS["sum"]._replace(prepare=_one_if_nan)))
-    return result - ops.apply(_SEND, counts, lax.stop_gradient(counts))
+    return result - ops.apply(_SEND, counts, lax.stop_gradient(counts))  # less 0, -0.0 stays

@@ -99,7 +99,7 @@ def _by_neighbours(
     length, keys = keys.shape[along], taps_last(keys)
     last = keys.ndim - 1
     if windows.present is None:
-        wanted = sorted({int(rank) for rank in ranks})
+        wanted = list(map(int, ranks))
     else:
         present = jnp.broadcast_to(windows.present, replaced(windows.present.shape, along, length))
         missing, share = ~taps_last(present), min(round(how.q * 2**32), 2**32 - 1)

@@ -184,8 +184,8 @@ def as_steady(own: NormalForm, form: NormalForm) -> Layout | None:
     return steady if has_every_label and not own.padding else None
 
 
-def form_of_all(how: Statistic, forms: Sequence[NormalForm], cost: int) -> NormalForm | None:
-    """The form of all windows, if a formula of that `cost` is best done on the whole of its array.
+def form_of_all(forms: Sequence[NormalForm], is_slow_in_pad: bool) -> NormalForm | None:
+    """The form of all windows, if a formula is best done on the whole of its array.
 
     That is then the very program of `reduce_windows`. Otherwise, a tail is cut off first, and the
     deviations of a tanh of 16 channels take 3 times as long.
@@ -202,8 +202,7 @@ def form_of_all(how: Statistic, forms: Sequence[NormalForm], cost: int) -> Norma
     needs_most = 2 * needed >= math.prod(form.layout.base)
     shows_fill = all(_reads_padding(axis, lines[axis.array_axis]) for axis in form.padding)
     fills_innermost = len(form.shape) - 1 in [a.array_axis for a in form.padding if not a.copies]
-    is_slow_in_pad = fills_innermost and cost > MOST_COST_IN_PAD and not how.reducer.compares_reads
-    return form if needs_most and shows_fill and not is_slow_in_pad else None
+    return form if needs_most and shows_fill and not (fills_innermost and is_slow_in_pad) else None
 
 
 def factors(how: Statistic, reduced: Axes, expression: Expression) -> list[Viewed] | None:

@@ -159,11 +159,6 @@ def contracted(
     return stand_in(functools.partial(formula.in_blocks, twin), lambda _, *xs: fused(*xs), *arrays)
 
 
-def on_device(cells: Cells, layouts: Sequence[Layout], arrays: Sequence[jax.Array]) -> jax.Array:
-    """Inside a kernel, the values of `cells` that keep every label. Those left out are 0."""
-    return cast(contracted(cells, "sum", cells.number_dtype, layouts, arrays), cells.dtype)
-
-
 def genuine_windows(cells: Cells) -> dict[int, Viewed]:
     """For each position that does not split evenly over the devices, a mask as one more operand.
 

@@ -1,8 +1,4 @@
-"""Quantiles of cells that cannot slide, by a radix select: one pass of the formula for each bit.
-
-The cell of rank 1 in [5 2 7] is the largest number with at most one cell below it. 4 has one, so
-keep that bit. 6 has two, so drop the next. 5 has one, and is the answer.
-"""
+"""Quantiles of cells that cannot slide, by `radix_select`: a pass of the formula for each bit."""
 
 import functools
 

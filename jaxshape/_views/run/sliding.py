@@ -31,7 +31,7 @@ from jaxshape._views.on_mesh.specs import split_of
 from jaxshape._views.plan import normal_form, reductions, sharing
 from jaxshape._views.plan.normal_form import NormalForm
 from jaxshape._views.run import in_place, parts
-from jaxshape._views.run.cells import Cells, on_device, run_in_place
+from jaxshape._views.run.cells import Cells, contracted, run_in_place
 from jaxshape._views.types.chain import Viewed
 
 
@@ -54,7 +54,8 @@ def _computed(cells: Cells, arrays: Sequence[jax.Array], shown: Sequence[jax.Arr
 
     def of_each(given: Cells, inputs: Sequence[jax.Array]) -> jax.Array:
         each = replace(given, kept=tuple(range(len(shape))))
-        return on_device(each, [Layout.whole(shape)] * len(inputs), inputs)
+        layouts = [Layout.whole(shape)] * len(inputs)
+        return cast(contracted(each, "sum", each.number_dtype, layouts, inputs), each.dtype)
 
     present = of_each(cells.presence, arrays) if cells.masked else None
     if cells.is_bare:  # so no derivative is infinite
@@ -81,9 +82,10 @@ def _aligned(how: Statistic, cells: Cells) -> list[Loaded]:
     dtypes = [in_place.loading_dtype(view, view.x.dtype) for view in cells.operands]
     loaded = list(map(in_place.load, cells.operands, dtypes))
     own_forms = [one.form for one in loaded]
-    # On a mesh, padding is a part of the exchange of edges, which no formula joins.
-    cost = cells.demands.cost if mesh_of(*(x for _, x in loaded)).empty else 0
-    if whole := reductions.form_of_all(how, own_forms, cost):
+    is_costly = cells.demands.cost > reductions.MOST_COST_IN_PAD
+    # A barrier keeps a formula out of the loop that pads it. So does a mesh's exchange of edges.
+    is_kept_out = how.reducer.compares_reads or not mesh_of(*(x for _, x in loaded)).empty
+    if whole := reductions.form_of_all(own_forms, is_slow_in_pad=is_costly and not is_kept_out):
         aligned = []
         for form, x in loaded:
             fill = form.fill

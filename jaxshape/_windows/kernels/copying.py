@@ -68,8 +68,8 @@ def _stacks_well(geometry: Geometry, behind: Dim, taps_are_last: bool) -> bool:
     if len(geometry.axes) == 2:  # gathered, their maximum takes over 10 times as long
         return taps_are_last
     # Gathered, the segments of a path in 3-D take 2.4 times as long.
-    has_few_channels = bool(at_least(FEW_CHANNELS, behind)) and not taps_are_last
-    return len(geometry.axes) == 1 and geometry.shares and has_few_channels
+    ends_in_few_channels = bool(at_least(FEW_CHANNELS, behind)) and not taps_are_last
+    return len(geometry.axes) == 1 and geometry.shares and ends_in_few_channels
 
 
 def _stacked(x: jax.Array, geometry: Geometry) -> jax.Array:

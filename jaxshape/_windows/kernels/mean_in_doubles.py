@@ -59,11 +59,11 @@ def _over_weights(
 
 
 def _unweighted(target: Target, geometry: Geometry, dtype: DType, w: jax.Array) -> jax.Array:
-    """A cell's count is the product of its `coverage` along each axis."""
     if passes.in_one_pass(geometry.axes[0]):
         ones = on_taps(geometry, jnp.ones(geometry.sizes, w.dtype), w)
         return _over_weights(target, geometry, dtype, w, ones, None)
     total = overlap(target, w, geometry, _SUM)
+    # A cell's count is the product of its coverage along each axis.
     counts = (coverage(axis, total.ndim).astype(_DOUBLE) for axis in geometry.axes)
     return _quotient(dtype, None, total, functools.reduce(jnp.multiply, counts))
 
