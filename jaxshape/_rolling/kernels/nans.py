@@ -6,7 +6,7 @@ where they hold a NaN, or have overflowed. So kernels multiply by `product_of_tw
 gone, `spreading_nan` gives the windows that are kept the gradient of built ones.
 
 The gradient of the product of [0 NaN 2] is [NaN 0 NaN]: a NaN reaches all cells but its own, even
-past a 0. So each window that is kept tells its cells how many NaNs it holds. That message travels as
+past a 0. So each window that is kept tells its cells how many NaNs it holds. The message travels as
 the gradient of a sum, though it is none: it ignores the cotangent, and has no gradient of its own.
 """
 
