@@ -16,7 +16,7 @@ from jax import lax
 
 from jaxshape._core.arrays import where
 from jaxshape._jax.fences import end_pass
-from jaxshape._rolling.kernels.nans import product_of_two
+from jaxshape._rolling.kernels.nans import guarded_product
 from jaxshape._rolling.kernels.runs import Reduction, Run, Summary
 from jaxshape._rolling.kernels.windows import Windows
 from jaxshape._types.dtypes import DType, is_inexact, unsigned
@@ -159,7 +159,7 @@ def _(
         # early, and keeps them all.
         offsets = moments.offsets[a].conj()
         ones = where(jnp.isnan(offsets), offsets, 1)
-        return (product_of_two(product, ones) - product_of_two(total, offsets)).real
+        return (guarded_product(product, ones) - guarded_product(total, offsets)).real
 
     results = [2 * half(a, a) if a == b else half(a, b) + half(b, a) for a, b in pairs]
     return moments.products, results

@@ -2,7 +2,7 @@
 
 Some runs are computed that no window uses, such as one that straddles the gap between two. So are
 windows that are dropped, such as the fillers on a mesh. Their cotangent is 0, and must stay so even
-where they hold a NaN, or have overflowed. So kernels multiply by `product_of_two`. Once those are
+where they hold a NaN, or have overflowed. So kernels multiply by `guarded_product`. Once those are
 gone, `spreading_nan` gives the windows that are kept the gradient of built ones.
 
 The gradient of the product of [0 NaN 2] is [NaN 0 NaN]: a NaN reaches all cells but its own, even
@@ -10,6 +10,7 @@ past a 0. So each window that is kept tells its cells how many NaNs it holds. Th
 the gradient of a sum, though it is none: it ignores the cotangent, and has no gradient of its own.
 """
 
+import functools
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TypeAlias
@@ -25,25 +26,29 @@ from jaxshape._rolling.table import REDUCERS
 from jaxshape._rolling.types import Statistic
 from jaxshape._types.dtypes import is_inexact
 
-_Step: TypeAlias = Callable[[jax.Array, jax.Array], jax.Array]
+_Step: TypeAlias = Callable[..., jax.Array]
 
 
 @dataclass(frozen=True)
 class _Pointwise(ops.LinearOp):
-    """A `step` on two arrays of one shape, whose gradient is the step `back` on the cotangent."""
+    """A `step` on arrays of one shape, whose gradient is the step `back` on the cotangent."""
 
     step: _Step
     back: _Step
     forth: _Step | None = None  # the gradient of `back`, unless that is `back` again
 
-    def run(self, target: Target, /, *both: jax.Array) -> jax.Array:
-        return self.step(*both)
+    def run(self, target: Target, /, *arrays: jax.Array) -> jax.Array:
+        return self.step(*arrays)
 
-    def pull(self, operand: int, cotangent: jax.Array, /, *other: jax.Array) -> jax.Array:
-        return ops.apply(_Pointwise(self.back, self.forth or self.back), cotangent, *other)
+    def pull(self, operand: int, cotangent: jax.Array, /, *others: jax.Array) -> jax.Array:
+        return ops.apply(_Pointwise(self.back, self.forth or self.back), cotangent, *others)
 
-    def batched(self, /, *both: jax.Array) -> jax.Array:
-        return ops.apply(self, *jnp.broadcast_arrays(*both))
+    def batched(self, /, *arrays: jax.Array) -> jax.Array:
+        return ops.apply(self, *jnp.broadcast_arrays(*arrays))
+
+
+def _times(*factors: jax.Array) -> jax.Array:
+    return functools.reduce(lax.mul, factors)
 
 
 def _zeros(x: jax.Array, _: jax.Array) -> jax.Array:
@@ -60,14 +65,14 @@ def _received(total: jax.Array, is_nan: jax.Array) -> jax.Array:
     return where(is_nan | (total == 0), 0 * total, jnp.nan)
 
 
-_TIMES = _Pointwise(lax.mul, back=lambda x, y: where(x != 0, x * y, 0))
+_TIMES = _Pointwise(_times, back=lambda x, *others: where(x != 0, _times(x, *others), 0))
 _SPREAD = _Pointwise(lambda x, _: x, back=lambda x, is_nan: where(~is_nan, x, jnp.nan))
 _SEND, _RECEIVE = (_Pointwise(_zeros, back, forth=_zeros) for back in (_sent, _received))
 
 
-def product_of_two(x: jax.Array, y: jax.Array) -> jax.Array:
-    """`x * y`, of one shape. Where its cotangent is 0, so is each gradient, even beside a NaN."""
-    return ops.apply(_TIMES, x, y)
+def guarded_product(*factors: jax.Array) -> jax.Array:
+    """Of factors of one shape. Where its cotangent is 0, so is each gradient, even beside a NaN."""
+    return ops.apply(_TIMES, *factors)
 
 
 def _one_if_nan(x: jax.Array) -> jax.Array:

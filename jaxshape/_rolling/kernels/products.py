@@ -12,14 +12,19 @@ from jax import lax
 from jaxshape._core.arrays import where
 from jaxshape._jax.fences import end_pass
 from jaxshape._jax.stand_in import stand_in
-from jaxshape._rolling.kernels.nans import product_of_two
-from jaxshape._rolling.kernels.runs import Reduction, Run, pairwise
+from jaxshape._rolling.kernels.nans import guarded_product
+from jaxshape._rolling.kernels.runs import Reduction, Run
 from jaxshape._rolling.kernels.windows import Windows
 
 
 def product(windows: Windows, x: jax.Array) -> jax.Array:
     """The product of each window of `x`, which is 1 where a cell is missing."""
-    return windows.reduce(pairwise(product_of_two), x)
+
+    def merge(parts: Sequence[Run[jax.Array]]) -> jax.Array:
+        # All at once: by pairs, the gradient would store each partial product.
+        return guarded_product(*(part.summary for part in parts))
+
+    return windows.reduce(Reduction(merge), x)
 
 
 class _Exponentials(NamedTuple):
@@ -53,4 +58,4 @@ def logsumexp(windows: Windows, x: jax.Array) -> jax.Array:
     # A NaN reaches the tangents of its own windows from here.
     nan_or_one = jnp.where(jnp.isnan(largest), largest, 1).astype(x.dtype)
     logarithm = jnp.log(where(total != 0, total, 1))
-    return product_of_two(logarithm, nan_or_one) + largest.astype(x.dtype)
+    return guarded_product(logarithm, nan_or_one) + largest.astype(x.dtype)
