@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from jaxshape._contraction.kernels.masks import Masked
-from jaxshape._core.arrays import cut, pad, spread
+from jaxshape._core.arrays import cut, iota, pad, spread
 from jaxshape._geometry.kernels import pad_axes
 from jaxshape._geometry.types import Axis, Geometry
 from jaxshape._rolling import table
@@ -22,7 +22,7 @@ from jaxshape._rolling.types import Statistic
 from jaxshape._strided.kernels.recipes import follow
 from jaxshape._strided.plan.lines import Line, lines_of
 from jaxshape._strided.types import Layout
-from jaxshape._types.dims import Axes, rough, symbolic
+from jaxshape._types.dims import Axes, Dim, rough, symbolic
 from jaxshape._views.plan import reductions
 from jaxshape._views.plan.normal_form import NormalForm
 
@@ -46,13 +46,15 @@ def reduce(
     return result.transpose([sorted(kept).index(label) for label in kept])
 
 
-def _shown_in_line(line: Line) -> jax.Array:
-    """Which cells of its extent `line` shows.
+def _shown_in_line(line: Line, length: Dim) -> jax.Array:
+    """Which cells `line` shows of an axis of `length`.
 
     Three windows of 2, with a step of 2 and a dilation of 3, show [1 0 1 1 1 1 0 1].
     """
     if not line.has_holes:
-        return jnp.ones(line.extent, bool)
+        # Padded ones would be stored, and a strided sum's gradient take 1.3 times as long.
+        cell = iota(1, 0, length)
+        return (cell >= line.start) & (cell < line.start + line.extent)
     *taps, position = sorted(line.labels, key=lambda one: (symbolic(one.size), rough(one.size)))
     shown = pad(jnp.ones(position.size, bool), 0, 0, 0, gap=position.step - 1)
     for tap in taps:
@@ -60,7 +62,7 @@ def _shown_in_line(line: Line) -> jax.Array:
         shown = pad(shown, 0, reach, reach)
         axis = Axis(0, shown.size, count=shown.size - reach, size=tap.size, dilation=tap.step)
         shown = Windows(Geometry((axis,))).reduce(pairwise(lax.bitwise_or), shown)
-    return shown
+    return cut(shown, 0, -line.start, length)
 
 
 def shown_cells(form: NormalForm) -> list[jax.Array]:
@@ -70,7 +72,7 @@ def shown_cells(form: NormalForm) -> list[jax.Array]:
         length = form.layout.base[along]
         if not line.has_holes and line.extent == length:
             continue
-        shown = cut(_shown_in_line(line), 0, -line.start, length)
+        shown = _shown_in_line(line, length)
         if axis := next((axis for axis in form.padding if axis.array_axis == along), None):
             padded = functools.partial(pad_axes, axes=[replace(axis, array_axis=0)])
             copies = jax.linear_transpose(padded, jnp.zeros(axis.length, jnp.float32))
