@@ -74,6 +74,7 @@ def key_of_rank(windows: Windows, keys: jax.Array, rank: Index) -> jax.Array:
     weights = windows.counted.astype(dtype)
 
     def is_below(guess: jax.Array, weight: jax.Array, cell: jax.Array) -> jax.Array:
+        # Reading weights that are all 1 would double the time of a median of floats.
         return where(cell < guess, weight if windows.footprint else scalar(weight, 1), 0)
 
     def count_below(guess: jax.Array) -> jax.Array:
