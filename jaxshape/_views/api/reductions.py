@@ -35,7 +35,7 @@ class ViewReductions(ViewArithmetic):
             where: A view or an array of booleans that broadcasts to this one. A false element has
                 no part in the result or the gradient, even if it is NaN. Where no element is left,
                 a sum is 0, a product 1, a maximum the lowest value, and a mean, a variance or a
-                quantile NaN; or 0, if that is an integer.
+                quantile NaN, or 0 if the result's dtype is an integer.
 
         Examples:
             >>> w = js.view(jnp.arange(6)).unfold(0, 3)

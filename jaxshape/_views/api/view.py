@@ -29,9 +29,9 @@ from jaxshape._windows.api.fold import LazyWindows
 from jaxshape._windows.run import FoldData, FoldSettings
 
 _INSTEAD = (
-    "write v.map(fn) for a function of one element at a time, such as jnp.exp; for a function of "
-    "whole windows, such as jnp.median, use a method such as v.median(axis), or give the array to "
-    "js.reduce_windows or js.map_windows; or call .get() for its values"
+    "call .get() for its values; or write v.map(fn) for a function of one element at a time, such "
+    "as jnp.exp; for a function of whole windows, such as jnp.median, use a method such as "
+    "v.median(axis), or call js.map_windows on the array that it views"
 )
 # For each of torch's methods that has another name here, what to write.
 _TORCHS_METHODS = {

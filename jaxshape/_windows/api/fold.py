@@ -74,7 +74,8 @@ def fold(
             its gradient evenly.
         weights: Factors for `"sum"` and `"mean"`, with one window's shape: an entry of the shape
             per windowed axis. `"mean"` divides by their sum at each element. A weight of 0 keeps
-            even a NaN out. Or `"gaussian"` or `"linear"`, as in [`map_tiles`][jaxshape.map_tiles].
+            even a NaN out of the result, but not out of the gradient of what computed it. Or
+            `"gaussian"` or `"linear"`, as in [`map_tiles`][jaxshape.map_tiles].
 
     Examples:
         >>> js.fold(jnp.array([[1, 2, 3], [10, 20, 30]]), 0, 4).tolist()
