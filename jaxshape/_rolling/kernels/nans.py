@@ -26,16 +26,16 @@ from jaxshape._rolling.table import REDUCERS
 from jaxshape._rolling.types import Statistic
 from jaxshape._types.dtypes import is_inexact
 
-_Step: TypeAlias = Callable[..., jax.Array]
+_Elementwise: TypeAlias = Callable[..., jax.Array]
 
 
 @dataclass(frozen=True)
 class _Pointwise(ops.LinearOp):
     """A `step` on arrays of one shape, whose gradient is the step `back` on the cotangent."""
 
-    step: _Step
-    back: _Step
-    forth: _Step | None = None  # the gradient of `back`, unless that is `back` again
+    step: _Elementwise
+    back: _Elementwise
+    forth: _Elementwise | None = None  # the gradient of `back`, unless that is `back` again
 
     def run(self, target: Target, /, *arrays: jax.Array) -> jax.Array:
         return self.step(*arrays)
