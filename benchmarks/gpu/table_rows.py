@@ -185,6 +185,7 @@ def table():
             all_wide(inexact.get(op.name, {})),
             on_view="einsum" in op.name or op.name == "view-max",
             formula=op.name.startswith(("view-formula", "view-masked")),
+            is_exact_mean=op.name == "reduce_windows-gaps",
             atomic_gradient=op.name in ATOMIC_GRADIENTS,
             loops=op.name.startswith(("map_", "view-masked-prod", "view-masked-var")),
         )
