@@ -57,14 +57,17 @@ def _part_count(axes: Sequence[Axis], shards: int, auto_devices: int) -> int:
     return shards
 
 
-def part_counts(geometry: Geometry, args: object, certain: Sequence[int] = ()) -> Shape:
+def part_counts(
+    geometry: Geometry, args: object, certain: Sequence[int] = (), elsewhere: int = 1
+) -> Shape:
     """Into how many parts to cut each axis, so that devices exchange only edges.
 
     Inside `entry.run` all axes look Auto, so its caller tells the shards that are `certain`. If
-    it gives any, the mesh is explicit, and the compiler splits no axis further.
+    it gives any, the mesh is explicit, and the compiler splits no axis further. It also tells
+    the shards `elsewhere`, such as a batch's, whose devices are not left to split these axes.
     """
     operands = windowed_in(args)
-    auto_devices = meshes.auto_devices(*(x.value for x in operands))
+    auto_devices = meshes.auto_devices(*(x.value for x in operands)) // elsewhere
     counts = []
     for k, axis in enumerate(geometry.axes):
         varying = [(x.value, windows) for x in operands if (windows := x.axes[k])]

@@ -207,6 +207,28 @@ def test_a_split_batch_leaves_no_scatter_for_an_accelerator():
     assert "scatter" not in jax.export.export(fn, platforms=["cuda"])(x).mlir_module()
 
 
+@pytest.mark.parametrize(
+    ("length", "step", "spec"),
+    [(8000, 1, ("a",)), (51440, 160, (None, "a"))],
+    ids=["a split batch", "split windows that are fewer than their taps"],
+)
+def test_a_view_is_cut_into_the_parts_that_reduce_windows_has(length, step, spec):
+    """In more parts its cells are copied, and in fewer each tap is sent by itself."""
+    x = place(np.zeros((8, length), np.float32), mesh("Explicit"), *spec)
+
+    def scratch_and_edges(fn):
+        compiled = jax.jit(fn).lower(x).compile()
+        edges = [size for name, size in collectives(compiled) if name == "collective-permute"]
+        return compiled.memory_analysis().temp_size_in_bytes, edges
+
+    scratch, edges = scratch_and_edges(lambda x: (js.view(x).unfold(1, 400, step) ** 2).mean(-1))
+    direct, direct_edges = scratch_and_edges(
+        lambda x: js.reduce_windows(x**2, 1, 400, step, reduce="mean")
+    )
+    assert scratch <= 1.1 * direct
+    assert edges == direct_edges
+
+
 def test_an_uneven_count_of_windows_inside_an_auto_program():
     x = np.random.default_rng(0).normal(size=N).astype(np.float32)
     _, sent = run_split(lambda x: js.fold(js.unfold(x, 0, 6), 0, N), x, mesh("Auto"), ["a"])

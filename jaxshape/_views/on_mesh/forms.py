@@ -6,6 +6,7 @@ So devices exchange edges, and the kernel sees plain layouts of one device's pad
 For 8 windows of 3 on two devices, each kernel gets 6 cells, and a layout of 4 windows on those.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple, TypeAlias
 
@@ -53,6 +54,16 @@ def _positions(
             found[label] = windows
             taken |= axes
     return found
+
+
+def _shards_elsewhere(forms: Sequence[NormalForm], positions: _Positions, shards: Shape) -> int:
+    """The shards of the labels that are neither positions nor their taps, such as a batch."""
+    sliding: set[int] = set()
+    for windows in positions.values():
+        for form, axis in zip(forms, windows, strict=True):
+            if axis:
+                sliding.update(form.layout.running_along(axis.array_axis))
+    return math.prod(count for label, count in enumerate(shards) if label not in sliding)
 
 
 def _operand(loaded: Loaded, axes: tuple[Axis | None, ...]) -> Windowed:
@@ -104,7 +115,9 @@ def run(
         _operand(loaded, tuple(windows[k] for windows in positions.values()))
         for k, loaded in enumerate(operands)
     ]
-    parts = list(part_counts(geometry, windowed, [shards[label] for label in positions]))
+    certain = [shards[label] for label in positions]
+    elsewhere = _shards_elsewhere(forms, positions, shards)
+    parts = list(part_counts(geometry, windowed, certain, elsewhere))
     for k, label in enumerate(positions):
         if label not in result and sizes[label] % parts[k] != 0:  # what fills a part would be added
             parts[k] = 1
